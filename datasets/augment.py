@@ -1,0 +1,107 @@
+"""DomainBed's augmentation, drawn for each image and applied to a whole batch at once.
+
+Random resized crop (area 0.7 to 1), horizontal flip, colour jitter of 0.3 in random order, and
+greyscale with probability 0.1. All randomness is drawn on the host, so no step waits for the device.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.functional import grid_sample
+
+CROP_AREA = (0.7, 1.0)
+CROP_RATIO = (3 / 4, 4 / 3)
+CROP_TRIES = 10
+JITTER = 0.3
+GREY_RATE = 0.1
+
+
+class Draw(NamedTuple):
+    box: np.ndarray
+    """(n, 4): top, left, height, width."""
+    flip: np.ndarray
+    jitter: np.ndarray
+    """(n, 4): brightness, contrast and saturation factors, and the hue shift in turns."""
+    order: np.ndarray
+    """(n, 4): the order in which those four apply."""
+    grey: np.ndarray
+
+
+def draw_augmentation(random: np.random.Generator, count: int, height: int, width: int) -> Draw:
+    area = height * width * random.uniform(*CROP_AREA, (count, CROP_TRIES))
+    ratio = np.exp(random.uniform(*np.log(CROP_RATIO), (count, CROP_TRIES)))
+    tries = np.stack([np.sqrt(area / ratio), np.sqrt(area * ratio)], axis=-1).round()
+    fits = (tries <= (height, width)).all(axis=-1)
+    size = np.where(fits.any(axis=1)[:, None], tries[np.arange(count), fits.argmax(axis=1)], (height, width))
+    corner = random.integers((height, width) - size.astype(int) + 1)
+    return Draw(
+        box=np.concatenate([corner, size], axis=1),
+        flip=random.random(count) < 0.5,
+        jitter=random.uniform(-JITTER, JITTER, (count, 4)) + np.array([1, 1, 1, 0]),
+        order=random.random((count, 4)).argsort(axis=1),
+        grey=random.random(count) < GREY_RATE,
+    )
+
+
+def apply_augmentation(images: Tensor, draw: Draw) -> Tensor:
+    """Augment images of shape (n, 1 or 3, height, width) with values in [0, 1]."""
+
+    def send(values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(images.device, non_blocking=True)
+
+    height, width = images.shape[2:]
+    rows = _coordinates(draw.box[:, 0], draw.box[:, 2], height)
+    columns = _coordinates(draw.box[:, 1], draw.box[:, 3], width)
+    columns[draw.flip] = columns[draw.flip, ::-1]
+    grid = torch.stack(torch.broadcast_tensors(send(columns)[:, None, :], send(rows)[:, :, None]), dim=-1)
+    images = grid_sample(images.contiguous(), grid, padding_mode="border", align_corners=False)
+
+    amounts = send(draw.jitter.astype(np.float32))
+    for turn in draw.order.T:
+        for number, adjust in enumerate((_brightness, _contrast, _saturation, _hue)):
+            chosen = send(np.flatnonzero(turn == number))
+            images[chosen] = adjust(images[chosen], amounts[chosen, number].view(-1, 1, 1, 1)).clamp_(0, 1)
+    chosen = send(np.flatnonzero(draw.grey))
+    images[chosen] = _grey(images[chosen]).expand(-1, images.shape[1], -1, -1)
+    return images
+
+
+def _coordinates(start: np.ndarray, length: np.ndarray, size: int) -> np.ndarray:
+    """Where each output pixel reads along one axis, in grid_sample's range of -1 to 1."""
+    inside = ((np.arange(size) + 0.5) * length[:, None] / size).clip(0.5, length[:, None] - 0.5)
+    return (2 * (start[:, None] + inside) / size - 1).astype(np.float32)
+
+
+def _grey(images: Tensor) -> Tensor:
+    if images.shape[1] == 1:
+        return images
+    red, green, blue = images.split(1, dim=1)
+    return (0.2989 * red).add_(green, alpha=0.587).add_(blue, alpha=0.114)
+
+
+def _brightness(images: Tensor, factor: Tensor) -> Tensor:
+    return images * factor
+
+
+def _contrast(images: Tensor, factor: Tensor) -> Tensor:
+    return torch.lerp(_grey(images).mean(dim=(1, 2, 3), keepdim=True), images, factor)
+
+
+def _saturation(images: Tensor, factor: Tensor) -> Tensor:
+    return torch.lerp(_grey(images), images, factor)
+
+
+def _hue(images: Tensor, shift: Tensor) -> Tensor:
+    if images.shape[1] == 1:
+        return images
+    red, green, blue = images.split(1, dim=1)
+    top = torch.maximum(torch.maximum(red, green), blue)
+    chroma = top - torch.minimum(torch.minimum(red, green), blue)
+    sixths = torch.where(
+        top == red, green - blue, torch.where(top == green, blue - red + 2 * chroma, red - green + 4 * chroma)
+    )
+    sixths = sixths / chroma.clamp(min=1e-12) + 6 * shift
+    sector = torch.cat([sixths + offset for offset in (5, 3, 1)], dim=1).remainder_(6)
+    return top - chroma * torch.minimum(sector, 4 - sector).clamp_(0, 1)

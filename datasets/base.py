@@ -1,0 +1,89 @@
+"""What a dataset is: named environments of labelled examples, decoded once into the cache."""
+
+import json
+from abc import abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from .folders import Folders
+from .options import Component, digest
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Some rows of two arrays. The arrays are usually mapped from the cache and are never copied whole."""
+
+    all_inputs: np.ndarray
+    """uint8 images of shape (n, height, width, channels), or float32 of shape (n, ...)."""
+    all_labels: np.ndarray
+    rows: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def take(self, positions: np.ndarray | slice) -> "Examples":
+        return Examples(self.all_inputs, self.all_labels, self.rows[positions])
+
+    @property
+    def inputs(self) -> np.ndarray:
+        return np.asarray(self.all_inputs[self.rows])
+
+    @property
+    def labels(self) -> np.ndarray:
+        return np.asarray(self.all_labels[self.rows], dtype=np.int64)
+
+
+@dataclass(frozen=True)
+class Data:
+    classes: list[str]
+    environments: dict[str, Examples]
+
+
+class Dataset(Component):
+    defaults: ClassVar[dict[str, Any]] = {}
+    """Run settings that suit this dataset. A sweep file overrides them."""
+
+    @abstractmethod
+    def environments(self) -> list[str]:
+        """The names, in table order. Called while the sweep file is checked, so it must be quick."""
+
+    @abstractmethod
+    def identity(self, folders: Folders) -> str:
+        """Text that changes when the raw data does. It never downloads."""
+
+    @abstractmethod
+    def write(self, folders: Folders, entry: Path) -> None:
+        """Download if need be, and decode into the empty folder `entry`."""
+
+    def load(self, entry: Path, seed: int) -> Data:
+        """Open what `write` left. By default that is the layout of `write_index`."""
+        index = json.loads((entry / "index.json").read_bytes())
+        inputs = np.load(entry / "inputs.npy", mmap_mode="r")
+        labels, members = np.load(entry / "labels.npy"), np.load(entry / "environments.npy")
+        environments = {
+            name: Examples(inputs, labels, np.flatnonzero(members == number))
+            for number, name in enumerate(index["environments"])
+        }
+        return Data(index["classes"], environments)
+
+    def options(self) -> dict[str, Any]:
+        # `identity` speaks for what the paths hold.
+        paths = {name for name, value in self if isinstance(value, Path)}
+        return self.model_dump(mode="json", exclude_none=True, exclude=paths)
+
+    def prepare(self, folders: Folders) -> Path:
+        kind = type(self)
+        name = digest([kind.__module__, self.version, self.options(), self.identity(folders)])
+        return folders.entry(f"{kind.__name__}-{name}", lambda entry: self.write(folders, entry))
+
+
+def write_index(entry: Path, classes: list[str], labels: list[str], environments: list[str]) -> None:
+    """Describe the rows of `inputs.npy`. One class index serves every environment."""
+    names = sorted(set(environments))
+    for file, order, values in [("labels", classes, labels), ("environments", names, environments)]:
+        number = {name: position for position, name in enumerate(order)}
+        np.save(entry / f"{file}.npy", np.array([number[value] for value in values], dtype=np.int64))
+    (entry / "index.json").write_text(json.dumps({"classes": classes, "environments": names}))

@@ -1,0 +1,107 @@
+"""Images kept as root/environment/class/, with any depth of folders beneath."""
+
+import logging
+import os
+import unicodedata
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, ClassVar
+
+from PIL import Image
+from pydantic import Field
+
+from .base import Dataset
+from .folders import Folders
+from .images import ImageFile, images_identity, listing, write_images
+from .options import InputError
+
+log = logging.getLogger("shiftsweep")
+
+CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "system volume information", "@eadir"}
+# Formats that are pictures to users even where Pillow cannot open them, so they are reported, not skipped.
+UNSUPPORTED_PICTURES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".nef", ".arw", ".dcm", ".svg"}
+NOT_PICTURES = {".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".bufr", ".grib"}
+
+
+def plain_name(name: str) -> str:
+    """macOS stores accents apart from their letters; the sweep file has them joined."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _children(folder: Path) -> list[os.DirEntry[str]]:
+    try:
+        entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+    except OSError as error:
+        raise InputError(f"cannot read the folder {folder}: {error.strerror}") from None
+    return [
+        entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in CLUTTER
+    ]
+
+
+def subfolders(folder: Path) -> list[Path]:
+    return [Path(entry) for entry in _children(folder) if entry.is_dir()]
+
+
+def _files_beneath(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    if folder.resolve() in above:
+        raise InputError(f"{folder} links to a folder that contains it")
+    for entry in _children(folder):
+        if entry.is_dir():
+            yield from _files_beneath(Path(entry), (*above, folder.resolve()))
+        else:
+            yield Path(entry)
+
+
+def find_images(root: Path, only: list[str] | None = None) -> tuple[list[ImageFile], list[Path]]:
+    """The images, and the other files that lie among them, in every environment or `only` some."""
+    suffixes = (set(Image.registered_extensions()) | UNSUPPORTED_PICTURES) - NOT_PICTURES
+    files, others, problems = [], [], []
+    for environment in subfolders(root):
+        if only and environment.name not in only:
+            continue
+        if not subfolders(environment):
+            problems.append(f"{environment} has no class folders")
+            continue
+        for entry in _children(environment):
+            path = Path(entry)
+            if entry.is_dir():
+                beneath = list(_files_beneath(path))
+                images = [file for file in beneath if file.suffix.lower() in suffixes]
+                others += [file for file in beneath if file.suffix.lower() not in suffixes]
+                files += [
+                    ImageFile(plain_name(environment.name), plain_name(path.name), file) for file in images
+                ]
+                if not images:
+                    problems.append(f"{path} is a class folder with no images")
+            elif path.suffix.lower() in suffixes:
+                problems.append(f"{path} is in no class folder")
+    if problems:
+        raise InputError(listing(f"{root} is not laid out as root/environment/class/image", problems))
+    return files, others
+
+
+class ImageFolder(Dataset):
+    root: Path
+    image_size: int = Field(224, ge=8, le=1024)
+
+    defaults: ClassVar[dict[str, Any]] = {
+        "model": "resnet18",
+        "lr": 5e-5,
+        "batch_size": 32,
+        "eval_every": 50,
+        "eval_sample": 256,
+    }
+
+    def environments(self) -> list[str]:
+        return sorted(plain_name(folder.name) for folder in subfolders(self.root))
+
+    def identity(self, folders: Folders) -> str:
+        return images_identity(find_images(self.root)[0], folders)
+
+    def write(self, folders: Folders, entry: Path) -> None:
+        files, others = find_images(self.root)
+        if others:
+            log.warning(
+                listing("Skipped, because their names are not those of images", list(map(str, others)))
+            )
+        write_images(files, self.image_size, folders, entry)

@@ -1,0 +1,39 @@
+"""From environments to the three splits."""
+
+from .base import Data, Examples
+from .options import InputError
+from .streams import stream
+
+Splits = dict[str, dict[str, Examples]]
+"""Split, then environment. `id_valid` is absent when no fraction is held out."""
+
+
+def split(
+    data: Data, train_envs: list[str], test_envs: list[str], valid_fraction: float, seed: int
+) -> Splits:
+    splits: Splits = {"id_train": {}, "id_valid": {}, "ood_test": {}}
+    for name in train_envs:
+        examples = data.environments[name]
+        held_out = round(len(examples) * valid_fraction)
+        if held_out == len(examples) or (valid_fraction and not held_out):
+            raise InputError(
+                f"environment {name!r} has {len(examples)} examples, "
+                f"too few to split with valid_fraction {valid_fraction:g}"
+            )
+        order = stream(seed, "validation", name).permutation(len(examples))
+        splits["id_train"][name] = examples.take(order[held_out:])
+        if held_out:
+            splits["id_valid"][name] = examples.take(order[:held_out])
+    splits["ood_test"] = {name: data.environments[name] for name in test_envs}
+    return {name: environments for name, environments in splits.items() if environments}
+
+
+def sample(splits: Splits, size: int, seed: int) -> Splits:
+    """At most `size` examples of each environment, the same at every step."""
+    return {
+        split: {
+            name: examples.take(stream(seed, "curves", split, name).permutation(len(examples))[:size])
+            for name, examples in environments.items()
+        }
+        for split, environments in splits.items()
+    }

@@ -1,0 +1,1 @@
+"""From a sweep file to runs: planning, launching and the MLflow mirror."""

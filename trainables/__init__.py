@@ -1,0 +1,1 @@
+"""Algorithms, models, the loop and run records. Importing this package does not import torch."""

@@ -1,0 +1,31 @@
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from .base import Step
+from .penalized import Penalized
+
+
+class IRMv1(Penalized):
+    """Arjovsky et al. 2019: penalise the slope of each environment's risk in a scale on the logits."""
+
+    estimator: Literal["split", "squared"] = "split"
+
+    def penalty(self, step: Step) -> Tensor:
+        penalties = []
+        for environment in step.environments:
+            logits, labels = environment.logits, environment.labels
+            # d/ds cross_entropy(s z, y) at s = 1 is (softmax(z) - onehot(y)) · z, so no second backward pass.
+            slopes = (logits.softmax(dim=1) * logits).sum(dim=1) - logits.gather(1, labels[:, None])[:, 0]
+            if self.estimator == "squared":
+                penalties.append(slopes.mean().square())
+            else:
+                penalties.append(slopes[::2].mean() * slopes[1::2].mean())
+        return torch.stack(penalties).mean()
+
+    def check(self, batch_size: int, environments: int) -> None:
+        if self.estimator == "split" and batch_size < 2:
+            raise ValueError(
+                "the split estimator needs two half-batches; use batch_size 2 or more, or `estimator: squared`"
+            )

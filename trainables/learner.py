@@ -1,0 +1,141 @@
+"""The state that training changes, one update of it, and its checkpoint."""
+
+import io
+import random
+import zipfile
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from ..datasets.base import Examples
+from ..datasets.batches import training_batch
+from ..datasets.streams import stream_seed
+from .algorithms import Environment, Step
+from .engine import Engine
+from .evaluation import Diverged
+from .spec import Settings, Spec
+
+SAVED = ("step", "algorithm_state", "history", "losses", "penalty_weight", "seconds")
+
+
+def seed_globals(seed: int, device: torch.device) -> None:
+    """Seed the generators that layers and users' code draw from without being handed one."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    torch.default_generator.manual_seed(seed)
+    if device.type == "cuda":
+        torch.cuda.manual_seed(seed)
+
+
+def make_optimizer(
+    parameters: list[torch.nn.Parameter], settings: Settings, fused: bool
+) -> torch.optim.Optimizer:
+    shared: dict[str, Any] = {
+        "lr": settings.lr,
+        "weight_decay": settings.weight_decay,
+        "fused": fused or None,
+    }
+    if settings.optimizer == "sgd":
+        return torch.optim.SGD(parameters, momentum=settings.momentum, **shared)
+    return (torch.optim.AdamW if settings.optimizer == "adamw" else torch.optim.Adam)(parameters, **shared)
+
+
+def to_bytes(value: Any) -> bytes:
+    buffer = io.BytesIO()
+    torch.save(value, buffer)
+    return buffer.getvalue()
+
+
+class Learner:
+    def __init__(self, spec: Spec, engine: Engine, environments: dict[str, Examples]) -> None:
+        self.spec, self.engine, self.environments = spec, engine, environments
+        self.optimizer = make_optimizer(engine.parameters, spec.settings, fused=engine.device.type == "cpu")
+        self.step = 0
+        self.algorithm_state: dict[str, Tensor] = {}
+        self.history: list[dict[str, Any]] = []
+        self.losses: dict[str, list[Tensor]] = {}
+        """Each step's loss and penalty since the last point of the history, still on the device."""
+        self.penalty_weight: float | None = None
+        self.seconds = 0.0
+
+    def update(self) -> None:
+        """Train one step. Nothing here waits for the device."""
+        spec, settings, device, number = self.spec, self.spec.settings, self.engine.device, self.step + 1
+        seed_globals(stream_seed(spec.seed, "step", number), device)
+        size = None if settings.batch_size == "full" else settings.batch_size
+        batch = training_batch(self.environments, size, settings.augment, spec.seed, number, device)
+
+        def objective(logits: Tensor, features: Tensor) -> Tensor:
+            parts = zip(
+                *(whole.split(batch.sizes) for whole in (logits, batch.labels, features)), strict=True
+            )
+            loss = spec.algorithm.loss(
+                Step(number, [Environment(*part) for part in parts], self.algorithm_state)
+            )
+            total = loss.risk
+            if loss.penalty is not None:
+                total = total + loss.weight * loss.penalty
+                self.penalty_weight = float(loss.weight)
+            if settings.l2:
+                total = total + settings.l2 * sum(
+                    weights.square().sum() for weights in self.engine.parameters
+                )
+            total = total / loss.divisor
+            for name, value in [("loss", total), ("risk", loss.risk), ("penalty", loss.penalty)]:
+                if value is not None:
+                    self.losses.setdefault(name, []).append(value.detach().reshape(()))
+            return total
+
+        self.engine.backward(batch.inputs, objective)
+        if spec.algorithm.restarts_optimizer(number):
+            self.optimizer.state.clear()
+        self.optimizer.step()
+        self.step = number
+
+    def require_finite_loss(self, steps: int) -> None:
+        """Raise Diverged if any of the last `steps` losses is not finite."""
+        if not torch.stack(self.losses["loss"][-steps:]).isfinite().all():
+            raise Diverged
+
+    def take_training_metrics(self) -> dict[str, float]:
+        """Means over the steps since the last call."""
+        means = {name: torch.stack(values).double().mean().item() for name, values in self.losses.items()}
+        self.losses = {}
+        return means if self.penalty_weight is None else means | {"penalty_weight": self.penalty_weight}
+
+    def weights(self) -> dict[str, Tensor]:
+        return {
+            name: tensor.detach().cpu().clone() for name, tensor in self.engine.network.state_dict().items()
+        }
+
+    def checkpoint(self) -> bytes:
+        state = {name: getattr(self, name) for name in SAVED}
+        return to_bytes(
+            state
+            | {"key": self.spec.key, "weights": self.weights(), "optimizer": self.optimizer.state_dict()}
+        )
+
+    def restore(self, checkpoint: bytes) -> bool:
+        """Continue from a checkpoint. False, with nothing changed, if it is damaged."""
+        try:
+            # torch.load does not check the archive's checksums.
+            if zipfile.ZipFile(io.BytesIO(checkpoint)).testzip() is not None:
+                return False
+            state = torch.load(io.BytesIO(checkpoint), map_location=self.engine.device, weights_only=True)
+            if state["key"] != self.spec.key:
+                return False
+        except Exception:
+            return False
+        self.engine.network.load_state_dict(state["weights"])
+        # The groups stay this device's own: the checkpoint may come from another kind.
+        groups = self.optimizer.state_dict()["param_groups"]
+        moments = {
+            number: {name: value.cpu() for name, value in each.items()}
+            for number, each in state["optimizer"]["state"].items()
+        }
+        self.optimizer.load_state_dict({"state": moments, "param_groups": groups})
+        for name in SAVED:
+            setattr(self, name, state[name])
+        return True

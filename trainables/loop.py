@@ -1,0 +1,99 @@
+"""The training loop. It needs neither Ray nor MLflow."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from ..datasets.batches import input_shape, is_image
+from ..datasets.options import InputError
+from ..datasets.splits import Splits, sample, split
+from ..datasets.streams import stream_seed
+from .engine import running
+from .evaluation import Diverged, Evaluator, Predictions
+from .learner import Learner, seed_globals
+from .metrics import Scores
+from .models import Network
+from .spec import Spec
+from .threshold import Threshold
+
+
+@dataclass
+class Setup:
+    """A spec with its data opened and its network built."""
+
+    spec: Spec
+    classes: list[str]
+    splits: Splits
+    network: Network
+    chunk: int | None
+
+
+@dataclass
+class Result:
+    outcome: str
+    """`threshold`, `step_limit` or `diverged`."""
+    learner: Learner
+    scores: Scores
+    predictions: Predictions
+
+
+def set_up(spec: Spec, data_entry: Path, weights_entry: Path | None) -> Setup:
+    data = spec.dataset.load(data_entry, spec.seed)
+    splits = split(data, spec.train_envs, spec.test_envs, spec.settings.valid_fraction, spec.seed)
+    examples = splits["id_train"][spec.train_envs[0]]
+    shape = input_shape(examples)
+    if spec.settings.augment and not (is_image(examples.all_inputs) and shape[0] in (1, 3)):
+        raise InputError(f"`augment` needs grey or RGB images, but an example has shape {shape}")
+    seed_globals(stream_seed(spec.seed, "weights"), torch.device("cpu"))
+    network = spec.model.build(shape, len(data.classes))
+    if weights_entry:
+        spec.model.load_pretrained(network, weights_entry)
+    return Setup(spec, data.classes, splits, network, spec.model.chunk(shape))
+
+
+def train(
+    setup: Setup,
+    device: torch.device,
+    threads: int = 1,
+    start: Callable[[Learner], None] = lambda learner: None,
+    pause: Callable[[Learner], None] = lambda learner: None,
+) -> Result:
+    """Train to the end. `start` may restore a checkpoint; `pause` may write one, or raise to interrupt."""
+    spec, settings, splits = setup.spec, setup.spec.settings, setup.splits
+    with running(setup.network, device, settings.precision, setup.chunk, threads) as engine:
+        learner = Learner(spec, engine, splits["id_train"])
+        evaluator = Evaluator(engine, lambda: pause(learner))
+        threshold = Threshold(settings.stop, splits, evaluator, settings.precision) if settings.stop else None
+        curve_sample = sample(splits, settings.eval_sample, spec.seed)
+        start(learner)
+        try:
+            # A checkpoint holds a step that is trained but not yet judged, so a resumed run judges it again.
+            for step in range(max(learner.step, 1), settings.max_steps + 1):
+                if step > learner.step:
+                    learner.update()
+                last = step == settings.max_steps
+                check = threshold is not None and (last or step % settings.check_every == 0)
+                draw = step % settings.eval_every == 0
+                if device.type == "cpu" or last or check or draw:
+                    learner.require_finite_loss(1 if device.type == "cpu" else settings.eval_every)
+                pause(learner)
+
+                passing = threshold.passed() if threshold and check else None
+                if passing or last:
+                    break
+                if draw:
+                    _add_point(learner, evaluator.evaluate(curve_sample)[0])
+            scores, predictions = evaluator.evaluate(splits, known=passing)
+        except Diverged:
+            return Result("diverged", learner, {}, {})
+        _add_point(learner, scores)
+        return Result("threshold" if passing else "step_limit", learner, scores, predictions)
+
+
+def _add_point(learner: Learner, scores: Scores) -> None:
+    point: dict[str, Any] = {"step": learner.step, "time": time.time(), "scores": scores}
+    learner.history.append(point | {"training": learner.take_training_metrics()})

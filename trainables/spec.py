@@ -1,0 +1,128 @@
+"""A run is its spec, and its key is the hash of that."""
+
+from dataclasses import dataclass
+from difflib import get_close_matches
+from functools import cached_property
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, model_validator
+
+from ..datasets.base import Dataset
+from ..datasets.options import Component, Options, digest
+from .algorithms import Algorithm
+from .metrics import METRICS, SPLITS, parse_metric
+from .models import Model
+
+LOOP_VERSION = 1
+"""Raise it when a change to splits, batches, the update or the scores gives a spec other numbers."""
+MOST_STEPS = 10**9
+
+
+def check_metric(name: str) -> str:
+    split, environment, metric = parse_metric(name)
+    if split not in SPLITS or metric not in METRICS:
+        middle = f"/{environment}/" if environment else "/"
+        names = [f"{split}{middle}{metric}" for split in SPLITS for metric in METRICS]
+        nearest = get_close_matches(name, names, 1, cutoff=0)[0]
+        raise ValueError(
+            f"unknown metric {name!r}; did you mean {nearest!r}? "
+            f"Write SPLIT/METRIC with one of {', '.join(SPLITS)} and one of {', '.join(METRICS)}"
+        )
+    return name
+
+
+MetricName = Annotated[str, AfterValidator(check_metric)]
+
+
+class Stop(Options):
+    metric: MetricName = "ood_test/acc"
+    above: float | None = None
+    below: float | None = None
+    every: int | None = Field(None, ge=1, le=MOST_STEPS)
+    """Steps between checks. By default `eval_every`."""
+
+    @model_validator(mode="after")
+    def _can_be_passed_and_failed(self) -> Self:
+        if (self.above is None) == (self.below is None):
+            raise ValueError("give either `above` or `below`")
+        metric, value = parse_metric(self.metric)[2], self.threshold
+        low, high = {"nll": (0, float("inf")), "brier": (0, 2), "overconfidence": (-1, 1)}.get(metric, (0, 1))
+        word = "below" if self.above is None else "above"
+        if not low <= value <= high or value == (low if word == "below" else high):
+            hint = f"; did you mean {value / 100:g}?" if high < value < 100 else ""
+            raise ValueError(
+                f"`{word}: {value:g}` makes no sense for {metric}, which runs from {low} to {high}{hint}"
+            )
+        return self
+
+    @property
+    def threshold(self) -> float:
+        value = self.below if self.above is None else self.above
+        assert value is not None
+        return value
+
+
+class Settings(Options):
+    """Everything about training that is not the dataset's, the model's or the algorithm's own option."""
+
+    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    lr: float = Field(1e-3, gt=0, le=1e30)
+    weight_decay: float = Field(0, ge=0, le=1e30)
+    momentum: float = Field(0.9, ge=0, lt=1)
+    l2: float = Field(0, ge=0, le=1e30)
+    batch_size: Annotated[int, Field(ge=1, le=10**6)] | Literal["full"] = 64
+    max_steps: int = Field(1000, ge=1, le=MOST_STEPS)
+    eval_every: int = Field(100, ge=1, le=MOST_STEPS)
+    eval_sample: int = Field(512, ge=1, le=10**9)
+    stop: Stop | None = None
+    valid_fraction: float = Field(0.2, ge=0, lt=1)
+    augment: bool = False
+    precision: Literal["float32", "tf32", "bfloat16"] = "float32"
+
+    @property
+    def check_every(self) -> int:
+        return self.stop.every if self.stop and self.stop.every else self.eval_every
+
+    def options(self) -> dict[str, Any]:
+        # Leaving out what is None lets a later version add a setting without changing any key.
+        options = self.model_dump(mode="json", exclude_none=True)
+        if self.optimizer != "sgd":
+            del options["momentum"]
+        if self.stop:
+            options["stop"]["every"] = self.check_every
+        return options
+
+
+@dataclass(frozen=True)
+class Spec:
+    dataset: Dataset
+    data_identity: str
+    train_envs: list[str]
+    test_envs: list[str]
+    model: Model
+    algorithm: Algorithm
+    settings: Settings
+    seed: int
+
+    @cached_property
+    def described(self) -> dict[str, Any]:
+        """The spec as JSON, with defaults filled in and without paths, resources or labels."""
+        return {
+            "dataset": _describe(self.dataset),
+            "data_identity": self.data_identity,
+            "train_envs": self.train_envs,
+            "test_envs": self.test_envs,
+            "model": _describe(self.model),
+            "algorithm": _describe(self.algorithm),
+            "settings": self.settings.options(),
+            "seed": self.seed,
+            "loop_version": LOOP_VERSION,
+        }
+
+    @cached_property
+    def key(self) -> str:
+        return digest(self.described)
+
+
+def _describe(component: Component) -> dict[str, Any]:
+    return {"class": type(component).__name__, "version": component.version, "options": component.options()}
