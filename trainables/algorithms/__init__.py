@@ -5,6 +5,6 @@ from .erm import ERM
 from .irm import IRMv1
 from .penalized import Penalized
 
-__all__ = ["ALGORITHMS", "Algorithm", "Environment", "Loss", "Penalized", "Step"]
+__all__ = ["ALGORITHMS", "ERM", "Algorithm", "Environment", "IRMv1", "Loss", "Penalized", "Step"]
 
 ALGORITHMS: dict[str, type[Algorithm]] = {"ERM": ERM, "IRMv1": IRMv1}
