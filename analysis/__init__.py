@@ -1,1 +1,5 @@
-"""From records to tables. Nothing here imports torch or Ray."""
+"""From records to tables, statistics and figures. Nothing here imports torch or Ray."""
+
+from .notebook import load, table
+
+__all__ = ["load", "table"]

@@ -1,10 +1,11 @@
 """What a dataset is: named environments of labelled examples, decoded once into the cache."""
 
+import hashlib
 import json
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
@@ -40,19 +41,36 @@ class Examples:
 class Data:
     classes: list[str]
     environments: dict[str, Examples]
+    shifts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For the shift study, each environment's `kind`, `name`, `severity` and whether it is `generated`."""
 
 
 class Dataset(Component):
     defaults: ClassVar[dict[str, Any]] = {}
     """Run settings that suit this dataset. A sweep file overrides them."""
 
+    inspected: ClassVar[bool] = False
+    """Whether to show counts, missing classes and leaks before training. It needs `write_index`."""
+
     @abstractmethod
     def environments(self) -> list[str]:
         """The names, in table order. Called while the sweep file is checked, so it must be quick."""
 
+    def usual_test_envs(self) -> list[str]:
+        """What is held out when the sweep file does not say."""
+        return []
+
+    def usual_train_envs(self, rest: list[str]) -> list[str]:
+        """Which of the environments that are not tested train, when the sweep file does not say."""
+        return rest
+
     @abstractmethod
     def identity(self, folders: Folders) -> str:
         """Text that changes when the raw data does. It never downloads."""
+
+    def training_identity(self, folders: Folders, train_envs: list[str]) -> str:
+        """Like `identity`, for only what training on these environments sees."""
+        return self.identity(folders)
 
     @abstractmethod
     def write(self, folders: Folders, entry: Path) -> None:
@@ -74,16 +92,35 @@ class Dataset(Component):
         paths = {name for name, value in self if isinstance(value, Path)}
         return self.model_dump(mode="json", exclude_none=True, exclude=paths)
 
-    def prepare(self, folders: Folders) -> Path:
+    def prepare(self, folders: Folders, environments: list[str]) -> Path:
+        """The cache entry from which `load` can read at least these environments."""
         kind = type(self)
         name = digest([kind.__module__, self.version, self.options(), self.identity(folders)])
         return folders.entry(f"{kind.__name__}-{name}", lambda entry: self.write(folders, entry))
 
 
-def write_index(entry: Path, classes: list[str], labels: list[str], environments: list[str]) -> None:
+class Origin(NamedTuple):
+    """Where a row came from, and a hash of its values."""
+
+    name: str
+    fingerprint: str
+
+    @classmethod
+    def of(cls, name: str, values: np.ndarray) -> "Origin":
+        return cls(name, hashlib.sha256(values.tobytes()).hexdigest()[:20])
+
+
+def read_origins(entry: Path) -> list[Origin]:
+    return [Origin(*origin) for origin in json.loads((entry / "origins.json").read_bytes())]
+
+
+def write_index(
+    entry: Path, classes: list[str], labels: list[str], environments: list[str], origins: list[Origin]
+) -> None:
     """Describe the rows of `inputs.npy`. One class index serves every environment."""
     names = sorted(set(environments))
     for file, order, values in [("labels", classes, labels), ("environments", names, environments)]:
         number = {name: position for position, name in enumerate(order)}
         np.save(entry / f"{file}.npy", np.array([number[value] for value in values], dtype=np.int64))
+    (entry / "origins.json").write_text(json.dumps(origins))
     (entry / "index.json").write_text(json.dumps({"classes": classes, "environments": names}))

@@ -1,7 +1,6 @@
 """ColoredMNIST as Arjovsky et al. 2019 build it."""
 
 from pathlib import Path
-from typing import Any, ClassVar
 
 import numpy as np
 
@@ -17,7 +16,8 @@ TRAINING_DIGITS = 50_000
 
 
 class ColoredMNIST(Dataset):
-    defaults: ClassVar[dict[str, Any]] = {"test_envs": ["-90%"]}
+    def usual_test_envs(self) -> list[str]:
+        return ["-90%"]
 
     def environments(self) -> list[str]:
         return list(COLOUR_FLIP_RATES)

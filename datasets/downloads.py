@@ -7,7 +7,7 @@ from pathlib import Path
 import pooch
 from filelock import FileLock
 
-from .options import InputError
+from .errors import InputError
 
 log = logging.getLogger("shiftsweep")
 

@@ -5,15 +5,12 @@ import os
 import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, ClassVar
 
 from PIL import Image
-from pydantic import Field
 
-from .base import Dataset
+from .errors import InputError, listing
 from .folders import Folders
-from .images import ImageFile, images_identity, listing, write_images
-from .options import InputError
+from .images import ImageFile, OwnImages
 
 log = logging.getLogger("shiftsweep")
 
@@ -33,9 +30,7 @@ def _children(folder: Path) -> list[os.DirEntry[str]]:
         entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
     except OSError as error:
         raise InputError(f"cannot read the folder {folder}: {error.strerror}") from None
-    return [
-        entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in CLUTTER
-    ]
+    return [entry for entry in entries if not entry.name.startswith(".") and entry.name.lower() not in CLUTTER]
 
 
 def subfolders(folder: Path) -> list[Path]:
@@ -68,9 +63,7 @@ def find_images(root: Path, only: list[str] | None = None) -> tuple[list[ImageFi
                 beneath = list(_files_beneath(path))
                 images = [file for file in beneath if file.suffix.lower() in suffixes]
                 others += [file for file in beneath if file.suffix.lower() not in suffixes]
-                files += [
-                    ImageFile(plain_name(environment.name), plain_name(path.name), file) for file in images
-                ]
+                files += [ImageFile(plain_name(environment.name), plain_name(path.name), file) for file in images]
                 if not images:
                     problems.append(f"{path} is a class folder with no images")
             elif path.suffix.lower() in suffixes:
@@ -80,28 +73,19 @@ def find_images(root: Path, only: list[str] | None = None) -> tuple[list[ImageFi
     return files, others
 
 
-class ImageFolder(Dataset):
+class ImageFolder(OwnImages):
     root: Path
-    image_size: int = Field(224, ge=8, le=1024)
-
-    defaults: ClassVar[dict[str, Any]] = {
-        "model": "resnet18",
-        "lr": 5e-5,
-        "batch_size": 32,
-        "eval_every": 50,
-        "eval_sample": 256,
-    }
 
     def environments(self) -> list[str]:
-        return sorted(plain_name(folder.name) for folder in subfolders(self.root))
+        names = sorted(plain_name(folder.name) for folder in subfolders(self.root))
+        if len(set(names)) < len(names) or len(names) < 2:
+            raise InputError(f"{self.root} needs two or more distinct folders, as root/environment/class/image")
+        return names
 
-    def identity(self, folders: Folders) -> str:
-        return images_identity(find_images(self.root)[0], folders)
+    def files(self) -> list[ImageFile]:
+        return find_images(self.root)[0]
 
     def write(self, folders: Folders, entry: Path) -> None:
-        files, others = find_images(self.root)
-        if others:
-            log.warning(
-                listing("Skipped, because their names are not those of images", list(map(str, others)))
-            )
-        write_images(files, self.image_size, folders, entry)
+        if others := find_images(self.root)[1]:
+            log.warning(listing("Skipped, because their names are not those of images", list(map(str, others))))
+        super().write(folders, entry)

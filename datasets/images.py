@@ -3,19 +3,22 @@
 import json
 import os
 import tempfile
+from abc import abstractmethod
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageOps
+from pydantic import Field
 from tqdm import tqdm
 
-from .base import write_index
+from .base import Dataset, Origin, write_index
+from .errors import InputError, listing
 from .folders import Folders
-from .options import InputError, digest, file_digest
+from .options import digest, file_digest
 
 
 class ImageFile(NamedTuple):
@@ -41,9 +44,7 @@ def read_image(path: Path, size: int) -> np.ndarray:
 def content_digests(files: list[ImageFile], folders: Folders) -> list[str]:
     """Each file's SHA-256, read again only when some file's size or change time differs."""
     try:
-        stats = [
-            (str(file.path), (s := file.path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files
-        ]
+        stats = [(str(file.path), (s := file.path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
     memo = folders.cache / "digests" / f"{digest(stats)}.json"
@@ -71,7 +72,7 @@ def images_identity(files: list[ImageFile], folders: Folders) -> str:
 
 def write_images(files: list[ImageFile], size: int, folders: Folders, entry: Path) -> None:
     files = [file for file, _ in in_content_order(files, folders)]
-    unreadable = []
+    unreadable, origins = [], []
     with (entry / "inputs.npy").open("wb") as out:
         header = {"descr": "|u1", "fortran_order": False, "shape": (len(files), size, size, 3)}
         np.lib.format.write_array_header_1_0(out, header)
@@ -81,10 +82,11 @@ def write_images(files: list[ImageFile], size: int, folders: Folders, entry: Pat
                 unreadable.append(f"{file.path}: {error}")
             else:
                 out.write(image.result().tobytes())
+                origins.append(Origin.of(str(file.path), image.result()))
     if unreadable:
         raise InputError(listing("these images cannot be read; repair or remove them", unreadable))
     labels = [file.label for file in files]
-    write_index(entry, sorted(set(labels)), labels, [file.environment for file in files])
+    write_index(entry, sorted(set(labels)), labels, [file.environment for file in files], origins)
 
 
 def _decode_ahead(files: Iterable[ImageFile], size: int) -> Iterator[Future[np.ndarray]]:
@@ -98,6 +100,30 @@ def _decode_ahead(files: Iterable[ImageFile], size: int) -> Iterator[Future[np.n
         yield from waiting
 
 
-def listing(heading: str, items: list[str], most: int = 20) -> str:
-    more = [f"and {len(items) - most:,} more"] if len(items) > most else []
-    return "\n  ".join([f"{heading}:", *items[:most], *more])
+class OwnImages(Dataset):
+    """A user's image files, however they are listed."""
+
+    image_size: int = Field(224, ge=8, le=1024)
+
+    inspected: ClassVar[bool] = True
+    defaults: ClassVar[dict[str, Any]] = {
+        "model": "resnet18",
+        "lr": 5e-5,
+        "batch_size": 32,
+        "eval_every": 50,
+        "eval_sample": 256,
+    }
+
+    @abstractmethod
+    def files(self) -> list[ImageFile]: ...
+
+    def identity(self, folders: Folders) -> str:
+        return images_identity(self.files(), folders)
+
+    def training_identity(self, folders: Folders, train_envs: list[str]) -> str:
+        ordered = in_content_order(self.files(), folders)
+        seen = [(file.environment, file.label, sha) for file, sha in ordered if file.environment in train_envs]
+        return digest([sorted({file.label for file, _ in ordered}), seen])
+
+    def write(self, folders: Folders, entry: Path) -> None:
+        write_images(self.files(), self.image_size, folders, entry)

@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from .downloads import Download
+from .errors import InputError
 from .folders import Folders
-from .options import InputError
 
 MIRRORS = (
     "https://ossci-datasets.s3.amazonaws.com/mnist/",

@@ -1,7 +1,8 @@
-"""The base of everything that a sweep file configures, and the error for input that is wrong."""
+"""The base of everything that a sweep file configures."""
 
 import hashlib
 import json
+import re
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,9 +15,7 @@ from pydantic import (
     field_validator,
 )
 
-
-class InputError(Exception):
-    """The user can fix this. It is shown without a traceback, and the exit status is 2."""
+from .errors import InputError
 
 
 class Options(BaseModel):
@@ -32,14 +31,14 @@ class Options(BaseModel):
         try:
             result = validate(value)
         except ValidationError as error:
-            # People write 5e3 steps, which pydantic does not take for a whole number.
-            if not isinstance(value, str) or error.errors()[0]["type"] != "int_parsing":
+            # Values arrive as text, and pydantic takes neither "5e3" for an int nor "2" for Literal[2].
+            if not isinstance(value, str) or not re.fullmatch(r"[-+]?[\d.]+(e[-+]?\d+)?", value, re.I):
                 raise
             try:
                 number = float(value)
             except ValueError:
                 raise error from None
-            result = validate(number)
+            result = validate(int(number) if number.is_integer() else number)
         if isinstance(result, Path):
             return Path((info.context or {}).get("folder", "."), result.expanduser()).resolve()
         return result

@@ -8,10 +8,10 @@ from pydantic import Field
 
 from .base import Dataset
 from .downloads import Download
+from .errors import InputError, listing
 from .folders import Folders
-from .image_folder import ImageFolder, find_images
-from .images import ImageFile, images_identity, listing, write_images
-from .options import InputError
+from .image_folder import find_images
+from .images import ImageFile, OwnImages, images_identity, write_images
 
 CLASSES = ["dog", "elephant", "giraffe", "guitar", "horse", "house", "person"]
 COUNTS = {
@@ -35,21 +35,24 @@ PARQUET = Download(
 class PACS(Dataset):
     image_size: int = Field(224, ge=8, le=1024)
 
-    defaults: ClassVar[dict[str, Any]] = ImageFolder.defaults | {"augment": True, "max_steps": 1500}
+    defaults: ClassVar[dict[str, Any]] = OwnImages.defaults | {"augment": True, "max_steps": 1500}
 
     def environments(self) -> list[str]:
         return list(COUNTS)
+
+    def usual_test_envs(self) -> list[str]:
+        return ["sketch"]
 
     def identity(self, folders: Folders) -> str:
         root = _find(folders)
         return images_identity(_complete(root), folders) if root else PUBLISHED_IDENTITY
 
-    def prepare(self, folders: Folders) -> Path:
+    def prepare(self, folders: Folders, environments: list[str]) -> Path:
         # Download first: the entry is named for the images that really arrived.
         if not _find(folders):
             parquet = PARQUET.fetch(folders.downloads)
             folders.entry(UNPACKED, lambda entry: _unpack(parquet, entry))
-        return super().prepare(folders)
+        return super().prepare(folders, environments)
 
     def write(self, folders: Folders, entry: Path) -> None:
         root = _find(folders)
@@ -58,9 +61,7 @@ class PACS(Dataset):
 
 
 def _find(folders: Folders) -> Path | None:
-    places = [
-        root / name for root in folders.searched for name in ("PACS/kfold", "PACS", "pacs", "kfold", ".")
-    ]
+    places = [root / name for root in folders.searched for name in ("PACS/kfold", "PACS", "pacs", "kfold", ".")]
     places.append(folders.cache / "decoded" / UNPACKED)
     # In the data folder itself, one folder named `photo` is no sign of PACS.
     for place in places:
@@ -74,11 +75,7 @@ def _complete(root: Path) -> list[ImageFile]:
     files, _ = find_images(root, list(COUNTS))
     found = Counter((file.environment, file.label) for file in files)
     expected = Counter(
-        {
-            (style, label): count
-            for style, row in COUNTS.items()
-            for label, count in zip(CLASSES, row, strict=True)
-        }
+        {(style, label): count for style, row in COUNTS.items() for label, count in zip(CLASSES, row, strict=True)}
     )
     if found != expected:
         wrong = [
@@ -87,9 +84,7 @@ def _complete(root: Path) -> list[ImageFile]:
             if found[style, label] != expected[style, label]
         ]
         raise InputError(
-            listing(
-                f"{root} is an incomplete or altered PACS ({len(files):,} of 9,991 images)", wrong, most=5
-            )
+            listing(f"{root} is an incomplete or altered PACS ({len(files):,} of 9,991 images)", wrong, most=5)
             + "\nComplete it, or move it away to have PACS downloaded. To train on it as it is, `use: ImageFolder`."
         )
     return files

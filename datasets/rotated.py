@@ -40,6 +40,9 @@ class Rotated(Dataset):
     def environments(self) -> list[str]:
         return [str(angle) for angle in self.angles]
 
+    def usual_test_envs(self) -> list[str]:
+        return self.environments()[-1:]
+
     def write(self, folders: Folders, entry: Path) -> None:
         # The seed decides which digit gets which angle, so the cache holds every digit at every angle.
         images, labels = self.digits(folders)
@@ -51,9 +54,7 @@ class Rotated(Dataset):
         labels = np.load(entry / "labels.npy")
         order = stream(seed, "deal").permutation(len(labels))
         environments = {
-            name: Examples(
-                np.load(entry / f"{name}.npy", mmap_mode="r"), labels, order[hand :: len(self.angles)]
-            )
+            name: Examples(np.load(entry / f"{name}.npy", mmap_mode="r"), labels, order[hand :: len(self.angles)])
             for hand, name in enumerate(self.environments())
         }
         return Data(mnist.DIGITS, environments)

@@ -1,16 +1,14 @@
 """From environments to the three splits."""
 
 from .base import Data, Examples
-from .options import InputError
+from .errors import InputError
 from .streams import stream
 
 Splits = dict[str, dict[str, Examples]]
 """Split, then environment. `id_valid` is absent when no fraction is held out."""
 
 
-def split(
-    data: Data, train_envs: list[str], test_envs: list[str], valid_fraction: float, seed: int
-) -> Splits:
+def split(data: Data, train_envs: list[str], test_envs: list[str], valid_fraction: float, seed: int) -> Splits:
     splits: Splits = {"id_train": {}, "id_valid": {}, "ood_test": {}}
     for name in train_envs:
         examples = data.environments[name]

@@ -7,8 +7,8 @@ from typing import ClassVar
 import torch
 from torch import Tensor, nn
 
+from ..datasets.errors import InputError
 from ..datasets.folders import Folders
-from ..datasets.options import InputError
 from .models import Model, Network, image_chunk, require_images
 
 
@@ -50,12 +50,8 @@ class Backbone(Model):
 
         require_images(self.timm_name, shape)
         if self.pretrained and shape[0] not in (1, 3):
-            raise InputError(
-                f"pretrained weights need 1 or 3 channels, not {shape[0]}; set `pretrained: false`"
-            )
-        backbone = timm.create_model(
-            self.timm_name, num_classes=0, in_chans=3 if self.pretrained else shape[0]
-        )
+            raise InputError(f"pretrained weights need 1 or 3 channels, not {shape[0]}; set `pretrained: false`")
+        backbone = timm.create_model(self.timm_name, num_classes=0, in_chans=3 if self.pretrained else shape[0])
         trained_on = timm.data.resolve_model_data_config(backbone)
         normalize = Normalize(trained_on["mean"], trained_on["std"]) if self.pretrained else nn.Identity()
         body = nn.Sequential(normalize, backbone).eval()

@@ -10,13 +10,9 @@ CONTEXT_BYTES = 600 * 2**20
 
 
 def take_device(gpu_share: float) -> torch.device:
-    if not gpu_share:
+    # Ray sets CUDA_VISIBLE_DEVICES for any GPU that a node claims to have, so only torch can tell.
+    if not gpu_share or not torch.cuda.is_available():
         return torch.device("cpu")
-    if not torch.cuda.is_available():
-        raise RuntimeError(
-            "this trial was given a GPU, but torch cannot use one on this node. "
-            "Check the driver and the torch build, or ask for the CPU with `resources: {gpu: 0}`"
-        )
     torch.cuda.empty_cache()
     total = torch.cuda.get_device_properties(0).total_memory
     torch.cuda.set_per_process_memory_fraction(memory_fraction(gpu_share, total), 0)

@@ -26,9 +26,7 @@ EVALUATION_VALUES = 2**22
 
 
 class Engine:
-    def __init__(
-        self, network: Network, device: torch.device, precision: str, chunk: int | None, threads: int
-    ) -> None:
+    def __init__(self, network: Network, device: torch.device, precision: str, chunk: int | None, threads: int) -> None:
         self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device, self.precision = device, precision
@@ -47,9 +45,7 @@ class Engine:
         chunks = list(self._map(self._forward, inputs.split(self.chunk)))
         joined = [torch.cat(parts).detach().requires_grad_() for parts in zip(*chunks, strict=True)]
         loss_of(*joined).backward()
-        slopes = {
-            side: whole.grad.split(self.chunk) for side, whole in enumerate(joined) if whole.grad is not None
-        }
+        slopes = {side: whole.grad.split(self.chunk) for side, whole in enumerate(joined) if whole.grad is not None}
 
         def chunk_gradients(number: int) -> tuple[Tensor | None, ...]:
             sides = [side for side in slopes if chunks[number][side].requires_grad]

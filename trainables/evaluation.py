@@ -8,7 +8,7 @@ import numpy as np
 from ..datasets.base import Examples
 from ..datasets.splits import Splits
 from .engine import Engine
-from .metrics import Scores, score
+from .metrics import Scores, parse_metric, score
 
 Predictions = dict[str, np.ndarray]
 """`SPLIT/ENVIRONMENT/logits` and `SPLIT/ENVIRONMENT/labels`."""
@@ -16,6 +16,12 @@ Predictions = dict[str, np.ndarray]
 
 class Diverged(Exception):
     """A loss or a logit is not finite."""
+
+
+def read_by(metric: str, splits: Splits) -> Splits:
+    """Only the examples that this metric depends on."""
+    split, only, _ = parse_metric(metric)
+    return {split: {name: examples for name, examples in splits[split].items() if only in (None, name)}}
 
 
 @dataclass

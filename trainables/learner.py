@@ -2,6 +2,7 @@
 
 import io
 import random
+import time
 import zipfile
 from typing import Any
 
@@ -15,9 +16,10 @@ from ..datasets.streams import stream_seed
 from .algorithms import Environment, Step
 from .engine import Engine
 from .evaluation import Diverged
+from .metrics import Scores
 from .spec import Settings, Spec
 
-SAVED = ("step", "algorithm_state", "history", "losses", "penalty_weight", "seconds")
+SAVED = ("step", "algorithm_state", "history", "losses", "penalty_weight", "seconds", "milestones", "best")
 
 
 def seed_globals(seed: int, device: torch.device) -> None:
@@ -29,9 +31,7 @@ def seed_globals(seed: int, device: torch.device) -> None:
         torch.cuda.manual_seed(seed)
 
 
-def make_optimizer(
-    parameters: list[torch.nn.Parameter], settings: Settings, fused: bool
-) -> torch.optim.Optimizer:
+def make_optimizer(parameters: list[torch.nn.Parameter], settings: Settings, fused: bool) -> torch.optim.Optimizer:
     shared: dict[str, Any] = {
         "lr": settings.lr,
         "weight_decay": settings.weight_decay,
@@ -59,6 +59,10 @@ class Learner:
         """Each step's loss and penalty since the last point of the history, still on the device."""
         self.penalty_weight: float | None = None
         self.seconds = 0.0
+        self.milestones: list[dict[str, Any]] = []
+        """Steps that were scored in full besides the reported one."""
+        self.best: dict[str, Any] = {}
+        """The best step so far, with its weights, under the setting `best`."""
 
     def update(self) -> None:
         """Train one step. Nothing here waits for the device."""
@@ -68,20 +72,14 @@ class Learner:
         batch = training_batch(self.environments, size, settings.augment, spec.seed, number, device)
 
         def objective(logits: Tensor, features: Tensor) -> Tensor:
-            parts = zip(
-                *(whole.split(batch.sizes) for whole in (logits, batch.labels, features)), strict=True
-            )
-            loss = spec.algorithm.loss(
-                Step(number, [Environment(*part) for part in parts], self.algorithm_state)
-            )
+            parts = zip(*(whole.split(batch.sizes) for whole in (logits, batch.labels, features)), strict=True)
+            loss = spec.algorithm.loss(Step(number, [Environment(*part) for part in parts], self.algorithm_state))
             total = loss.risk
             if loss.penalty is not None:
                 total = total + loss.weight * loss.penalty
                 self.penalty_weight = float(loss.weight)
             if settings.l2:
-                total = total + settings.l2 * sum(
-                    weights.square().sum() for weights in self.engine.parameters
-                )
+                total = total + settings.l2 * sum(weights.square().sum() for weights in self.engine.parameters)
             total = total / loss.divisor
             for name, value in [("loss", total), ("risk", loss.risk), ("penalty", loss.penalty)]:
                 if value is not None:
@@ -99,22 +97,21 @@ class Learner:
         if not torch.stack(self.losses["loss"][-steps:]).isfinite().all():
             raise Diverged
 
-    def take_training_metrics(self) -> dict[str, float]:
-        """Means over the steps since the last call."""
-        means = {name: torch.stack(values).double().mean().item() for name, values in self.losses.items()}
+    def add_point(self, scores: Scores) -> None:
+        """Extend the curves. Loss and penalty are means over the steps since the last point."""
+        training = {name: torch.stack(values).double().mean().item() for name, values in self.losses.items()}
+        if self.penalty_weight is not None:
+            training["penalty_weight"] = self.penalty_weight
+        self.history.append({"step": self.step, "time": time.time(), "training": training, "scores": scores})
         self.losses = {}
-        return means if self.penalty_weight is None else means | {"penalty_weight": self.penalty_weight}
 
     def weights(self) -> dict[str, Tensor]:
-        return {
-            name: tensor.detach().cpu().clone() for name, tensor in self.engine.network.state_dict().items()
-        }
+        return {name: tensor.detach().cpu().clone() for name, tensor in self.engine.network.state_dict().items()}
 
     def checkpoint(self) -> bytes:
         state = {name: getattr(self, name) for name in SAVED}
         return to_bytes(
-            state
-            | {"key": self.spec.key, "weights": self.weights(), "optimizer": self.optimizer.state_dict()}
+            state | {"key": self.spec.key, "weights": self.weights(), "optimizer": self.optimizer.state_dict()}
         )
 
     def restore(self, checkpoint: bytes) -> bool:

@@ -1,15 +1,14 @@
 """The training loop. It needs neither Ray nor MLflow."""
 
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 
+from ..datasets.base import Data
 from ..datasets.batches import input_shape, is_image
-from ..datasets.options import InputError
+from ..datasets.errors import InputError
 from ..datasets.splits import Splits, sample, split
 from ..datasets.streams import stream_seed
 from .engine import running
@@ -17,8 +16,8 @@ from .evaluation import Diverged, Evaluator, Predictions
 from .learner import Learner, seed_globals
 from .metrics import Scores
 from .models import Network
+from .rules import rule_for
 from .spec import Spec
-from .threshold import Threshold
 
 
 @dataclass
@@ -26,7 +25,7 @@ class Setup:
     """A spec with its data opened and its network built."""
 
     spec: Spec
-    classes: list[str]
+    data: Data
     splits: Splits
     network: Network
     chunk: int | None
@@ -52,7 +51,7 @@ def set_up(spec: Spec, data_entry: Path, weights_entry: Path | None) -> Setup:
     network = spec.model.build(shape, len(data.classes))
     if weights_entry:
         spec.model.load_pretrained(network, weights_entry)
-    return Setup(spec, data.classes, splits, network, spec.model.chunk(shape))
+    return Setup(spec, data, splits, network, spec.model.chunk(shape))
 
 
 def train(
@@ -67,7 +66,7 @@ def train(
     with running(setup.network, device, settings.precision, setup.chunk, threads) as engine:
         learner = Learner(spec, engine, splits["id_train"])
         evaluator = Evaluator(engine, lambda: pause(learner))
-        threshold = Threshold(settings.stop, splits, evaluator, settings.precision) if settings.stop else None
+        rule = rule_for(settings, splits, learner, evaluator)
         curve_sample = sample(splits, settings.eval_sample, spec.seed)
         start(learner)
         try:
@@ -76,24 +75,17 @@ def train(
                 if step > learner.step:
                     learner.update()
                 last = step == settings.max_steps
-                check = threshold is not None and (last or step % settings.check_every == 0)
-                draw = step % settings.eval_every == 0
-                if device.type == "cpu" or last or check or draw:
+                check, draw = last or step % settings.check_every == 0, step % settings.eval_every == 0
+                if device.type == "cpu" or check or draw:
                     learner.require_finite_loss(1 if device.type == "cpu" else settings.eval_every)
                 pause(learner)
 
-                passing = threshold.passed() if threshold and check else None
+                passing = rule.check() if check else None
                 if passing or last:
                     break
                 if draw:
-                    _add_point(learner, evaluator.evaluate(curve_sample)[0])
-            scores, predictions = evaluator.evaluate(splits, known=passing)
+                    learner.add_point(evaluator.evaluate(curve_sample)[0])
+            scores, predictions = rule.conclude(*evaluator.evaluate(splits, known=passing))
         except Diverged:
             return Result("diverged", learner, {}, {})
-        _add_point(learner, scores)
         return Result("threshold" if passing else "step_limit", learner, scores, predictions)
-
-
-def _add_point(learner: Learner, scores: Scores) -> None:
-    point: dict[str, Any] = {"step": learner.step, "time": time.time(), "scores": scores}
-    learner.history.append(point | {"training": learner.take_training_metrics()})

@@ -9,8 +9,9 @@ import torch
 from pydantic import Field
 from torch import Tensor, nn
 
+from ..datasets.errors import InputError
 from ..datasets.folders import Folders
-from ..datasets.options import Component, InputError
+from ..datasets.options import Component
 
 BATCH_NORM = nn.modules.batchnorm._BatchNorm
 
@@ -109,9 +110,7 @@ class MnistCNN(Model):
         require_images("mnist_cnn", shape)
         body, channels = nn.Sequential(), shape[0]
         for width, stride in [(self.width, 1), (2 * self.width, 2), (2 * self.width, 1), (2 * self.width, 1)]:
-            body.extend(
-                [nn.Conv2d(channels, width, 3, stride, 1), nn.ReLU(inplace=True), nn.GroupNorm(8, width)]
-            )
+            body.extend([nn.Conv2d(channels, width, 3, stride, 1), nn.ReLU(inplace=True), nn.GroupNorm(8, width)])
             channels = width
         body.extend([nn.AdaptiveAvgPool2d(1), nn.Flatten()])
         return Network(body, nn.Linear(channels, classes))

@@ -15,6 +15,7 @@ FORMAT = 1
 Json = dict[str, Any]
 
 RECORD, HISTORY, PREDICTIONS, WEIGHTS = "record.json", "history.json", "predictions.npz", "weights.pt"
+MILESTONES = "milestones.npz"
 PROGRESS, CHECKPOINT = "progress.json", "checkpoint.pt"
 FINISHED = ("threshold", "step_limit", "diverged")
 
@@ -51,20 +52,16 @@ def read_json(path: Path) -> Json | None:
     except (FileNotFoundError, NotADirectoryError):
         return None
     except (ValueError, KeyError, TypeError):
-        raise ResultsError(
-            f"{path} is damaged. Restore it from a copy, or delete it to have it made again."
-        ) from None
+        raise ResultsError(f"{path} is damaged. Restore it from a copy, or delete it to have it made again.") from None
     if version > FORMAT:
-        raise ResultsError(
-            f"{path} has format {version}, and this shiftsweep reads up to {FORMAT}. Upgrade it."
-        )
+        raise ResultsError(f"{path} has format {version}, and this shiftsweep reads up to {FORMAT}. Upgrade it.")
     return content
 
 
 @dataclass(frozen=True)
 class RunState:
     state: str
-    """One of FINISHED, or `pending`, `running`, `interrupted` or `failed`."""
+    """One of FINISHED, or `pending`, `running`, `interrupted`, `pruned` or `failed`."""
     step: int
     content: Json
     """The record of a finished run, else its progress file."""

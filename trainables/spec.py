@@ -12,6 +12,7 @@ from ..datasets.options import Component, Options, digest
 from .algorithms import Algorithm
 from .metrics import METRICS, SPLITS, parse_metric
 from .models import Model
+from .user_code import sources_of
 
 LOOP_VERSION = 1
 """Raise it when a change to splits, batches, the update or the scores gives a spec other numbers."""
@@ -40,6 +41,8 @@ class Stop(Options):
     below: float | None = None
     every: int | None = Field(None, ge=1, le=MOST_STEPS)
     """Steps between checks. By default `eval_every`."""
+    record_at: list[float] | None = Field(None, min_length=1, max_length=50)
+    """Earlier thresholds. The run is scored in full when it first passes each, and goes on."""
 
     @model_validator(mode="after")
     def _can_be_passed_and_failed(self) -> Self:
@@ -50,10 +53,16 @@ class Stop(Options):
         word = "below" if self.above is None else "above"
         if not low <= value <= high or value == (low if word == "below" else high):
             hint = f"; did you mean {value / 100:g}?" if high < value < 100 else ""
-            raise ValueError(
-                f"`{word}: {value:g}` makes no sense for {metric}, which runs from {low} to {high}{hint}"
-            )
+            raise ValueError(f"`{word}: {value:g}` makes no sense for {metric}, which runs from {low} to {high}{hint}")
+        for earlier in self.record_at or []:
+            if not (value < earlier <= high if word == "below" else low <= earlier < value):
+                raise ValueError(f"record_at has {earlier:g}, which is not on the way to `{word}: {value:g}`")
         return self
+
+    @property
+    def thresholds(self) -> list[float]:
+        """All of them, in the order in which a run passes them."""
+        return sorted({*(self.record_at or []), self.threshold}, reverse=self.above is None)
 
     @property
     def threshold(self) -> float:
@@ -75,9 +84,22 @@ class Settings(Options):
     eval_every: int = Field(100, ge=1, le=MOST_STEPS)
     eval_sample: int = Field(512, ge=1, le=10**9)
     stop: Stop | None = None
+    best: MetricName | None = None
+    """Report the step, among every `eval_every`, at which this metric was best."""
     valid_fraction: float = Field(0.2, ge=0, lt=1)
     augment: bool = False
     precision: Literal["float32", "tf32", "bfloat16"] = "float32"
+
+    @model_validator(mode="after")
+    def _one_rule(self) -> Self:
+        if self.stop and self.best:
+            raise ValueError("`stop` and `best` both choose the reported step; set one of them to null")
+        return self
+
+    @property
+    def rule_metric(self) -> str | None:
+        """The metric that chooses the reported step."""
+        return self.stop.metric if self.stop else self.best
 
     @property
     def check_every(self) -> int:
@@ -90,6 +112,8 @@ class Settings(Options):
             del options["momentum"]
         if self.stop:
             options["stop"]["every"] = self.check_every
+            if self.stop.record_at:
+                options["stop"]["record_at"] = self.stop.thresholds[:-1]
         return options
 
 
@@ -123,6 +147,17 @@ class Spec:
     def key(self) -> str:
         return digest(self.described)
 
+    def training_key(self, training_identity: str) -> str | None:
+        """Runs that share this have the same weights, and differ only in where those are tested."""
+        stop = self.settings.stop
+        # Milestones cannot be scored again, because their weights are not kept.
+        if self.settings.best or (stop and (stop.record_at or parse_metric(stop.metric)[0] == "ood_test")):
+            return None
+        return digest(self.described | {"test_envs": None, "data_identity": training_identity})
+
 
 def _describe(component: Component) -> dict[str, Any]:
-    return {"class": type(component).__name__, "version": component.version, "options": component.options()}
+    kind = type(component)
+    described = {"class": kind.__name__, "version": component.version, "options": component.options()}
+    sources = sorted({source.digest for source in sources_of(component)})
+    return described | {"sources": sources} if sources else described

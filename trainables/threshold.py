@@ -9,7 +9,7 @@ from fractions import Fraction
 import numpy as np
 
 from ..datasets.splits import Splits
-from .evaluation import Evaluator, Predictions
+from .evaluation import Evaluator, Predictions, read_by
 from .metrics import lookup, parse_metric
 from .spec import Stop
 
@@ -28,35 +28,31 @@ def margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
 class Threshold:
     def __init__(self, stop: Stop, splits: Splits, evaluator: Evaluator, precision: str) -> None:
         self.stop, self.evaluator, self.rounding = stop, evaluator, ROUNDING[precision]
-        self.split, only, self.metric = parse_metric(stop.metric)
-        self.environments = {
-            name: examples for name, examples in splits[self.split].items() if only in (None, name)
-        }
+        self.split, _, self.metric = parse_metric(stop.metric)
+        self.environments = read_by(stop.metric, splits)[self.split]
         # Only the order of work depends on these, never the answer, so checkpoints leave them out.
         self.last_margins = {name: np.zeros(len(examples)) for name, examples in self.environments.items()}
 
-    def passed(self) -> Predictions | None:
-        """The predictions that pass, or None."""
+    def passed(self, thresholds: list[float]) -> tuple[list[float], Predictions]:
+        """Which of these thresholds, easiest first, are passed, and any predictions made to find out."""
         # Fractions, because in floating point the mean of 0.93 and 0.95 need not equal 0.94.
-        threshold = Fraction(str(self.stop.threshold))
-        if self.metric == "acc" and self.stop.above is not None and self._ruled_out(threshold):
-            return None
+        exact = [Fraction(str(threshold)) for threshold in thresholds]
+        if self.metric == "acc" and self.stop.above is not None and self._ruled_out(exact[0]):
+            return [], {}
         scores, predictions = self.evaluator.evaluate({self.split: self.environments})
         if self.metric == "acc":
-            counts = [
-                (round(each["acc"] * each["n"]), int(each["n"])) for each in scores[self.split].values()
-            ]
+            counts = [(round(each["acc"] * each["n"]), int(each["n"])) for each in scores[self.split].values()]
             value = sum(Fraction(right, n) for right, n in counts) / Fraction(len(counts))
         else:
             value = Fraction(lookup(scores, self.stop.metric))
-        return predictions if (value < threshold if self.stop.above is None else value > threshold) else None
+        passed = [float(level) for level in exact if (value < level if self.stop.above is None else value > level)]
+        return passed, predictions
 
     def _ruled_out(self, threshold: Fraction) -> bool:
         best_possible = Fraction(1)
         orders = {name: np.argsort(last, kind="stable") for name, last in self.last_margins.items()}
         batches = {
-            name: self.evaluator.logit_batches(self.environments[name].take(order))
-            for name, order in orders.items()
+            name: self.evaluator.logit_batches(self.environments[name].take(order)) for name, order in orders.items()
         }
         done = dict.fromkeys(orders, 0)
         while done:

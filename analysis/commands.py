@@ -1,0 +1,165 @@
+"""The command lines of `table` and `report`."""
+
+import argparse
+import logging
+import os
+import sys
+from collections.abc import Callable
+from pathlib import Path
+
+from ..trainables.metrics import ECE_BINS
+from ..trainables.records import Results, ResultsError
+from .calibration import ESTIMATORS, Estimator
+from .captions import caption, notes
+from .columns import choose_launch
+from .exports import as_csv, as_json
+from .formats import as_latex, as_markdown, as_text
+from .layouts import comparison_grid, grids
+from .summary import FROM_FILE, Summary, View, summarize
+
+log = logging.getLogger("shiftsweep")
+MOST_BINS = 10**6
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or not 1 <= int(text) <= 10**9:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, not {text!r}")
+    return int(text)
+
+
+def add_results_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--results", default="results", metavar="DIR", help="the results folder (default ./results)")
+
+
+def add_sweep_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("sweep_name", nargs="?", metavar="SWEEP_NAME", help="default: the sweep launched last")
+    add_results_option(parser)
+
+
+def _add_view_options(parser: argparse.ArgumentParser) -> None:
+    add_sweep_options(parser)
+    add = parser.add_argument
+    add("--ece", choices=list(ESTIMATORS), default="equal-width", help="the estimator (default equal-width)")
+    add("--ece-bins", type=positive, default=ECE_BINS, metavar="N", help=f"default {ECE_BINS}")
+    add(
+        "--ece-batch",
+        type=positive,
+        metavar="N",
+        help="average ECE over seeded random batches of N (biased upward)",
+    )
+    add(
+        "--row",
+        dest="rows",
+        action="append",
+        metavar="METRIC",
+        help="such as nll or ood_test/ece; repeat for more",
+    )
+    add("--environments", action="store_true", help="add rows for each environment, the worst and the spread")
+    add(
+        "--select",
+        default=FROM_FILE,
+        metavar="METRIC",
+        help="choose among settings by this; `none` shows them all",
+    )
+    add("--at", metavar="THRESHOLD", help="report one of stop.record_at, or `last` for runs with `best`")
+    add("--baseline", metavar="COLUMN", help="what the others are compared with, such as 'ERM + temperature'")
+    add("--no-published", action="store_true", help="leave out the published values")
+    add(
+        "--temperature",
+        action="append",
+        nargs="?",
+        metavar="ALGORITHM",
+        help="add a column with a temperature fitted on id_valid, for one algorithm or all",
+    )
+
+
+def add_table_options(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=_table)
+    _add_view_options(parser)
+    parser.add_argument("--format", choices=["text", "markdown", "latex", "csv", "json"], default="text")
+    parser.add_argument("--floor", action="store_true", help="beside each ECE, its floor and its sign")
+    parser.add_argument("--compare", action="store_true", help="add paired differences, intervals and verdicts")
+
+
+def add_report_options(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=_report, floor=True)
+    _add_view_options(parser)
+    parser.add_argument("--out", default="report", metavar="DIR", help="where to write it (default ./report)")
+
+
+def view_of(options: argparse.Namespace) -> View:
+    if options.ece_bins > MOST_BINS:
+        raise ResultsError(f"--ece-bins is limited to {MOST_BINS:,}")
+    if options.ece in ("sweep", "smooth") and options.ece_bins != ECE_BINS:
+        raise ResultsError(f"--ece {options.ece} has no bins to set")
+    scaled = options.temperature
+    if (options.baseline or "").endswith(" + temperature"):
+        scaled = [*(scaled or []), options.baseline.removesuffix(" + temperature")]
+    return View(
+        Estimator(options.ece, options.ece_bins, options.ece_batch),
+        options.rows,
+        options.environments,
+        None if options.select in ("none", "null") else options.select,
+        _milestone(options.at),
+        None if scaled is None else [] if None in scaled else scaled,
+        options.baseline,
+        options.floor,
+        not options.no_published,
+    )
+
+
+def _milestone(name: str | None) -> str | None:
+    try:
+        return name and str(float(name))
+    except ValueError:
+        return name
+
+
+def render(summary: Summary, form: str, compare: bool = False) -> str:
+    if form in ("json", "csv"):
+        return (as_json if form == "json" else as_csv)(summary, compare)
+    extra = [comparison_grid(summary.comparisons)] if compare and summary.comparisons else []
+    write = {"text": as_text, "markdown": as_markdown, "latex": as_latex}[form]
+    return write(grids(summary) + extra, caption(summary), notes(summary))
+
+
+def default_table(results: Results, name: str) -> str:
+    return render(summarize(results, choose_launch(results, name), View()), "text")
+
+
+def _table(options: argparse.Namespace) -> int:
+    results = Results(options.results)
+    summary = summarize(results, choose_launch(results, options.sweep_name), view_of(options))
+    print(render(summary, options.format, options.compare), flush=True)
+    if options.format == "csv":
+        log.info("%s", "\n".join([caption(summary), *notes(summary)]))
+    return 0
+
+
+def _report(options: argparse.Namespace) -> int:
+    from .report import write_report
+
+    results = Results(options.results)
+    print(write_report(results, choose_launch(results, options.sweep_name), view_of(options), Path(options.out)))
+    return 0
+
+
+def reader_left() -> int:
+    """After `| head`, Python would complain again while it flushes at exit."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+    return 141
+
+
+def main(add_options: Callable[[argparse.ArgumentParser], None]) -> int:
+    parser = argparse.ArgumentParser()
+    add_options(parser)
+    options = parser.parse_args()
+    log.addHandler(logging.StreamHandler(sys.stderr))
+    log.setLevel(logging.INFO)
+    try:
+        return options.command(options)
+    except BrokenPipeError:
+        return reader_left()
+    except (ResultsError, OSError) as error:
+        log.error("error: %s", error)
+        return 2

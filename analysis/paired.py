@@ -1,0 +1,63 @@
+"""Paired comparisons over seeds, as pure functions of arrays."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cache
+from statistics import fmean, stdev
+
+ALPHA = 0.05
+POWER = 0.8
+MOST_SEEDS = 1000
+
+
+@dataclass(frozen=True)
+class Difference:
+    n: int
+    mean: float
+    sd: float | None
+    interval: tuple[float, float] | None
+    """95%, for this comparison alone."""
+    p: float | None
+    """Two-sided, before any correction."""
+
+
+@cache
+def _t_quantile(degrees: int, probability: float) -> float:
+    from scipy.special import stdtrit
+
+    return float(stdtrit(degrees, probability))
+
+
+def paired_difference(differences: Sequence[float]) -> Difference:
+    """Student's t on the differences, one for each seed."""
+    n, mean = len(differences), fmean(differences)
+    if n < 2:
+        return Difference(n, mean, None, None, None)
+    sd = stdev(differences)
+    if sd <= 1e-9:
+        # Accuracies are counts, so a few seeds can tie by chance, and t would be infinite. Use the sign test.
+        return Difference(n, mean, 0.0, None, 1.0 if abs(mean) <= 1e-9 else 2.0 ** (1 - n))
+    from scipy.special import stdtr
+
+    error = sd / math.sqrt(n)
+    half = _t_quantile(n - 1, 1 - ALPHA / 2) * error
+    return Difference(n, mean, sd, (mean - half, mean + half), float(2 * stdtr(n - 1, -abs(mean) / error)))
+
+
+def holm(p_values: Sequence[float]) -> list[float]:
+    """Adjusted so that the chance of any false claim among them is at most the level, however they depend."""
+    adjusted, largest = [0.0] * len(p_values), 0.0
+    for rank, position in enumerate(sorted(range(len(p_values)), key=p_values.__getitem__)):
+        largest = adjusted[position] = max(largest, min(1.0, (len(p_values) - rank) * p_values[position]))
+    return adjusted
+
+
+def seeds_needed(mean: float, sd: float, comparisons: int) -> int | None:
+    """Seeds that would detect a true difference of this size four times in five. None past MOST_SEEDS."""
+    level = 1 - ALPHA / comparisons / 2
+
+    def enough(n: int) -> bool:
+        return math.sqrt(n) * abs(mean) >= sd * (_t_quantile(n - 1, level) + _t_quantile(n - 1, POWER))
+
+    return next((n for n in range(2, MOST_SEEDS + 1) if enough(n)), None)

@@ -1,0 +1,129 @@
+"""A sweep's results as cells and comparisons, before any layout."""
+
+from dataclasses import dataclass, field, replace
+
+from ..trainables.records import Json, Results, ResultsError
+from .calibration import Estimator
+from .cells import Cell, average_cell, make_cell
+from .columns import SHORT, Column, not_found, read_columns
+from .comparisons import Comparison, compare
+from .rows import Row, named_rows, shift_rows, shifts_of, with_environments
+from .scoring import Scorer
+from .selection import select
+
+AVERAGE = "Average"
+FROM_FILE = "as in the sweep file"
+
+
+@dataclass(frozen=True)
+class View:
+    """What the user asked to see."""
+
+    estimator: Estimator = field(default_factory=Estimator)
+    rows: list[str] | None = None
+    environments: bool = False
+    select: str | None = FROM_FILE
+    at: str | None = None
+    temperature: list[str] | None = None
+    """Algorithms that get a scaled column too. An empty list means all of them."""
+    baseline: str | None = None
+    floors: bool = False
+    published: bool = True
+
+
+@dataclass
+class Summary:
+    launch: Json
+    view: View
+    scorer: Scorer
+    all_settings: list[Column]
+    columns: list[Column]
+    rows: list[Row]
+    cells: list[Cell]
+    selected_on: str | None
+    baseline: str
+    comparisons: list[Comparison]
+
+    @property
+    def leaves_one_out(self) -> bool:
+        return all(column.held_out for column in self.columns)
+
+
+def summarize(results: Results, launch: Json, view: View) -> Summary:
+    every = read_columns(results, launch)
+    if not every:
+        raise ResultsError(f"{launch['name']} has nothing to show until a search ends. See `shiftsweep status`.")
+    settings = [replace(column, runs=[run.at(view.at) for run in column.runs]) for column in every]
+    selected_on = launch["select"] if view.select == FROM_FILE else view.select
+    columns = _with_temperature(select(settings, selected_on) if selected_on else settings, view.temperature)
+    rows = _rows(columns, view)
+    scorer = Scorer(results, view.estimator, view.floors)
+    cells = [
+        make_cell(column, row, scorer, [run for run in column.runs if run.state == SHORT])
+        for column in columns
+        for row in rows
+    ]
+    scored = {run.key for column in columns for run in column.runs if run.scores}
+    if scored and scorer.without_logits == scored and not view.floors:
+        raise ResultsError(f"this needs the runs' logits, but {results.root} keeps no predictions.npz for them")
+    cells += _averages(cells)
+    if view.published and launch["published"] and view.at is None:
+        _attach_published(cells, launch["published"]["values"])
+
+    names = list(dict.fromkeys(name for column in columns for name in (column.method, column.title)))
+    if view.baseline is not None and view.baseline not in names:
+        raise not_found("column to use as the baseline,", view.baseline, names)
+    baseline = view.baseline or (launch["baseline"] if launch["baseline"] in names else names[0])
+    return Summary(launch, view, scorer, every, columns, rows, cells, selected_on, baseline, compare(cells, baseline))
+
+
+def _rows(columns: list[Column], view: View) -> list[Row]:
+    if view.rows is None and all(column.held_out for column in columns):
+        rows = named_rows(["ood_test/acc", "ood_test/ece"], columns)
+    elif view.rows is None and shifts_of(columns) and not view.environments:
+        rows = named_rows(["id_valid/acc", "id_valid/ece"], columns) + shift_rows(columns)
+    else:
+        rows = named_rows(view.rows or ["acc", "ece"], columns)
+    return with_environments(rows, columns) if view.environments else rows
+
+
+def _with_temperature(columns: list[Column], algorithms: list[str] | None) -> list[Column]:
+    if algorithms is None:
+        return columns
+    known = list(dict.fromkeys(column.algorithm for column in columns))
+    for name in algorithms:
+        if name not in known:
+            raise not_found("algorithm", name, known)
+    scaled = algorithms or known
+    return [
+        each
+        for column in columns
+        for each in ([column, replace(column, temperature=True)] if column.algorithm in scaled else [column])
+    ]
+
+
+def _averages(cells: list[Cell]) -> list[Cell]:
+    """Under `test_envs: each`, a further column for each method: its mean over the held-out environments."""
+    held_out: dict[str, set[str]] = {}
+    groups: dict[tuple[str, str], dict[Row, list[Cell]]] = {}
+    for cell in cells:
+        if (column := cell.column).held_out and cell.row.scope is None:
+            held_out.setdefault(column.data[0], set()).add(column.held_out)
+            groups.setdefault((column.data[0], column.title), {}).setdefault(cell.row, []).append(cell)
+    averages = []
+    for (dataset, _), by_row in groups.items():
+        first = next(iter(by_row.values()))[0].column
+        runs = [replace(run, key="", record=None, scores={}, state="ok") for run in first.runs]
+        column = replace(first, held_out=AVERAGE, runs=runs, is_average=True)
+        averages += [average_cell(parts, column) for parts in by_row.values() if len(parts) == len(held_out[dataset])]
+    return averages
+
+
+def _attach_published(cells: list[Cell], published: Json) -> None:
+    for cell in cells:
+        column, row = cell.column, cell.row
+        # A paper's value for a dataset says nothing of its other variants or held-out environments.
+        if not (column.temperature or column.variant) and row.reduce == "mean":
+            scope = column.held_out if column.held_out and not column.is_average else row.scope
+            name = "/".join([row.split, *([] if scope is None else [scope]), row.metric])
+            cell.published = published.get(column.dataset, {}).get(column.algorithm, {}).get(name)

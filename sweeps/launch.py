@@ -1,0 +1,144 @@
+"""`shiftsweep run`: plan, prepare, train what is unfinished, and print the table."""
+
+import argparse
+import logging
+import shlex
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager, ExitStack
+from pathlib import Path
+
+from ..analysis.commands import default_table
+from ..datasets.errors import InputError
+from ..datasets.folders import Folders
+from ..trainables.records import Results
+from ..trainables.trial import Job
+from ..trainables.writer import remove_leftovers
+from .adaptive import Agenda
+from .executors import Executor, InProcess
+from .interrupts import Signalled, StopRequest, handled_by
+from .jobs import Jobs
+from .launch_file import write_launch
+from .mirror_process import mirroring
+from .plan import Planner, Run
+from .progress import showing_progress
+from .status import print_runs, run_name
+from .sweep_file import find, read_sweep
+
+log = logging.getLogger("shiftsweep")
+
+
+def launch(options: argparse.Namespace) -> int:
+    sweep = read_sweep(find(options.sweep), options.overrides)
+    results = Results(options.results)
+    if results.root.exists() and not results.root.is_dir():
+        raise InputError(f"--results {options.results} is a file, not a folder")
+    planner = Planner(sweep, Folders.choose(options.data_dir))
+    if planner.folders.data.is_file():
+        raise InputError(f"the data folder {planner.folders.data} is a file")
+    agenda = Agenda(planner, results)
+    if options.dry_run:
+        print_runs(results, [run.entry() for run in agenda.runs()])
+        for search in agenda.open_searches():
+            print(search.describe())
+        return 0
+    if options.cluster:
+        from .remote import run_on_cluster
+
+        status = run_on_cluster(options, agenda, results)
+        if status in (0, 1) and results.launches(sweep.header.name):
+            _conclude(results, sweep.header.name, options)
+        return status
+    if options.debug and agenda.open_searches():
+        raise InputError("an adaptive search needs Ray. To debug random settings instead, add --set search=null")
+
+    jobs = Jobs(planner, results)
+    if jobs.prepare(agenda.unfinished()):
+        agenda = Agenda(planner, results)
+    errors = _train(agenda, jobs, options)
+    states = {run.key: results.state(run.key) for run in agenda.runs() if not run.searching}
+    names = {run.key: run_name(run.entry()) for run in agenda.runs()}
+    for key, error in errors.items():
+        log.error("%s (%s) failed:\n%s", names.get(key, "a run"), key, error.rstrip())
+    if states:
+        _conclude(results, sweep.header.name, options)
+    normal = all(state.state in ("threshold", "step_limit") for state in states.values())
+    return 0 if normal and not errors and all(search.winner() for search in agenda.searches) else 1
+
+
+def _train(agenda: Agenda, jobs: Jobs, options: argparse.Namespace) -> dict[str, str]:
+    """Returns the errors of the runs that failed."""
+    results, sweep, stop = agenda.results, agenda.planner.sweep, StopRequest()
+    unfinished, errors = agenda.unfinished(), {}
+    reported = {run.key for run in agenda.runs() if not run.searching}
+    done = [key for key in reported if results.record(key)]
+    for key in done:
+        remove_leftovers(results, key)
+    log.info(
+        "%s: %d runs, %d already finished. Results: %s",
+        sweep.header.name,
+        len(reported),
+        len(done),
+        results.root,
+    )
+    for search in agenda.open_searches():
+        log.info(search.describe())
+    write_launch(results, sweep, agenda.runs())
+
+    with mirroring(results, sweep.header.name), handled_by(stop), ExitStack() as stack:
+        if unfinished:
+            log.info("Watch it with: %s", _command("ui", options))
+            executor = stack.enter_context(_executor(options, results, jobs, stop))
+            executor.admit([run.placement.resources for run in unfinished])
+            display = stack.enter_context(showing_progress(results, stop))
+            for search in agenda.open_searches():
+                if not stop:
+                    executor.search(search, jobs, lambda: _announce(agenda, display.watch))
+            _announce(agenda, display.watch)
+            _drain([jobs.job(run) for run in agenda.unfinished(searches=False)], executor, results, stop)
+            errors = executor.errors()
+    if stop.number is not None:
+        raise Signalled(stop.number)
+    return errors
+
+
+def _announce(agenda: Agenda, watch: Callable[[list[Run]], None]) -> None:
+    """A search adds runs as it goes, and the launch file and the display follow."""
+    runs = agenda.runs()
+    write_launch(agenda.results, agenda.planner.sweep, runs)
+    watch(runs)
+
+
+def _drain(jobs: list[Job], executor: Executor, results: Results, stop: StopRequest) -> None:
+    """Go on until every job is finished or has failed here, whichever launch trains it."""
+    said = False
+    while jobs and not stop and not executor.gave_up:
+        if free := [job for job in jobs if results.state(job.spec.key).state != "running"]:
+            executor.run(free)
+        else:
+            if not said:
+                log.info("Another launch is training the last %d; waiting for it.", len(jobs))
+            said = True
+            time.sleep(0.5)
+        errors = executor.errors()
+        jobs = [job for job in jobs if job.spec.key not in errors and not results.record(job.spec.key)]
+
+
+def _executor(
+    options: argparse.Namespace, results: Results, jobs: Jobs, stop: StopRequest
+) -> AbstractContextManager[Executor]:
+    if options.debug:
+        return InProcess(results, stop)
+    from .ray_session import ray_executor
+
+    return ray_executor(options.address, options.wait, results, jobs.folders, stop)
+
+
+def _conclude(results: Results, name: str, options: argparse.Namespace) -> None:
+    print(default_table(results, name), flush=True)
+    log.info("\nCurves:  %s\nFigures: %s", _command("ui", options), _command("report", options))
+
+
+def _command(name: str, options: argparse.Namespace) -> str:
+    results = [] if Path(options.results) == Path("results") else ["--results", str(options.results)]
+    return shlex.join(["shiftsweep", name, *results])

@@ -1,0 +1,203 @@
+"""Make MLflow agree with the results folder: one run per key, one value per step, a true status."""
+
+import os
+import sqlite3
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, suppress
+from dataclasses import dataclass, field
+
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param, RunTag
+
+from ..analysis.reliability_svg import reliability_svg
+from ..datasets.options import digest
+from ..trainables.records import PREDICTIONS, Json, Results, ResultsError, RunState
+from .mirror_content import OWN_PREFIXES, STATUS, Value, metrics_of, params_of, reported_metrics, tags_of
+
+SYNCED = "mlflow.shiftsweep.synced"
+"""A tag that is written last, with a hash of everything else. Where it matches, the run needs no work."""
+BATCH = 900
+ARTIFACTS = "mlartifacts"
+
+
+@dataclass
+class Mirrored:
+    run_id: str
+    synced: str | None
+    values: dict[tuple[str, int], float] | None = None
+    """What the store holds, if this process knows."""
+
+
+@dataclass
+class Experiment:
+    id: str
+    runs: dict[str, Mirrored] = field(default_factory=dict)
+    settled: dict[str, str] = field(default_factory=dict)
+    """Finished runs that are fully mirrored, with a hash of the labels that they were given."""
+
+
+class Mirror:
+    def __init__(self, results: Results, uri: str, sweep_name: str | None, on_progress: Callable[[], None]) -> None:
+        self.results, self.sweep_name, self.on_progress = results, sweep_name, on_progress
+        self.own_store = not os.environ.get("MLFLOW_TRACKING_URI")
+        self.experiments: dict[str, Experiment] = {}
+        self.entries: dict[str, dict[str, tuple[Json, bool]]] = {}
+        self.launches_seen: object = None
+        self.turn = results.root / "locks" / "mlflow.turn"
+        self.my_turn = ""
+        # The lock also covers SQLite's first set-up, which two processes cannot do at once.
+        with results.lock("mlflow"):
+            self.client = MlflowClient(uri)
+            if self.own_store:
+                self._follow_moved_folder()
+
+    def sync(self) -> None:
+        with self.results.lock("mlflow"):
+            # What is remembered of the store holds only if no other mirror has written since.
+            if not self.turn.exists() or self.turn.read_text() != self.my_turn:
+                self.experiments.clear()
+                self.my_turn = f"{os.getpid()} {time.time_ns()}"
+                self.turn.write_text(self.my_turn)
+            self._read_launches()
+            folder = self.results.root / "runs"
+            started = set(os.listdir(folder)) if folder.exists() else set()
+            for name, entries in self.entries.items():
+                if name not in self.experiments:
+                    self.experiments[name] = self._open_experiment(name)
+                experiment = self.experiments[name]
+                for key, (entry, current) in entries.items():
+                    if key in started and key not in experiment.settled:
+                        # One damaged record must not keep the others out. Analysis reports it.
+                        with suppress(ResultsError):
+                            self._sync_run(experiment, entry, current)
+                        self.on_progress()
+
+    def _read_launches(self) -> None:
+        seen = sorted((entry.name, entry.inode()) for entry in os.scandir(self.results.root / "launches"))
+        if seen == self.launches_seen:
+            return
+        self.launches_seen, self.entries = seen, {}
+        for launch in self.results.launches():
+            earlier = {key: (entry, False) for key, (entry, _) in self.entries.get(launch["name"], {}).items()}
+            self.entries[launch["name"]] = earlier | {entry["key"]: (entry, True) for entry in launch["runs"]}
+        # The running sweep goes first; the others are only checked for gaps.
+        self.entries = dict(sorted(self.entries.items(), key=lambda item: item[0] != self.sweep_name))
+        for name, experiment in self.experiments.items():
+            entries = self.entries.get(name, {})
+            experiment.settled = {
+                k: labels for k, labels in experiment.settled.items() if labels == digest(entries.get(k))
+            }
+
+    def _open_experiment(self, name: str) -> Experiment:
+        found = self.client.get_experiment_by_name(name)
+        if found is None:
+            location = (self.results.root / ARTIFACTS).as_uri() if self.own_store else None
+            # Without this tag the UI opens the experiment as one of traces, with no runs in sight.
+            tags = {"mlflow.experimentKind": "custom_model_development"}
+            return Experiment(self.client.create_experiment(name, location, tags))
+        if found.lifecycle_stage == "deleted":
+            self.client.restore_experiment(found.experiment_id)
+        experiment = Experiment(found.experiment_id)
+        for key, mirrored in list(self._runs_in(experiment)):
+            if key in experiment.runs:
+                self.client.delete_run(mirrored.run_id)
+            else:
+                experiment.runs[key] = mirrored
+        return experiment
+
+    def _runs_in(self, experiment: Experiment) -> Iterator[tuple[str, Mirrored]]:
+        token, ours = None, "tags.`mlflow.source.name` = 'shiftsweep'"
+        while True:
+            page = self.client.search_runs([experiment.id], ours, max_results=200, page_token=token)
+            for run in page:
+                if "key" in run.data.tags:
+                    yield run.data.tags["key"], Mirrored(run.info.run_id, run.data.tags.get(SYNCED))
+            self.on_progress()
+            if not (token := page.token):
+                return
+
+    def _sync_run(self, experiment: Experiment, entry: Json, current: bool) -> None:
+        key = entry["key"]
+        state = self.results.state(key)
+        if state.state == "pending":
+            return
+        history, tags = self.results.history(key), tags_of(entry, state, current)
+        has_logits = state.finished and (self.results.run_folder(key) / PREDICTIONS).exists()
+        wanted = digest([tags, has_logits, [(point["step"], point["training"], point["scores"]) for point in history]])
+        mirrored = experiment.runs.get(key)
+        if mirrored is None or mirrored.synced != wanted:
+            values = metrics_of(history) | (reported_metrics(state.content) if state.finished else {})
+            mirrored = experiment.runs[key] = self._matching_run(experiment, mirrored, state, tags, values)
+            self._write(mirrored, state, tags, values, has_logits)
+            self.client.set_tag(mirrored.run_id, SYNCED, wanted)
+            mirrored.synced = wanted
+        if state.finished:
+            mirrored.values, experiment.settled[key] = None, digest((entry, current))
+
+    def _matching_run(
+        self,
+        experiment: Experiment,
+        mirrored: Mirrored | None,
+        state: RunState,
+        tags: dict[str, str],
+        values: dict[tuple[str, int], Value],
+    ) -> Mirrored:
+        """A run that holds nothing contrary to `values`. MLflow cannot unlog, so any other is replaced."""
+        if mirrored is not None:
+            held = mirrored.values if mirrored.values is not None else self._held_values(mirrored.run_id)
+            # An unfinished run may be retracing steps that it lost. On a GPU it can then find other values.
+            ahead = {at for at in held if at not in values}
+            if all(values[at].value == held[at] for at in held.keys() - ahead) and not (state.finished and ahead):
+                return Mirrored(mirrored.run_id, None, held)
+            self.client.delete_run(mirrored.run_id)
+        run = self.client.create_run(experiment.id, int(state.content["started"] * 1000), tags)
+        return Mirrored(run.info.run_id, None, {})
+
+    def _held_values(self, run_id: str) -> dict[tuple[str, int], float]:
+        data = self.client.get_run(run_id).data
+        if "error" in data.tags:
+            self.client.delete_tag(run_id, "error")
+        # Metrics that a user logged to the run themselves are not the mirror's to judge.
+        ours = [key for key in data.metrics if key.split("/")[0] in OWN_PREFIXES]
+        return {(key, each.step): each.value for key in ours for each in self.client.get_metric_history(run_id, key)}
+
+    def _write(
+        self,
+        mirrored: Mirrored,
+        state: RunState,
+        tags: dict[str, str],
+        values: dict[tuple[str, int], Value],
+        logits: bool,
+    ) -> None:
+        assert mirrored.values is not None
+        new = [Metric(key, *value, step) for (key, step), value in values.items() if (key, step) not in mirrored.values]
+        params = [Param(*item) for item in params_of(state.content["spec"]).items()] if not mirrored.values else []
+        self.client.log_batch(mirrored.run_id, params=params, tags=[RunTag(*item) for item in tags.items()])
+        for start in range(0, len(new), BATCH):
+            self.client.log_batch(mirrored.run_id, metrics=new[start : start + BATCH])
+        mirrored.values |= {at: value.value for at, value in values.items()}
+        if "error" in tags:
+            # Read the run again next time, which also clears the error of a run that is retried.
+            mirrored.values = None
+        if logits:
+            diagram = reliability_svg(self.results.predictions(tags["key"]))
+            self.client.log_text(mirrored.run_id, diagram, "reliability.svg")
+        if state.state == "running":
+            self.client.update_run(mirrored.run_id, status="RUNNING")
+        else:
+            ended = int(state.content.get("finished", time.time()) * 1000)
+            self.client.set_terminated(mirrored.run_id, STATUS[state.state], ended)
+
+    def _follow_moved_folder(self) -> None:
+        """MLflow stores absolute addresses of artifacts, and has no call to change them."""
+        root = (self.results.root / ARTIFACTS).as_uri()
+        with closing(sqlite3.connect(self.results.root / "mlflow.db", timeout=60)) as store, store:
+            query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE ?"
+            for (old,) in store.execute(query, [f"file:%/{ARTIFACTS}"]).fetchall():
+                if old != root:
+                    store.execute(
+                        "UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?",
+                        [root, old],
+                    )
+                    store.execute("UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?)", [old, root])

@@ -1,0 +1,8 @@
+"""python sweeps/run.py SWEEP.yaml: the same as `shiftsweep run`."""
+
+import sys
+
+from shiftsweep.sweeps.cli import main
+
+if __name__ == "__main__":
+    sys.exit(main(["run", *sys.argv[1:]]))
