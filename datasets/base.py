@@ -43,6 +43,8 @@ class Data:
     environments: dict[str, Examples]
     shifts: dict[str, dict[str, Any]] = field(default_factory=dict)
     """For the shift study, each environment's `kind`, `name`, `severity` and whether it is `generated`."""
+    views: dict[str, Examples] = field(default_factory=dict)
+    """Where environments are views of the same examples: what each shows of those that are kept for training."""
 
 
 class Dataset(Component):
@@ -55,6 +57,13 @@ class Dataset(Component):
     @abstractmethod
     def environments(self) -> list[str]:
         """The names, in table order. Called while the sweep file is checked, so it must be quick."""
+
+    def groups(self) -> dict[str, list[str]]:
+        """Names that stand for several environments."""
+        return {}
+
+    def check(self, train_envs: list[str], test_envs: list[str]) -> None:
+        """Raise ValueError if environments cannot take these roles."""
 
     def usual_test_envs(self) -> list[str]:
         """What is held out when the sweep file does not say."""
@@ -92,7 +101,7 @@ class Dataset(Component):
         paths = {name for name, value in self if isinstance(value, Path)}
         return self.model_dump(mode="json", exclude_none=True, exclude=paths)
 
-    def prepare(self, folders: Folders, environments: list[str]) -> Path:
+    def prepare(self, folders: Folders, train_envs: list[str], test_envs: list[str]) -> Path:
         """The cache entry from which `load` can read at least these environments."""
         kind = type(self)
         name = digest([kind.__module__, self.version, self.options(), self.identity(folders)])

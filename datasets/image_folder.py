@@ -2,7 +2,6 @@
 
 import logging
 import os
-import unicodedata
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from PIL import Image
 from .errors import InputError, listing
 from .folders import Folders
 from .images import ImageFile, OwnImages
+from .names import ambiguous_names, plain_name
 
 log = logging.getLogger("shiftsweep")
 
@@ -18,11 +18,6 @@ CLUTTER = {"__macosx", "thumbs.db", "desktop.ini", "$recycle.bin", "system volum
 # Formats that are pictures to users even where Pillow cannot open them, so they are reported, not skipped.
 UNSUPPORTED_PICTURES = {".heic", ".heif", ".jxl", ".dng", ".cr2", ".nef", ".arw", ".dcm", ".svg"}
 NOT_PICTURES = {".pdf", ".ps", ".eps", ".h5", ".hdf", ".mpg", ".mpeg", ".bufr", ".grib"}
-
-
-def plain_name(name: str) -> str:
-    """macOS stores accents apart from their letters; the sweep file has them joined."""
-    return unicodedata.normalize("NFC", name)
 
 
 def _children(folder: Path) -> list[os.DirEntry[str]]:
@@ -68,6 +63,7 @@ def find_images(root: Path, only: list[str] | None = None) -> tuple[list[ImageFi
                     problems.append(f"{path} is a class folder with no images")
             elif path.suffix.lower() in suffixes:
                 problems.append(f"{path} is in no class folder")
+    problems += ambiguous_names("class", (file.label for file in files))
     if problems:
         raise InputError(listing(f"{root} is not laid out as root/environment/class/image", problems))
     return files, others

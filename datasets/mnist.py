@@ -59,7 +59,7 @@ def _content(folders: Folders, name: str) -> bytes:
     if not copies:
         copies = [Download(f"{name}.gz", urls, f"sha256:{archive_sha256}").fetch(folders.downloads / "MNIST")]
     for path in copies:
-        content = _unpack(path)
+        content = unpacked(path)
         if hashlib.md5(content, usedforsecurity=False).hexdigest() == content_md5:
             return content
     raise InputError(
@@ -68,7 +68,8 @@ def _content(folders: Folders, name: str) -> bytes:
     )
 
 
-def _unpack(path: Path) -> bytes:
+def unpacked(path: Path) -> bytes:
+    """The content, or nothing if the archive is broken, which no checksum accepts."""
     try:
         return gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
     except (gzip.BadGzipFile, EOFError, zlib.error):

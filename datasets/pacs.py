@@ -47,12 +47,12 @@ class PACS(Dataset):
         root = _find(folders)
         return images_identity(_complete(root), folders) if root else PUBLISHED_IDENTITY
 
-    def prepare(self, folders: Folders, environments: list[str]) -> Path:
+    def prepare(self, folders: Folders, train_envs: list[str], test_envs: list[str]) -> Path:
         # Download first: the entry is named for the images that really arrived.
         if not _find(folders):
             parquet = PARQUET.fetch(folders.downloads)
             folders.entry(UNPACKED, lambda entry: _unpack(parquet, entry))
-        return super().prepare(folders, environments)
+        return super().prepare(folders, train_envs, test_envs)
 
     def write(self, folders: Folders, entry: Path) -> None:
         root = _find(folders)

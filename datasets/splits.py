@@ -10,8 +10,11 @@ Splits = dict[str, dict[str, Examples]]
 
 def split(data: Data, train_envs: list[str], test_envs: list[str], valid_fraction: float, seed: int) -> Splits:
     splits: Splits = {"id_train": {}, "id_valid": {}, "ood_test": {}}
-    for name in train_envs:
-        examples = data.environments[name]
+    for hand, name in enumerate(train_envs):
+        examples = data.views[name] if data.views else data.environments[name]
+        if data.views:
+            # Dealt apart, or an example that validates in one environment would train in another.
+            examples = examples.take(stream(seed, "deal").permutation(len(examples))[hand :: len(train_envs)])
         held_out = round(len(examples) * valid_fraction)
         if held_out == len(examples) or (valid_fraction and not held_out):
             raise InputError(

@@ -32,9 +32,9 @@ class Jobs:
                 users[0],
                 {(tuple(run.spec.train_envs), tuple(run.spec.test_envs)) for run in users},
             )
-            needed = sorted({environment for train, test in splits for environment in train + test})
+            train_envs, test_envs = (sorted(set().union(*side)) for side in zip(*splits, strict=True))
             with user_errors(first.dataset):
-                self._entries[name] = first.spec.dataset.prepare(self.folders, needed)
+                self._entries[name] = first.spec.dataset.prepare(self.folders, train_envs, test_envs)
                 changed |= first.spec.dataset.identity(self.folders) != first.spec.data_identity
                 if first.spec.dataset.inspected:
                     entry = self._entries[name]

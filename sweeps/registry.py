@@ -9,28 +9,39 @@ from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
+from ..datasets.arrays import Arrays
 from ..datasets.base import Dataset
 from ..datasets.colored import ColoredMNIST
 from ..datasets.errors import InputError
 from ..datasets.image_folder import ImageFolder
+from ..datasets.manifest import Manifest
 from ..datasets.options import Component
 from ..datasets.pacs import PACS
 from ..datasets.rotated import RotatedDigits, RotatedMNIST
+from ..datasets.shifts.dataset import MNISTShifts
 from ..trainables.algorithms import ALGORITHMS, Algorithm
-from ..trainables.backbones import ResNet18, ResNet50
-from ..trainables.models import MLP, MnistCNN, Model
+from ..trainables.backbones import ResNet18, ResNet50, Timm
+from ..trainables.models import MLP, LeNet, MnistCNN, Model
 from ..trainables.user_code import PREFIX, Source
 from .validation import unknown
 from .yaml_input import refuse
 
 Kind = TypeVar("Kind", bound=Component)
 
-DATASETS = (RotatedMNIST, PACS, ColoredMNIST, RotatedDigits, ImageFolder)
+DATASETS = (RotatedMNIST, PACS, ColoredMNIST, RotatedDigits, MNISTShifts, ImageFolder, Manifest, Arrays)
 BUILT_IN: dict[type[Component], dict[str, Any]] = {
     Dataset: {kind.__name__: kind for kind in DATASETS},
-    Model: {"mlp": MLP, "mnist_cnn": MnistCNN, "resnet18": ResNet18, "resnet50": ResNet50},
+    Model: {
+        "mlp": MLP,
+        "mnist_cnn": MnistCNN,
+        "resnet18": ResNet18,
+        "resnet50": ResNet50,
+        "lenet": LeNet,
+        "timm": Timm,
+    },
     Algorithm: ALGORITHMS,
 }
+OTHERS = {"model": ", or any of timm's as {use: timm, name: NAME}", "dataset": ". A label of your own needs `use:`"}
 
 
 def resolve(base: type[Kind], name: Any, where: object, folder: Path) -> type[Kind]:
@@ -41,7 +52,7 @@ def resolve(base: type[Kind], name: Any, where: object, folder: Path) -> type[Ki
         return BUILT_IN[base][name]
     file, _, class_name = name.rpartition(":")
     if not file.endswith(".py"):
-        raise refuse(name, unknown(what, name, BUILT_IN[base]) + ", or `use: ./file.py:Class` for your own")
+        raise refuse(name, unknown(what, name, BUILT_IN[base]) + ", or ./file.py:Class" + OTHERS.get(what, ""))
     with user_errors(name):
         module = _read(folder / Path(file.replace("\\", "/")).expanduser(), name).load()
     own = {

@@ -1,10 +1,12 @@
 """Networks from timm, with or without their pretrained weights."""
 
 from abc import abstractmethod
+from difflib import get_close_matches
 from pathlib import Path
 from typing import ClassVar
 
 import torch
+from pydantic import field_validator
 from torch import Tensor, nn
 
 from ..datasets.errors import InputError
@@ -56,7 +58,11 @@ class Backbone(Model):
         normalize = Normalize(trained_on["mean"], trained_on["std"]) if self.pretrained else nn.Identity()
         body = nn.Sequential(normalize, backbone).eval()
         with torch.no_grad():
-            width = body(torch.zeros(1, *shape)).shape[1]
+            try:
+                width = body(torch.zeros(1, *shape)).shape[1]
+            except (AssertionError, RuntimeError) as error:
+                size = trained_on["input_size"][-1]
+                raise InputError(f"{self.timm_name} cannot take {shape}; try `image_size: {size}` ({error})") from None
         return Network(body, nn.Linear(width, classes), self.frozen)
 
     def prepare(self, folders: Folders) -> Path | None:
@@ -82,6 +88,33 @@ class Backbone(Model):
         from safetensors.torch import load_file
 
         network.body.get_submodule("1").load_state_dict(load_file(entry / "weights.safetensors"))
+
+
+class Timm(Backbone):
+    """Any network that timm knows."""
+
+    name: str
+
+    @field_validator("name")
+    @classmethod
+    def _with_its_weights_tag(cls, name: str) -> str:
+        """timm's default weights for a name change between releases, and the key must say which are meant."""
+        import timm
+
+        architecture = name.partition(".")[0]
+        if not timm.is_model(architecture):
+            nearest = "".join(f"; did you mean {each!r}?" for each in get_close_matches(name, timm.list_models(), 1))
+            raise ValueError(f"timm has no model {name!r}{nearest}")
+        try:
+            weights = timm.models.get_pretrained_cfg(name)
+        except RuntimeError:
+            tags = ", ".join(timm.list_pretrained(f"{architecture}.*"))
+            raise ValueError(f"timm has no weights {name!r}. It has: {tags or 'none'}") from None
+        return f"{architecture}.{weights.tag}" if weights and weights.tag else architecture
+
+    @property
+    def timm_name(self) -> str:
+        return self.name
 
 
 class ResNet18(Backbone):

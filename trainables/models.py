@@ -117,3 +117,22 @@ class MnistCNN(Model):
 
     def chunk(self, shape: tuple[int, ...]) -> int | None:
         return image_chunk(shape, 16 * 28 * 28)
+
+
+class LeNet(Model):
+    """LeNet-5's layout, with ReLU and max pooling."""
+
+    def build(self, shape: tuple[int, ...], classes: int) -> Network:
+        require_images("lenet", shape)
+        sides = [(side // 2 - 4) // 2 for side in shape[1:]]
+        if min(sides) < 1:
+            raise InputError(f"lenet needs images of at least 12×12, not {shape[1]}×{shape[2]}")
+        body = nn.Sequential(
+            *(nn.Conv2d(shape[0], 6, 5, padding=2), nn.ReLU(), nn.MaxPool2d(2)),
+            *(nn.Conv2d(6, 16, 5), nn.ReLU(), nn.MaxPool2d(2), nn.Flatten()),
+            *(nn.Linear(16 * math.prod(sides), 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()),
+        )
+        return Network(body, nn.Linear(84, classes))
+
+    def chunk(self, shape: tuple[int, ...]) -> int | None:
+        return image_chunk(shape, 256 * 28 * 28)

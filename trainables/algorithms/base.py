@@ -58,3 +58,13 @@ class Algorithm(Component):
 
     def check(self, batch_size: int, environments: int) -> None:
         """Raise ValueError, before anything trains, if the loss is undefined for such batches."""
+
+
+def require_environments(environments: int) -> None:
+    if environments < 2:
+        raise ValueError("the penalty compares training environments, so it needs two or more")
+
+
+def require_pairs(batch_size: int) -> None:
+    if batch_size < 2:
+        raise ValueError("the penalty measures spread within a batch, so it needs batch_size 2 or more")

@@ -1,0 +1,23 @@
+"""Names of classes and environments, as file systems and spreadsheets hand them over."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterable
+
+
+def plain_name(name: str) -> str:
+    """macOS stores accents apart from their letters; the sweep file has them joined."""
+    return unicodedata.normalize("NFC", name)
+
+
+def ambiguous_names(what: str, names: Iterable[str]) -> list[str]:
+    """`Dog` beside `dog`, or `1` beside `1.0`, may be one class or two. Either guess could give wrong numbers."""
+    spellings = defaultdict(list)
+    for name in sorted(set(names)):
+        spellings[re.sub(r"^(\d+)[.,]0+$", r"\1", " ".join(name.casefold().split()))].append(name)
+    return [
+        f"the {what} is spelled {' and '.join(map(repr, each))}; spell it one way, or make the names differ more"
+        for each in spellings.values()
+        if len(each) > 1
+    ]

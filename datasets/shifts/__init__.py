@@ -1,0 +1,1 @@
+"""MNIST under the kinds of shift that the shift study compares."""

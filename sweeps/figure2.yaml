@@ -1,0 +1,21 @@
+# Figure 2 of Tada and Naganuma: networks trained on plain MNIST, scored on the published shifted sets.
+# They train as in figure2-generated.yaml, so whichever sweep runs second only scores the saved weights.
+name: figure2
+seeds: [0, 1, 2]
+
+datasets:
+  MNISTShifts:
+    train_envs: [mnist]
+    test_envs:
+      [mnist-test, background-images, rotations, mnist-c, svhn,
+       morpho-global, morpho-local, morpho-global-changed, morpho-local-changed]
+    lr: 5e-4
+    batch_size: 128
+    valid_fraction: 0.1
+    resources: {gpu: 0.25, cpu: 1}
+
+# The paper names only ResNet-18. The other two networks, and how long each trains, are our choice.
+algorithms:
+  MLP: {use: ERM, model: {use: mlp, width: 512}, max_steps: 6000, eval_every: 1000}
+  LeNet: {use: ERM, model: lenet, max_steps: 6000, eval_every: 1000}
+  ResNet-18: {use: ERM, model: {use: resnet18, pretrained: false}, max_steps: 1500, eval_every: 500}

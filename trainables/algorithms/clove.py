@@ -1,0 +1,21 @@
+import torch
+from pydantic import Field
+from torch import Tensor
+
+from .base import Step
+from .penalized import Penalized
+
+
+class CLOvE(Penalized):
+    """Wald et al. 2021: penalise each environment's kernel calibration error, here the squared MMCE."""
+
+    kernel_width: float = Field(0.4, gt=0)
+
+    def penalty(self, step: Step) -> Tensor:
+        errors = []
+        for environment in step.environments:
+            confidence, predicted = environment.logits.softmax(dim=1).max(dim=1)
+            residuals = (predicted == environment.labels).to(confidence.dtype) - confidence
+            kernel = torch.exp(-(confidence[:, None] - confidence).abs() / self.kernel_width)
+            errors.append(residuals @ kernel @ residuals / len(residuals) ** 2)
+        return torch.stack(errors).mean()

@@ -1,0 +1,29 @@
+from itertools import combinations
+
+import torch
+from torch import Tensor
+
+from .base import Step, require_environments, require_pairs
+from .penalized import Penalized
+
+
+class CORAL(Penalized):
+    """Sun and Saenko 2016, in DomainBed's form: match the features' means and covariances across environments."""
+
+    def penalty(self, step: Step) -> Tensor:
+        moments = [_moments(each.features) for each in step.environments]
+        distances = [
+            (mean - other_mean).square().mean() + (covariance - other_covariance).square().mean()
+            for (mean, covariance), (other_mean, other_covariance) in combinations(moments, 2)
+        ]
+        return torch.stack(distances).mean()
+
+    def check(self, batch_size: int, environments: int) -> None:
+        require_environments(environments)
+        require_pairs(batch_size)
+
+
+def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
+    mean = features.mean(dim=0)
+    centred = features - mean
+    return mean, centred.T @ centred / (len(features) - 1)

@@ -1,0 +1,15 @@
+from pydantic import Field
+
+from .base import Algorithm, Loss, Step
+
+
+class GroupDRO(Algorithm):
+    """Sagawa et al. 2020: weight the environments by the losses that they have run up."""
+
+    eta: float = Field(0.01, ge=0)
+
+    def loss(self, step: Step) -> Loss:
+        risks = step.risks
+        # In log space, so that a long run cannot overflow the weights.
+        log_q = step.state["log_q"] = (step.state.get("log_q", 0) + self.eta * risks.detach()).log_softmax(dim=0)
+        return Loss(log_q.exp() @ risks)

@@ -1,0 +1,21 @@
+from dataclasses import replace
+
+import torch
+from pydantic import Field
+
+from .base import Loss, Step, require_pairs
+from .irm import IRMv1
+
+
+class IBIRM(IRMv1):
+    """Ahuja et al. 2021: IRMv1, and an information bottleneck in the form of the features' variance."""
+
+    variance_weight: float = Field(0.1, ge=0)
+
+    def loss(self, step: Step) -> Loss:
+        variance = torch.stack([each.features.var(dim=0).mean() for each in step.environments]).mean()
+        loss = super().loss(step)
+        return replace(loss, risk=loss.risk + self.variance_weight * variance)
+
+    def check(self, batch_size: int, environments: int) -> None:
+        require_pairs(batch_size)
