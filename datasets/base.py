@@ -96,6 +96,14 @@ class Dataset(Component):
         }
         return Data(index["classes"], environments)
 
+    def own_files(self) -> list[Path]:
+        """The files and folders that a cluster needs copies of."""
+        return [value for _, value in self if isinstance(value, Path)]
+
+    def raw_copies(self, folders: Folders) -> dict[str, Path]:
+        """Published data that is on this machine already, by the name it would have in a data folder."""
+        return {}
+
     def options(self) -> dict[str, Any]:
         # `identity` speaks for what the paths hold.
         paths = {name for name, value in self if isinstance(value, Path)}

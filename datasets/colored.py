@@ -25,6 +25,9 @@ class ColoredMNIST(Dataset):
     def identity(self, folders: Folders) -> str:
         return mnist.IDENTITY
 
+    def raw_copies(self, folders: Folders) -> dict[str, Path]:
+        return mnist.raw_copies(folders)
+
     def write(self, folders: Folders, entry: Path) -> None:
         images, digits = mnist.read_mnist(folders, "train")
         coloured = np.zeros((2, len(images), 14, 14, 2), np.uint8)

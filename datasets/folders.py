@@ -57,3 +57,11 @@ class Folders:
                 finally:
                     shutil.rmtree(partial, ignore_errors=True)
         return entry
+
+
+def link_or_copy(source: Path, target: Path) -> None:
+    try:
+        os.link(source, target)
+    except OSError:
+        # Some network and removable file systems have no hard links.
+        shutil.copyfile(source, target)

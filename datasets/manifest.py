@@ -23,6 +23,9 @@ class Manifest(OwnImages):
     def environments(self) -> list[str]:
         return sorted({environment for _, _, _, environment in read_manifest(self.path)})
 
+    def own_files(self) -> list[Path]:
+        return [self.path, *(file.path for file in self.files())]
+
     def files(self) -> list[ImageFile]:
         root, files, problems = self.root or self.path.parent, [], []
         first_line: dict[tuple[Path, str], int] = {}

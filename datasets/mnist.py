@@ -46,16 +46,24 @@ def read_mnist(folders: Folders, part: str) -> tuple[np.ndarray, np.ndarray]:
     return images.reshape(-1, 28, 28), labels.astype(np.int64)
 
 
-def _content(folders: Folders, name: str) -> bytes:
-    archive_sha256, content_md5 = FILES[name]
-    urls = tuple(f"{mirror}{name}.gz" for mirror in MIRRORS)
-    copies = [
+def raw_copies(folders: Folders) -> dict[str, Path]:
+    return {f"MNIST/{path.name}": path for name in FILES for path in _copies(folders, name)[:1]}
+
+
+def _copies(folders: Folders, name: str) -> list[Path]:
+    return [
         path
         for root in folders.searched
         for folder in (root / "MNIST", root / "MNIST" / "raw", root / "MNIST" / "MNIST" / "raw", root)
         for spelling in (f"{name}.gz", name, name.replace("-idx", ".idx"))
         if (path := folder / spelling).is_file()
     ]
+
+
+def _content(folders: Folders, name: str) -> bytes:
+    archive_sha256, content_md5 = FILES[name]
+    urls = tuple(f"{mirror}{name}.gz" for mirror in MIRRORS)
+    copies = _copies(folders, name)
     if not copies:
         copies = [Download(f"{name}.gz", urls, f"sha256:{archive_sha256}").fetch(folders.downloads / "MNIST")]
     for path in copies:

@@ -16,6 +16,7 @@ from pydantic import (
 )
 
 from .errors import InputError
+from .paths import Paths
 
 
 class Options(BaseModel):
@@ -40,7 +41,7 @@ class Options(BaseModel):
                 raise error from None
             result = validate(int(number) if number.is_integer() else number)
         if isinstance(result, Path):
-            return Path((info.context or {}).get("folder", "."), result.expanduser()).resolve()
+            return (info.context or Paths()).resolve(result)
         return result
 
 

@@ -54,6 +54,10 @@ class PACS(Dataset):
             folders.entry(UNPACKED, lambda entry: _unpack(parquet, entry))
         return super().prepare(folders, train_envs, test_envs)
 
+    def raw_copies(self, folders: Folders) -> dict[str, Path]:
+        root = _find(folders)
+        return {f"PACS/{style}": root / style for style in COUNTS} if root else {}
+
     def write(self, folders: Folders, entry: Path) -> None:
         root = _find(folders)
         assert root is not None

@@ -68,6 +68,9 @@ class RotatedMNIST(Rotated):
     def identity(self, folders: Folders) -> str:
         return mnist.IDENTITY
 
+    def raw_copies(self, folders: Folders) -> dict[str, Path]:
+        return mnist.raw_copies(folders)
+
     def digits(self, folders: Folders) -> tuple[np.ndarray, np.ndarray]:
         images, labels = zip(*(mnist.read_mnist(folders, part) for part in ("train", "t10k")), strict=True)
         return np.concatenate(images), np.concatenate(labels)

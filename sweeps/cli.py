@@ -63,6 +63,8 @@ def _parser() -> argparse.ArgumentParser:
         help="how long to wait for a cluster's nodes (default 1800)",
     )
     run.add_argument("--stop", action="store_true", help="with --cluster: stop the sweep there, keeping checkpoints")
+    # How --cluster tells the head where the copies of the sweep's files lie.
+    run.add_argument("--paths", help=argparse.SUPPRESS)
 
     commands.add_table_options(subcommands.add_parser("table", help="print a sweep's table"))
     commands.add_report_options(subcommands.add_parser("report", help="write a sweep's HTML report and figures"))

@@ -1,6 +1,7 @@
 """`shiftsweep run`: plan, prepare, train what is unfinished, and print the table."""
 
 import argparse
+import json
 import logging
 import shlex
 import time
@@ -29,7 +30,10 @@ log = logging.getLogger("shiftsweep")
 
 
 def launch(options: argparse.Namespace) -> int:
-    sweep = read_sweep(find(options.sweep), options.overrides)
+    copies = json.loads(Path(options.paths).read_bytes()) if options.paths else {}
+    sweep = read_sweep(
+        find(options.sweep), options.overrides, {name: Path(at).resolve() for name, at in copies.items()}
+    )
     results = Results(options.results)
     if results.root.exists() and not results.root.is_dir():
         raise InputError(f"--results {options.results} is a file, not a folder")
@@ -46,7 +50,7 @@ def launch(options: argparse.Namespace) -> int:
         from .remote import run_on_cluster
 
         status = run_on_cluster(options, agenda, results)
-        if status in (0, 1) and results.launches(sweep.header.name):
+        if status in (0, 1) and not options.stop and results.launches(sweep.header.name):
             _conclude(results, sweep.header.name, options)
         return status
     if options.debug and agenda.open_searches():

@@ -1,10 +1,10 @@
 """The launch file: which runs a sweep consists of, under which labels. Tables are built from it."""
 
 import time
-from contextlib import suppress
+from pathlib import Path
 
 from ..datasets.options import digest
-from ..trainables.records import Results, json_bytes, write_atomically
+from ..trainables.records import Json, Results, json_bytes, write_atomically
 from ..trainables.user_code import sources_of
 from .plan import Run
 from .sweep_file import SweepFile
@@ -31,22 +31,32 @@ def write_launch(results: Results, sweep: SweepFile, runs: list[Run]) -> None:
         "forced": plain(sweep.forced),
         "runs": [run.entry() for run in runs],
     }
-    # Named for its content, so that launching again adds no file and folders merge without a clash.
-    path = results.root / "launches" / f"{digest(launch)}.json"
+    store_launch(results, launch)
+
+
+def store_launch(results: Results, launch: Json) -> None:
+    """Make this the latest launch."""
+    launch = _content(launch)
     # Later than every earlier launch, even one from a machine whose clock is ahead.
     launched = max([time.time(), *(each["launched"] + 1e-3 for each in results.launches()[-1:])])
-    write_atomically(path, json_bytes(launch | {"launched": launched}))
-    if header.search:
+    write_atomically(_path(results, launch), json_bytes(launch | {"launched": launched}))
+    if launch["search"]:
         _drop_earlier_stages(results, launch)
 
 
-def _drop_earlier_stages(results: Results, launch: dict) -> None:
+def _content(launch: Json) -> Json:
+    return {field: value for field, value in launch.items() if field not in ("format", "launched")}
+
+
+def _path(results: Results, launch: Json) -> Path:
+    """Named for its content, so that launching again adds no file and folders merge without a clash."""
+    return results.root / "launches" / f"{digest(_content(launch))}.json"
+
+
+def _drop_earlier_stages(results: Results, launch: Json) -> None:
     """A search rewrites its launch as it grows. The earlier stages say nothing that this one does not."""
     keys = {run["key"] for run in launch["runs"]}
     for earlier in results.launches(launch["name"])[:-1]:
-        if all(earlier[field] == launch[field] for field in ("sweep", "forced")) and keys >= {
-            run["key"] for run in earlier["runs"]
-        }:
-            content = {field: value for field, value in earlier.items() if field not in ("format", "launched")}
-            with suppress(FileNotFoundError):
-                (results.root / "launches" / f"{digest(content)}.json").unlink()
+        same_sweep = all(earlier[field] == launch[field] for field in ("sweep", "forced"))
+        if same_sweep and keys >= {run["key"] for run in earlier["runs"]}:
+            _path(results, earlier).unlink(missing_ok=True)

@@ -74,7 +74,7 @@ def pair(sweep: SweepFile, dataset_label: str, algorithm_label: str) -> Pairing:
 
 
 def _kind(base: type[Component], label: str, block: dict[str, Any], sweep: SweepFile) -> Any:
-    kind = resolve(base, block.get("use", label), key_of(block, "use"), sweep.path.parent)
+    kind = resolve(base, block.get("use", label), key_of(block, "use"), sweep.paths)
     if taken := set(kind.model_fields) & {"use", "datasets", *RUN_KEYS}:
         raise refuse(label, f"{kind.__name__} has an option named {taken.pop()!r}, like a run setting; rename it")
     return kind

@@ -47,7 +47,7 @@ class Run:
 
 class Planner:
     def __init__(self, sweep: SweepFile, folders: Folders) -> None:
-        self.sweep, self.folders, self.folder = sweep, folders, sweep.path.parent
+        self.sweep, self.folders = sweep, folders
         datasets, algorithms = sweep.tree["datasets"], sweep.tree["algorithms"]
         self._require_few(len(datasets) * len(algorithms))
         self.pairings = [pair(sweep, dataset, algorithm) for dataset in datasets for algorithm in algorithms]
@@ -93,8 +93,8 @@ class Planner:
         """The runs of one concrete setting, without a seed or the data's identity yet."""
         run, where = values["run"], pairing.dataset_label
         with user_errors(pairing.algorithm_label):
-            dataset = validate(pairing.dataset, values["dataset"], where, self.folder)
-            algorithm = validate(pairing.algorithm, values["algorithm"], pairing.algorithm_label, self.folder)
+            dataset = validate(pairing.dataset, values["dataset"], where, self.sweep.paths)
+            algorithm = validate(pairing.algorithm, values["algorithm"], pairing.algorithm_label, self.sweep.paths)
             model = self._model(run)
             if dataset_name(dataset) not in self._environments:
                 try:
@@ -115,8 +115,8 @@ class Planner:
     def _model(self, run: dict[str, Any]) -> Model:
         block, where = run["model"], key_of(run, "model")
         options = dict(block) if isinstance(block, dict) else {"use": block}
-        kind = resolve(Model, options.pop("use", None), where, self.folder)  # type: ignore[type-abstract]
-        return validate(kind, options, where, self.folder)
+        kind = resolve(Model, options.pop("use", None), where, self.sweep.paths)  # type: ignore[type-abstract]
+        return validate(kind, options, where, self.sweep.paths)
 
     def _check(self, spec: Spec, run: dict[str, Any], pairing: Pairing, swept: bool) -> None:
         """What no single field can tell."""

@@ -10,8 +10,8 @@ datasets:
     lr: 1e-3
     batch_size: 32                  # per environment
     max_steps: 1500
-    eval_every: 25
-    stop: {metric: ood_test/acc, above: 0.65, every: 5}
+    eval_every: 10
+    stop: {metric: ood_test/acc, above: 0.65, every: 5, record_at: [0.4, 0.5, 0.6]}
     resources: {gpu: 0.25, cpu: 1}
 
 algorithms:

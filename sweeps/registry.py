@@ -17,6 +17,7 @@ from ..datasets.image_folder import ImageFolder
 from ..datasets.manifest import Manifest
 from ..datasets.options import Component
 from ..datasets.pacs import PACS
+from ..datasets.paths import Paths
 from ..datasets.rotated import RotatedDigits, RotatedMNIST
 from ..datasets.shifts.dataset import MNISTShifts
 from ..trainables.algorithms import ALGORITHMS, Algorithm
@@ -44,7 +45,7 @@ BUILT_IN: dict[type[Component], dict[str, Any]] = {
 OTHERS = {"model": ", or any of timm's as {use: timm, name: NAME}", "dataset": ". A label of your own needs `use:`"}
 
 
-def resolve(base: type[Kind], name: Any, where: object, folder: Path) -> type[Kind]:
+def resolve(base: type[Kind], name: Any, where: object, paths: Paths) -> type[Kind]:
     what = base.__name__.lower()
     if not isinstance(name, str):
         raise refuse(where, f"expected the name of one {what}, or ./file.py:Class")
@@ -54,7 +55,7 @@ def resolve(base: type[Kind], name: Any, where: object, folder: Path) -> type[Ki
     if not file.endswith(".py"):
         raise refuse(name, unknown(what, name, BUILT_IN[base]) + ", or ./file.py:Class" + OTHERS.get(what, ""))
     with user_errors(name):
-        module = _read(folder / Path(file.replace("\\", "/")).expanduser(), name).load()
+        module = _read(paths.resolve(file), name).load()
     own = {
         key: value
         for key, value in vars(module).items()

@@ -30,7 +30,7 @@ class Axis:
     def as_text(self, value: float) -> Text:
         low, high = self.values[:2]
         if self.word.endswith("int"):
-            text = str(min(int(math.floor(value)), int(high) - 1))
+            text = str(min(math.floor(value), int(high) - 1))
         elif self.word == "quniform":
             step = self.values[2]
             text = f"{min(low + round((value - low) / step) * step, low + (high - low + 1e-12) // step * step):.12g}"

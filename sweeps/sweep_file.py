@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, field_validator
 
 from ..datasets.errors import InputError
 from ..datasets.options import Options
+from ..datasets.paths import Paths
 from ..trainables.metrics import parse_metric
 from ..trainables.spec import MetricName, Settings
 from .validation import mapping, require_known, unknown, validate
@@ -126,6 +127,7 @@ class Header(Options):
 @dataclass(frozen=True)
 class SweepFile:
     path: Path
+    paths: Paths
     header: Header
     tree: dict[str, Any]
     forced: dict[str, Any]
@@ -148,7 +150,7 @@ def find(name: str | Path) -> Path:
     return path.absolute()
 
 
-def read_sweep(path: Path, overrides: list[str]) -> SweepFile:
+def read_sweep(path: Path, overrides: list[str], known_paths: dict[str, Path] | None = None) -> SweepFile:
     top = Text.at("", path.name)
     tree = mapping(read_file(path), top, "datasets: {RotatedDigits: {}}")
     forced: dict[str, Any] = {}
@@ -160,7 +162,7 @@ def read_sweep(path: Path, overrides: list[str]) -> SweepFile:
     require_known(tree["defaults"], RUN_KEYS)
     for name, example in [("datasets", "RotatedDigits: {}"), ("algorithms", "ERM: {}")]:
         tree[name] = _blocks(tree, name, example, top)
-    sweep = SweepFile(path, header, tree, forced)
+    sweep = SweepFile(path, Paths(path.parent, known_paths or {}), header, tree, forced)
     _check_labels(sweep, [label for label in removed if label])
     return sweep
 

@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable
 from difflib import get_close_matches
-from pathlib import Path
 from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
 from ..datasets.errors import InputError
+from ..datasets.paths import Paths
 from .yaml_input import Text, key_of, plain, refuse
 
 Validated = TypeVar("Validated", bound=BaseModel)
@@ -54,9 +54,9 @@ def mapping(value: Any, where: object, example: str) -> dict[str, Any]:
     return value or {}
 
 
-def validate(kind: type[Validated], block: dict[str, Any], where: object, folder: Path = Path()) -> Validated:
+def validate(kind: type[Validated], block: dict[str, Any], where: object, paths: Paths | None = None) -> Validated:
     try:
-        return kind.model_validate(plain(block), context={"folder": folder})
+        return kind.model_validate(plain(block), context=paths)
     except ValidationError as error:
         # A misspelt key also shows up as a missing one, and is the better thing to report.
         first = min(error.errors(), key=lambda each: each["type"] != "extra_forbidden")

@@ -65,10 +65,12 @@ class Backbone(Model):
                 raise InputError(f"{self.timm_name} cannot take {shape}; try `image_size: {size}` ({error})") from None
         return Network(body, nn.Linear(width, classes), self.frozen)
 
+    def weights_name(self) -> str | None:
+        return f"weights-{self.timm_name}" if self.pretrained else None
+
     def prepare(self, folders: Folders) -> Path | None:
-        if not self.pretrained:
-            return None
-        return folders.entry(f"weights-{self.timm_name}", self._download)
+        name = self.weights_name()
+        return folders.entry(name, self._download) if name else None
 
     def _download(self, entry: Path) -> None:
         import timm

@@ -41,6 +41,10 @@ class Model(Component):
     def build(self, shape: tuple[int, ...], classes: int) -> Network:
         """A network for inputs of this shape: (channels, height, width) in [0, 1] for images."""
 
+    def weights_name(self) -> str | None:
+        """The name of the cache entry that `prepare` makes."""
+        return None
+
     def prepare(self, folders: Folders) -> Path | None:
         """The cache entry that holds pretrained weights, fetched before any trial."""
         return None

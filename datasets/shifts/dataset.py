@@ -2,8 +2,6 @@
 
 import json
 import logging
-import os
-import shutil
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,7 +10,7 @@ import numpy as np
 from .. import mnist
 from ..base import Data, Dataset, Examples
 from ..errors import InputError
-from ..folders import Folders
+from ..folders import Folders, link_or_copy
 from ..options import digest
 from .catalogue import GROUPS, PLAIN, SHIFTS
 
@@ -42,6 +40,11 @@ class MNISTShifts(Dataset):
         # Published sets pass a checksum, and recipes are seeded and covered by `version`.
         return mnist.IDENTITY
 
+    def raw_copies(self, folders: Folders) -> dict[str, Path]:
+        from . import published
+
+        return mnist.raw_copies(folders) | published.raw_copies(folders)
+
     def write(self, folders: Folders, entry: Path) -> None:
         raise AssertionError("`prepare` writes one entry for each environment instead")
 
@@ -56,7 +59,7 @@ class MNISTShifts(Dataset):
             (entry / "index.json").write_text(json.dumps(wanted))
             for number, each in enumerate(wanted):
                 for array in ("images", "labels"):
-                    _share(parts[each] / f"{array}.npy", entry / f"{number}-{array}.npy")
+                    link_or_copy(parts[each] / f"{array}.npy", entry / f"{number}-{array}.npy")
 
         return folders.entry(f"MNISTShifts-{digest([self.version, wanted])}", link)
 
@@ -81,11 +84,3 @@ class MNISTShifts(Dataset):
             parts[part][name] = Examples(images, labels, np.arange(len(labels)))
         shifts = {name: {tag: getattr(SHIFTS[name], tag) for tag in TAGS} for name in parts["t10k"]}
         return Data(mnist.DIGITS, parts["t10k"], shifts, parts["train"])
-
-
-def _share(source: Path, target: Path) -> None:
-    try:
-        os.link(source, target)
-    except OSError:
-        # Some network and removable file systems have no hard links.
-        shutil.copyfile(source, target)

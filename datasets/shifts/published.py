@@ -45,17 +45,27 @@ DOWNLOADS = {
         "md5:8ea070ee2aca1ac39742fdd1ef5ed118",
     ),
 }
+ZIP_TEST = "zip.test.gz"
 ZIP_TEST_MD5 = "ec27c60f11cf4a80de34679dd9108b4d"
 """Of the content of zip.test.gz, the other form in which the USPS test digits circulate."""
 
 
+def raw_copies(folders: Folders) -> dict[str, Path]:
+    files = [*((name, download.name) for name, download in DOWNLOADS.items()), ("USPS", ZIP_TEST)]
+    return {f"{name}/{file}": copy for name, file in files if (copy := _copy(name, file, folders))}
+
+
+def _copy(name: str, file: str, folders: Folders) -> Path | None:
+    places = (folder / file for root in folders.searched for folder in (root / name, root))
+    return next(filter(Path.is_file, places), None)
+
+
 def _fetch(name: str, folders: Folders) -> Path:
-    download = DOWNLOADS[name]
-    places = [folder for root in folders.searched for folder in (root / name, root)]
-    if copy := next((folder / download.name for folder in places if (folder / download.name).is_file()), None):
-        download.verify(copy)
-        return copy
-    return download.fetch(folders.downloads / name)
+    copy = _copy(name, DOWNLOADS[name].name, folders)
+    if copy is None:
+        return DOWNLOADS[name].fetch(folders.downloads / name)
+    DOWNLOADS[name].verify(copy)
+    return copy
 
 
 def _member(archive: Path, ending: str) -> bytes:
@@ -107,7 +117,7 @@ def svhn(folders: Folders) -> Digits:
 
 
 def usps(folders: Folders) -> Digits:
-    copy = next((path for root in folders.searched if (path := root / "USPS" / "zip.test.gz").is_file()), None)
+    copy = _copy("USPS", ZIP_TEST, folders)
     values, labels = _zip_test(copy) if copy else _libsvm(_fetch("USPS", folders))
     images = np.round((values.round(3) + 1) * 127.5).astype(np.uint8).reshape(-1, 16, 16)
     # USPS digits fill their frame. In MNIST's 20×20 box, what differs is the handwriting and not the size.

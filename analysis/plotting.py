@@ -1,0 +1,89 @@
+"""What all figures share: size, type, colours, and how they are saved."""
+
+import base64
+import io
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+
+COLUMN_INCHES, PAGE_INCHES = 3.3, 6.8
+# Okabe and Ito's colours, which readers with any common colour blindness tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
+MARKERS = "os^Dv<>PX"
+DASHES = ("-", "--", "-.", ":")
+STYLE: dict[Any, Any] = {
+    "font.size": 7.5,
+    "axes.titlesize": 8,
+    "legend.fontsize": 6.5,
+    "legend.frameon": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "lines.linewidth": 1.1,
+    "lines.markersize": 3.2,
+    "errorbar.capsize": 1.5,
+    # Users' names are text, never mathematics. Publishers refuse Type 3 fonts.
+    "text.parse_math": False,
+    "pdf.fonttype": 42,
+    "svg.hashsalt": "shiftsweep",
+}
+
+
+@dataclass
+class Plot:
+    section: str
+    name: str
+    caption: str
+    figure: Figure
+
+    def save(self, path: Path) -> str:
+        """Write the PDF, and return the same figure as an address that embeds it."""
+        self.figure.savefig(path, metadata={"CreationDate": None})
+        # The layout is settled by now, and it costs more than the drawing.
+        self.figure.set_layout_engine("none")
+        buffer = io.BytesIO()
+        self.figure.savefig(buffer, format="svg", metadata={"Date": None})
+        return "data:image/svg+xml;base64," + base64.b64encode(buffer.getvalue()).decode()
+
+
+def styled() -> Any:
+    return matplotlib.rc_context(STYLE)
+
+
+def new_figure(
+    rows: int, columns: int, height: float, width: float = COLUMN_INCHES, **options: Any
+) -> tuple[Figure, Any]:
+    figure = Figure((width, height), layout="constrained")
+    return figure, figure.subplots(rows, columns, squeeze=False, **options)
+
+
+def look(number: int) -> dict[str, Any]:
+    """Colour, marker and dashes all differ, so that a figure also survives grey print."""
+    return {
+        "color": COLOURS[number % len(COLOURS)],
+        "marker": MARKERS[number % len(MARKERS)],
+        "linestyle": DASHES[number % len(DASHES)],
+    }
+
+
+def mean_and_sd(values: list[float]) -> tuple[float, float]:
+    """The SD of one value is NaN, which draws no bar."""
+    return float(np.mean(values)), float(np.std(values, ddof=1)) if len(values) > 1 else np.nan
+
+
+def add_legend(figure: Figure, handles: list[Any], labels: list[str], columns: int = 2) -> None:
+    """Given by hand: matplotlib would hide a label that starts with an underscore."""
+    wide = max(map(len, labels), default=0) * columns > 17 * figure.get_figwidth()
+    columns = max(1, columns // 2) if wide else columns
+    legend = figure.legend(handles, ["x"] * len(labels), loc="outside lower center", ncols=columns)
+    for text, label in zip(legend.get_texts(), labels, strict=True):
+        text.set_text(label)
+    figure.set_figheight(figure.get_figheight() + 0.135 * -(-len(labels) // columns))
+
+
+def add_series_legend(figure: Figure, labels: list[str], columns: int = 2) -> None:
+    add_legend(figure, [Line2D([], [], **look(number)) for number in range(len(labels))], labels, columns)

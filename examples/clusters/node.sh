@@ -1,0 +1,33 @@
+#!/usr/bin/env bash
+# Sets up and starts a node, for cluster.yaml and ssh.yaml alike.
+#   node.sh setup | head [RAY START OPTION...] | worker HEAD_IP [RAY START OPTION...]
+set -euo pipefail
+project=~/shiftsweep
+
+# Even with usage statistics off, a head reports once that they are off. Send that nowhere.
+export RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9
+# With Ray's second autoscaler, listed machines never join.
+export RAY_enable_autoscaler_v2=0
+ulimit -n "$(ulimit -Hn)" || true
+
+case "${1:-}" in
+  setup)
+    [ -x "$project/.venv/bin/pip" ] || python3 -m venv "$project/.venv"
+    "$project/.venv/bin/pip" install --quiet --constraint "$project/constraints.txt" --editable "$project[aws]"
+    # Ray runs its commands in a login shell that reads ~/.bashrc.
+    line='export PATH="$HOME/shiftsweep/.venv/bin:$PATH"'
+    grep -qxF "$line" ~/.bashrc 2>/dev/null || printf '\n%s\n' "$line" >> ~/.bashrc
+    ;;
+  head)
+    ray stop
+    ray start --head --port=6379 --include-dashboard=false --autoscaling-config ~/ray_bootstrap_config.yaml "${@:2}"
+    ;;
+  worker)
+    ray stop
+    ray start --address="$2:6379" "${@:3}"
+    ;;
+  *)
+    echo "usage: node.sh setup | head | worker HEAD_IP" >&2
+    exit 2
+    ;;
+esac
