@@ -93,7 +93,7 @@ def _grouped(lead: str, by_column: list[tuple[Column, str]], total: int) -> list
     """One value if every column has it, or else each column's."""
     if len({text for _, text in by_column}) == 1 and len(by_column) == total:
         return [f"{lead}: {by_column[0][1]}."]
-    return [f"{lead}: {_some([f'{_name(c)} {text}' for c, text in by_column], '; ')}."] if by_column else []
+    return [f"{lead}: {_some([f'{text} ({_name(c)})' for c, text in by_column], '; ')}."] if by_column else []
 
 
 def _plain(columns: list[Column]) -> list[Column]:
@@ -116,12 +116,13 @@ def _step_rules(summary: Summary) -> list[str]:
 
 def _step_rule(settings: dict, at: str | None) -> str:
     if stop := settings.get("stop"):
-        word = "above" if "above" in stop else "below"
-        saw = SAW[parse_metric(stop["metric"])[0]]
-        return f"are scored at the first check (every {stop['every']} steps) with {stop['metric']} {word} {at or stop[word]}, {saw}"
-    if (best := settings.get("best")) and at is None:
-        return f"are scored at their best check (every {settings['eval_every']} steps) by {best}, {SAW[parse_metric(best)[0]]}"
-    return "are scored at their last step, which no data chose"
+        word, metric = "above" if "above" in stop else "below", stop["metric"]
+        rule = f"the first check (every {stop['every']} steps) with {metric} {word} {at or stop[word]}"
+    elif (metric := settings.get("best")) and at is None:
+        rule = f"their best check (every {settings['eval_every']} steps) by {metric}"
+    else:
+        return "are scored at their last step, which no data chose"
+    return f"are scored at {rule}, {SAW[parse_metric(metric)[0]]}"
 
 
 def _steps(columns: list[Column]) -> list[str]:
@@ -145,7 +146,7 @@ def _penalty_weights(columns: list[Column]) -> list[str]:
     ]
     by_title = {(column.title, text) for column, text in texts}
     if by_title and len(by_title) == len({title for title, _ in by_title}):
-        listed = [f"{title} {text}" for title, text in dict.fromkeys((c.title, text) for c, text in texts)]
+        listed = [f"{text} for {title}" for title, text in dict.fromkeys((c.title, text) for c, text in texts)]
         return [f"Penalty weight in force at that step: {_some(listed, '; ')}."]
     return _grouped("Penalty weight in force at that step", texts, -1)
 

@@ -21,7 +21,8 @@ OOD_ACC, OOD_ECE = Row("ood_test", "acc"), Row("ood_test", "ece")
 
 def by_data(columns: list[Column]) -> Iterator[tuple[str, list[Column]]]:
     for _, group in groupby(columns, key=lambda column: column.data):
-        members = list(group)
+        # Scaled columns go last, so that an algorithm has one colour in every figure.
+        members = sorted(group, key=lambda column: column.temperature)
         yield members[0].data_title, members
 
 

@@ -128,6 +128,6 @@ def comparison_grid(comparisons: list[Comparison]) -> Grid:
             each.sentence,
         ]
         column = each.cell.column
-        rows.append((f"{column.data_title}: {column.title} − {each.baseline.column.title}", list(map(Entry, texts))))
+        rows.append((f"{column.data_title}: {column.title} vs {each.baseline.column.title}", list(map(Entry, texts))))
     titles = ["Measure", "Pairs", "Difference", "95% interval", "Holm p", "Verdict"]
     return Grid([("", title) for title in titles], rows, "Comparison", left=(0, 1, 6))

@@ -46,9 +46,8 @@ def _panel(name: str, confidence: np.ndarray, correct: np.ndarray) -> str:
         parts.append(f'<text transform="{label}" text-anchor="start" font-size="9">n={counts[number]}</text>')
     parts.append(f'<path d="M0 0V{SIDE}H{SIDE}V0zM0 {SIDE}L{SIDE} 0" fill="none" stroke="#777"/>')
     for tick in (0, 0.5, 1):
-        parts.append(
-            f'<text x="{tick * SIDE}" y="{SIDE + 14}">{tick}</text><text x="-12" y="{SIDE * (1 - tick) + 4}">{tick}</text>'
-        )
+        parts.append(f'<text x="{tick * SIDE}" y="{SIDE + 14}">{tick}</text>')
+        parts.append(f'<text x="-12" y="{SIDE * (1 - tick) + 4}">{tick}</text>')
     parts.append(f'<text x="{SIDE / 2}" y="{SIDE + 30}">confidence (orange: the bin\'s mean)</text>')
     parts.append(f'<text transform="translate(-28 {SIDE / 2}) rotate(-90)">accuracy</text>')
     return "".join(parts)

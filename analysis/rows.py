@@ -41,7 +41,7 @@ class Row:
     def prefers(self, first: float, second: float) -> bool:
         if self.reduce == "spread":
             return first < second
-        return loss_of(f"{self.split}/{self.metric}", first) < loss_of(f"{self.split}/{self.metric}", second)
+        return loss_of(self.metric, first) < loss_of(self.metric, second)
 
 
 def environments_of(columns: list[Column], split: str) -> list[str]:

@@ -67,7 +67,7 @@ def _overview(summary: Summary, data: str, columns: list[Column]) -> Plot:
         Line2D([], [], color="#555555", marker=MARKERS[n % len(MARKERS)], linestyle="") for n in range(len(columns))
     ]
     add_legend(figure, handles, [*groups, *(column.title for column in columns)], 3)
-    caption = "Colour is the kind of shift and marker the network. A kind is the mean of its environments. Bars: SD over seeds."
+    caption = "Colour: kind of shift, the mean of its environments. Marker: network. Bars: SD over seeds."
     return Plot(SECTION, f"{data}: accuracy against ECE", caption, figure)
 
 
@@ -115,5 +115,5 @@ def _severities(summary: Summary, data: str, columns: list[Column]) -> Iterator[
     figure.supylabel("ECE (%)", fontsize=7.5)
     figure.suptitle("ECE against severity (degrees for rotation)")
     add_series_legend(figure, [column.title for column in columns], 4)
-    caption = "Severity 0 is MNIST's test set, and 1 the published strength. Each panel has its own scale. Bars: SD over seeds."
+    caption = "Severity 0 is unshifted, and 1 the published strength. Scales differ. Bars: SD over seeds."
     yield Plot(SECTION, f"{data}: ECE against severity", caption, figure)

@@ -24,7 +24,7 @@ def main(arguments: list[str] | None = None) -> int:
         log.error("error: %s", error)
         return 2
     except Signalled as interruption:
-        log.error("Interrupted. The same command continues.")
+        log.info("Interrupted. The same command continues." if options.command is _run else "Stopped.")
         return 128 + interruption.number
     except BrokenPipeError:
         return commands.reader_left()

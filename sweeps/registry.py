@@ -5,8 +5,6 @@ import tokenize
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from ..datasets.arrays import Arrays
@@ -55,7 +53,7 @@ def resolve(base: type[Kind], name: Any, where: object, paths: Paths) -> type[Ki
     if not file.endswith(".py"):
         raise refuse(name, unknown(what, name, BUILT_IN[base]) + ", or ./file.py:Class" + OTHERS.get(what, ""))
     with user_errors(name):
-        module = _read(paths.resolve(file), name).load()
+        module = _read(paths, file, name).load()
     own = {
         key: value
         for key, value in vars(module).items()
@@ -71,11 +69,14 @@ def resolve(base: type[Kind], name: Any, where: object, paths: Paths) -> type[Ki
     return cast(type[Kind], kind)
 
 
-@cache
-def _read(path: Path, where: str) -> Source:
+def _read(paths: Paths, typed: str, where: str) -> Source:
+    """Once for a launch, so that an edit made while it runs cannot give its runs two versions."""
+    path = paths.resolve(typed)
     try:
-        with tokenize.open(path) as file:
-            return Source(str(path.resolve()), file.read())
+        if path not in paths.texts:
+            with tokenize.open(path) as file:
+                paths.texts[path] = file.read()
+        return Source(str(path), paths.texts[path])
     except OSError as error:
         raise refuse(where, f"cannot read {path}: {error.strerror}") from None
     except UnicodeError:

@@ -41,7 +41,8 @@ def run_on_cluster(options: argparse.Namespace, agenda: Agenda, results: Results
             remote.start(agenda, options)
         except LinkError as error:
             raise InputError(
-                f"the head at {remote.link.address} did not take the sweep. Has `ray up {options.cluster}` finished?\n{error}"
+                f"the head at {remote.link.address} did not take the sweep. "
+                f"Has `ray up {options.cluster}` finished?\n{error}"
             ) from None
         try:
             remote.fetch()

@@ -13,9 +13,10 @@ log = logging.getLogger("shiftsweep")
 
 
 def run_name(entry: Json) -> str:
+    """The algorithm goes first, because MLflow's legends cut names short."""
     dataset = titled(entry["dataset"], entry["variant"]) + (f" → {entry['held_out']}" if entry["held_out"] else "")
     seed = "search" if entry["searching"] else f"seed {entry['seed']}"
-    return f"{dataset} / {titled(entry['algorithm'], entry['setting'])} / {seed}"
+    return f"{titled(entry['algorithm'], entry['setting'])} / {dataset} / {seed}"
 
 
 def state_name(state: RunState) -> str:

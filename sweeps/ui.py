@@ -1,6 +1,7 @@
 """`shiftsweep ui`: MLflow's UI on this results folder, on loopback."""
 
 import argparse
+import json
 import logging
 import os
 import signal
@@ -9,7 +10,9 @@ import subprocess
 import sys
 import time
 import webbrowser
-from contextlib import suppress
+from contextlib import closing, suppress
+from http.client import HTTPConnection
+from urllib.parse import quote
 
 from ..analysis.columns import choose_launch
 from ..datasets.errors import InputError
@@ -18,6 +21,12 @@ from .mirror_process import MLFLOW_SETTINGS, mirroring, tracking_uri
 
 log = logging.getLogger("shiftsweep")
 HOST = "127.0.0.1"
+SERVER_SETTINGS = {
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+    # These would download a catalogue of language models.
+    "MLFLOW_ENABLE_AI_GATEWAY": "false",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+}
 
 
 def serve(options: argparse.Namespace) -> int:
@@ -34,7 +43,7 @@ def serve(options: argparse.Namespace) -> int:
     # One worker and no job runner start four times as fast, in a fifth of the memory.
     command += ["--port", str(port), "--workers", "1", "--no-serve-artifacts"]
     command += ["--default-artifact-root", (results.root / "mlartifacts").as_uri()]
-    environment = os.environ | MLFLOW_SETTINGS | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    environment = os.environ | MLFLOW_SETTINGS | SERVER_SETTINGS
     log_file = results.root / "logs" / "mlflow-ui.log"
     with log_file.open("ab") as output:
         server = subprocess.Popen(
@@ -50,9 +59,9 @@ def serve(options: argparse.Namespace) -> int:
         while server.poll() is None and not _listening(port):
             time.sleep(0.2)
         if server.poll() is None:
-            address = f"http://{HOST}:{port}/#/experiments"
+            address = f"http://{HOST}:{port}/#/experiments{_runs_page(port, latest)}"
             print(address, flush=True)
-            log.info("Open that address and choose %r. Ctrl-C stops the UI.", latest)
+            log.info("That address shows the runs of %r. Ctrl-C stops the UI.", latest)
             if not options.no_browser and sys.stdout.isatty() and (sys.platform != "linux" or "DISPLAY" in os.environ):
                 webbrowser.open(address)
         server.wait()
@@ -62,6 +71,15 @@ def serve(options: argparse.Namespace) -> int:
         with suppress(ProcessLookupError):
             os.killpg(server.pid, signal.SIGTERM)
         server.wait()
+
+
+def _runs_page(port: int, experiment: str) -> str:
+    """The UI opens on its tracing pages unless the address asks for training runs."""
+    with closing(HTTPConnection(HOST, port, timeout=60)) as server, suppress(OSError, KeyError, ValueError):
+        server.request("GET", f"/api/2.0/mlflow/experiments/get-by-name?experiment_name={quote(experiment, safe='')}")
+        number = json.load(server.getresponse())["experiment"]["experiment_id"]
+        return f"/{number}/runs?workflowType=machine_learning&compareRunsMode=CHART"
+    return ""
 
 
 def _listening(port: int) -> bool:

@@ -4,6 +4,7 @@ Scalars stay text until a typed field reads them. That is how `5e-5` becomes a n
 environment called `007`, `no` or `1.10` keeps its name.
 """
 
+import re
 from pathlib import Path
 from typing import Any, Self
 
@@ -102,6 +103,8 @@ class _Converter:
             raise refuse(here, f"nested deeper than the limit of {MOST_DEPTH} levels (or an alias contains itself)")
         if node.tag.removeprefix(STANDARD_TAG) not in ALLOWED_TAGS:
             raise refuse(here, f"the tag {node.tag!r} is not supported; quote the value if it is text")
+        if re.search("[\0\ud800-\udfff]", here):
+            raise refuse(here, "the text holds a character that no name or path can")
         if isinstance(node, yaml.ScalarNode):
             return None if node.tag == STANDARD_TAG + "null" and not is_name else here
         if isinstance(node, yaml.SequenceNode):

@@ -8,7 +8,7 @@ import ctypes
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -78,7 +78,7 @@ class Engine:
             yield np.concatenate(list(self._map(logits, starts[first : first + self.workers])))
 
     def _forward(self, inputs: Tensor) -> Outputs:
-        with torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bfloat16"):
+        with torch.autocast(self.device.type, torch.bfloat16) if self.precision == "bfloat16" else nullcontext():
             logits, features = self.network(inputs)
         return logits.float(), features.float()
 

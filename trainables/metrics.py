@@ -75,6 +75,5 @@ def lookup(scores: Scores, name: str) -> float:
 
 
 def loss_of(name: str, value: float) -> float:
-    """A metric's value turned so that lower is better."""
-    metric = parse_metric(name)[2]
-    return -value if metric == "acc" else abs(value)
+    """A value of `acc` or `SPLIT/acc` and the like, turned so that lower is better."""
+    return -value if name.rpartition("/")[2] == "acc" else abs(value)

@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+DEV_INSTALLED := .venv/.dev-installed
+
+.PHONY: quickstart install test test-cluster lint
+
+quickstart: $(INSTALLED)
+	$(BIN)/python sweeps/run.py sweeps/quickstart.yaml
+
+install: $(INSTALLED)
+
+test: $(DEV_INSTALLED)
+	$(BIN)/python -m pytest
+
+# Needs root, sshd, rsync and iproute2.
+test-cluster: $(DEV_INSTALLED)
+	$(BIN)/python -m pytest -m cluster
+
+# mypy follows the relative imports between the four folders only under the package's real name.
+lint: $(DEV_INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p .venv/typing/shiftsweep
+	for folder in analysis datasets sweeps trainables; do ln -sfn "$(CURDIR)/$$folder" .venv/typing/shiftsweep/$$folder; done
+	cd .venv/typing && ../bin/mypy --config-file ../../pyproject.toml -p shiftsweep
+
+$(BIN)/pip:
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "shiftsweep needs Python 3.11 or later: make PYTHON=python3.12")'
+	$(PYTHON) -m venv .venv
+
+$(INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable .
+	touch $@
+
+$(DEV_INSTALLED): pyproject.toml constraints.txt | $(BIN)/pip
+	$(BIN)/pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $(INSTALLED) $@

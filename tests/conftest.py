@@ -1,0 +1,38 @@
+import logging
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_environment(tmp_path_factory):
+    """No test reads or writes the user's cache, tracking server or Ray cluster."""
+    os.environ["SHIFTSWEEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
+        os.environ.pop(name, None)
+
+
+@pytest.fixture(autouse=True)
+def messages_reach_caplog():
+    log = logging.getLogger("shiftsweep")
+    log.handlers, log.propagate = [], True
+    log.setLevel(logging.INFO)
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The path of a real data set under SHIFTSWEEP_DATA. The test is skipped without it."""
+
+    def find(name):
+        folder = os.environ.get("SHIFTSWEEP_DATA")
+        if not folder or not (Path(folder) / name).exists():
+            pytest.skip(f"SHIFTSWEEP_DATA has no {name}")
+        return (Path(folder) / name).resolve()
+
+    return find

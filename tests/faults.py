@@ -1,0 +1,124 @@
+"""A sweep that can be hit at a chosen step, the faults to hit it with, and what must hold afterwards."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import uuid
+
+import psutil
+from shiftsweep.trainables.records import Results
+from support import COMMAND, assert_mirrored, bits, sweep_file, train, wait_until
+
+SLOW_IRM = """
+import os, time
+from shiftsweep.trainables.algorithms import IRMv1
+
+class SlowIRM(IRMv1):
+    def loss(self, step):
+        time.sleep(float(os.environ.get("STEP_SECONDS", 0)))
+        with open(os.environ.get("STEP_LOG", os.devnull), "a") as log:
+            print(step.number, file=log)
+        return super().loss(step)
+"""
+SWEEP = """
+name: faults
+seeds: [0, 1]
+datasets:
+  RotatedDigits: {model: {use: mlp, width: 32}, batch_size: 8, augment: true, max_steps: STEPS, eval_every: 10}
+algorithms:
+  IRMv1: {use: slow.py:SlowIRM, warmup_steps: SWITCH, penalty_weight: 10, reset_optimizer: true, checkpoint_seconds: 1}
+"""
+SIGNALS = {"ctrl-c": signal.SIGINT, "sigterm": signal.SIGTERM, "sigusr1": signal.SIGUSR1}
+FAULTS = ("kill worker", "kill everything", "kill driver", *SIGNALS)
+
+
+class FaultySweep:
+    def __init__(self, folder, steps=300, step_seconds=0.03):
+        self.folder, self.results = folder, Results(folder / "results")
+        self.text = SWEEP.replace("STEPS", str(steps)).replace("SWITCH", str(steps // 2))
+        self.mark = uuid.uuid4().hex
+        self.environment = os.environ | {"STEP_SECONDS": str(step_seconds), "SWEEP_MARK": self.mark}
+        (folder / "undisturbed").mkdir()
+        for each in (folder, folder / "undisturbed"):
+            (each / "slow.py").write_text(SLOW_IRM)
+        self.reference, records = train(folder / "undisturbed", self.text)
+        self.keys = [record["key"] for record in records]
+        self.file, self.launch = sweep_file(folder, self.text), None
+
+    def start(self, *arguments, **environment):
+        command = [*COMMAND, "run", self.file, *arguments]
+        with (self.folder / "output.txt").open("w") as output:
+            self.launch = subprocess.Popen(
+                command,
+                cwd=self.folder,
+                env=self.environment | environment,
+                stdout=output,
+                stderr=output,
+                process_group=0,
+            )
+        return self.launch
+
+    @property
+    def output(self):
+        return (self.folder / "output.txt").read_text()
+
+    def processes(self):
+        found = []
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error):
+                if process.environ().get("SWEEP_MARK") == self.mark:
+                    found.append(process)
+        return found
+
+    def reach(self, step):
+        """Wait until a run that is training now has reported this step."""
+
+        def reached():
+            assert self.launch.poll() is None, self.output
+            return any(
+                (state := self.results.state(key)).state == "running" and state.step >= step for key in self.keys
+            )
+
+        wait_until(reached)
+
+    def inject(self, fault):
+        """Afterwards the launch has ended as it should, unless only a worker was killed."""
+        if fault == "kill worker":
+            next(
+                each
+                for each in psutil.Process(self.launch.pid).children(True)
+                if "ImplicitFunc" in "".join(each.cmdline())
+            ).kill()
+            return
+        if fault in SIGNALS:
+            # To the whole process group, as a terminal or `timeout` sends it.
+            os.killpg(self.launch.pid, SIGNALS[fault])
+            assert self.launch.wait(90) == 128 + SIGNALS[fault], self.output
+        else:
+            self.kill(psutil.Process(self.launch.pid).children(True) if fault == "kill everything" else [])
+            assert self.launch.wait(10) == -signal.SIGKILL
+        wait_until(lambda: not self.processes(), 60)
+        assert {self.results.state(key).state for key in self.keys} <= {"interrupted", "pending", "step_limit"}
+
+    def kill(self, others):
+        self.launch.kill()
+        for process in others:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+
+    def finish(self, uri=None):
+        assert self.launch.wait(600) == 0, self.output
+        wait_until(lambda: not self.processes(), 30)
+        for key in self.keys:
+            assert bits(self.results, key) == bits(self.reference, key)
+            names = {path.name for path in self.results.run_folder(key).iterdir()}
+            assert names == {"record.json", "history.json", "predictions.npz", "weights.pt"}
+        assert_mirrored(self.results, uri)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        if self.launch:
+            self.kill(self.processes())

@@ -1,0 +1,168 @@
+"""What many tests share: planning, training without Ray, and running the real command."""
+
+import argparse
+import contextlib
+import functools
+import http.server
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import torch
+from shiftsweep.analysis import commands
+from shiftsweep.analysis.columns import choose_launch
+from shiftsweep.analysis.summary import summarize
+from shiftsweep.datasets.folders import Folders
+from shiftsweep.sweeps.adaptive import Agenda
+from shiftsweep.sweeps.jobs import Jobs
+from shiftsweep.sweeps.launch_file import write_launch
+from shiftsweep.sweeps.plan import Planner
+from shiftsweep.sweeps.sweep_file import read_sweep
+from shiftsweep.trainables.records import Results
+from shiftsweep.trainables.trial import attempt
+from shiftsweep.trainables.writer import Writer
+
+REPOSITORY = Path(__file__).resolve().parent.parent
+COMMAND = [sys.executable, "-P", "-m", "shiftsweep.sweeps"]
+TINY = """
+name: tiny
+seeds: [0]
+defaults: {model: {use: mlp, width: 16}, max_steps: 20, eval_every: 10, batch_size: 8, lr: 1e-2}
+datasets:
+  RotatedDigits: {}
+algorithms:
+  ERM: {}
+"""
+
+
+def sweep_file(folder, text=TINY):
+    path = Path(folder) / "sweep.yaml"
+    path.write_bytes(text if isinstance(text, bytes) else text.encode())
+    return path
+
+
+def agenda_of(folder, text=TINY, *overrides):
+    sweep = read_sweep(text if isinstance(text, Path) else sweep_file(folder, text), list(overrides))
+    return Agenda(Planner(sweep, Folders.choose()), Results(Path(folder) / "results"))
+
+
+def plan(folder, text=TINY, *overrides):
+    return agenda_of(folder, text, *overrides).runs()
+
+
+def jobs_of(folder, text=TINY, *overrides):
+    agenda = agenda_of(folder, text, *overrides)
+    jobs = Jobs(agenda.planner, agenda.results)
+    jobs.prepare(agenda.unfinished())
+    write_launch(agenda.results, agenda.planner.sweep, agenda.runs())
+    return agenda, [replace(jobs.job(run), gpu=0) for run in agenda.unfinished()]
+
+
+def train(folder, text=TINY, *overrides):
+    """Train what is unfinished, in this process and without MLflow. Returns the results and every record."""
+    agenda, jobs = jobs_of(folder, text, *overrides)
+    writer = Writer(agenda.results.root)
+    for job in jobs:
+        attempt(job, writer)
+    assert not writer.errors(), next(iter(writer.errors().values()))
+    return agenda.results, [agenda.results.record(run.key) for run in agenda.runs()]
+
+
+def weights(results, key):
+    return torch.load(results.run_folder(key) / "weights.pt", weights_only=True)
+
+
+def bits(results, key):
+    """All that a run computed, and nothing about when or where."""
+    record = results.record(key)
+    return {
+        "record": {name: record[name] for name in ("outcome", "step", "scores", "penalty_weight", "milestones")},
+        "history": [(point["step"], point["training"], point["scores"]) for point in results.history(key)],
+        "logits": {name: array.tobytes() for name, array in results.predictions(key).items()},
+        "weights": {name: np.ascontiguousarray(each).tobytes() for name, each in weights(results, key).items()},
+    }
+
+
+def table(results, *arguments):
+    parser = argparse.ArgumentParser()
+    commands.add_table_options(parser)
+    options = parser.parse_args(arguments)
+    summary = summarize(results, choose_launch(results, options.sweep_name), commands.view_of(options))
+    return commands.render(summary, options.format, options.compare)
+
+
+def cell(results, algorithm, name, *arguments):
+    cells = json.loads(table(results, "--format", "json", *arguments))["cells"]
+    [found] = [
+        c for c in cells if (c["algorithm"], f"{c['split']}/{c['metric']}", c["scope"]) == (algorithm, name, None)
+    ]
+    return found
+
+
+def shiftsweep(*arguments, cwd, command=COMMAND, timeout=300, **environment):
+    return subprocess.run(
+        [*command, *map(str, arguments)],
+        cwd=cwd,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+        timeout=timeout,
+    )
+
+
+def wait_until(condition, seconds=180):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "timed out"
+        time.sleep(0.05)
+    return found
+
+
+@contextlib.contextmanager
+def serving(handler):
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield f"http://127.0.0.1:{server.server_port}"
+        finally:
+            server.shutdown()
+
+
+def serving_folder(folder):
+    return serving(functools.partial(http.server.SimpleHTTPRequestHandler, directory=folder))
+
+
+def assert_mirrored(results, uri=None):
+    """MLflow has one run per started key, with the folder's status and exactly its values."""
+    from mlflow import MlflowClient
+    from shiftsweep.sweeps.mirror_process import tracking_uri
+
+    client, launch = MlflowClient(uri or tracking_uri(results)), results.launches()[-1]
+    runs = client.search_runs([client.get_experiment_by_name(launch["name"]).experiment_id])
+    keys = {entry["key"] for each in results.launches(launch["name"]) for entry in each["runs"]}
+    assert sorted(run.data.tags["key"] for run in runs) == sorted(
+        k for k in keys if results.state(k).state != "pending"
+    )
+    statuses = {"threshold": "FINISHED", "step_limit": "FINISHED", "interrupted": "KILLED", "pruned": "KILLED"}
+    for run in runs:
+        state = results.state(key := run.data.tags["key"])
+        assert run.info.status == statuses.get(state.state, "FAILED")
+        if state.finished:
+            history = results.history(key)
+            for name, expected in [
+                ("loss", [point["training"]["loss"] for point in history]),
+                (
+                    "id_train/ece",
+                    [np.mean([e["ece"] for e in point["scores"]["id_train"].values()]) for point in history],
+                ),
+            ]:
+                logged = sorted(client.get_metric_history(run.info.run_id, name), key=lambda each: each.step)
+                assert [each.step for each in logged] == [point["step"] for point in history]
+                np.testing.assert_allclose([each.value for each in logged], expected, rtol=1e-12)
+    return client, runs

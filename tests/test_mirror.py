@@ -1,0 +1,107 @@
+import http.server
+import shutil
+import signal
+import socket
+import subprocess
+
+import pytest
+from shiftsweep.sweeps.mirror import Mirror
+from shiftsweep.sweeps.mirror_process import tracking_uri
+from shiftsweep.trainables.records import Results, json_bytes
+from support import COMMAND, TINY, assert_mirrored, serving, shiftsweep, sweep_file, train
+
+TWO = TINY + "  IRMv1: {}"
+
+
+def sync(results):
+    Mirror(results, tracking_uri(results), "tiny", lambda: None).sync()
+    return assert_mirrored(results)
+
+
+@pytest.fixture(scope="module")
+def original(tmp_path_factory):
+    results, _ = train(tmp_path_factory.mktemp("original"), TWO)
+    sync(results)
+    return results
+
+
+@pytest.fixture
+def results(original, tmp_path):
+    """A copy at another path, and one that means something in a database address."""
+    return Results(shutil.copytree(original.root, tmp_path / "a b?c%20#é" / "results"))
+
+
+def test_runs_are_readable_and_a_moved_folder_keeps_its_artifacts(results):
+    client, runs = sync(results)
+    run = next(each for each in runs if each.info.run_name == "IRMv1 / RotatedDigits / seed 0")
+    assert run.data.params.items() >= {"algorithm": "IRMv1", "algorithm.penalty_weight": "1.0", "lr": "0.01"}.items()
+    assert {"loss", "penalty", "id_valid/15/acc", "ood_test/75/ece", "ood_test/acc"} <= set(run.data.metrics)
+    assert "version.torch" in run.data.tags
+    assert run.info.artifact_uri.startswith(results.root.as_uri())
+    assert [each.path for each in client.list_artifacts(run.info.run_id)] == ["reliability.svg"]
+    assert sorted(path.name for path in results.root.parent.parent.iterdir()) == ["a b?c%20#é"]
+
+
+def test_whatever_is_deleted_comes_back(results):
+    client, runs = sync(results)
+    client.delete_run(runs[0].info.run_id)
+    client, runs = sync(results)
+    client.delete_experiment(runs[0].info.experiment_id)
+    sync(results)
+
+
+def test_two_folders_merge_by_copying_even_without_a_database(original, tmp_path):
+    other, _ = train(tmp_path, TWO, "seeds=[1]")
+    shutil.copytree(original.root, other.root, dirs_exist_ok=True)
+    (other.root / "mlflow.db").unlink()
+    assert len(sync(other)[1]) == 4
+    assert {record["spec"]["seed"] for record in train(tmp_path, TWO, "seeds=[0, 1]")[1]} == {0, 1}
+
+
+def test_a_run_that_retraces_its_steps_with_other_values_still_has_one_per_step(results):
+    sync(results)
+    key = results.launches()[-1]["runs"][0]["key"]
+    history = results.history(key)
+    history[0]["training"]["loss"] += 1
+    (results.run_folder(key) / "history.json").write_bytes(json_bytes({"points": history}))
+    sync(results)
+
+
+def test_a_write_that_stops_half_way_is_completed_without_repeats(results, tmp_path):
+    train(results.root.parent, TWO, "seeds=[0, 1]")
+    mirror = Mirror(results, tracking_uri(results), "tiny", lambda: None)
+    mirror.client.set_terminated = None
+    with pytest.raises(TypeError):
+        mirror.sync()
+    assert len(sync(results)[1]) == 4
+
+
+class Broken(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.send_error(500)
+
+    do_POST = do_GET
+
+
+def test_a_tracker_that_returns_500_stops_nothing_and_a_real_server_is_filled_in_later(results, tmp_path):
+    with serving(Broken) as address:
+        done = shiftsweep("run", sweep_file(tmp_path), "--debug", cwd=tmp_path, MLFLOW_TRACKING_URI=address)
+    assert (done.returncode, "OOD-Test ECE" in done.stdout) == (0, True), done.stderr
+    assert "MLflow is not up to date" in done.stderr
+
+    # `shiftsweep ui` on another folder is the real `mlflow server`.
+    with subprocess.Popen([*COMMAND, "ui", "--results", results.root], stdout=subprocess.PIPE, text=True) as ui:
+        try:
+            page = ui.stdout.readline()
+            server = page.partition("/#")[0]
+            assert server.startswith("http://127.0.0.1:")
+            assert "/runs?" in page
+            assert_mirrored(results, server)
+            shutil.rmtree(tmp_path / "results" / "launches")
+            renamed, _ = train(tmp_path, TINY.replace("tiny", "remote"))
+            assert shiftsweep("ui", cwd=tmp_path, MLFLOW_TRACKING_URI=server).returncode == 0
+            assert_mirrored(renamed, server)
+        finally:
+            ui.send_signal(signal.SIGINT)
+    with pytest.raises(ConnectionRefusedError):
+        socket.create_connection(("127.0.0.1", int(server.rpartition(":")[2])))
