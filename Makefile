@@ -11,7 +11,7 @@ quickstart: $(INSTALLED)
 install: $(INSTALLED)
 
 test: $(DEV_INSTALLED)
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
 
 # Needs root, sshd, rsync and iproute2.
 test-cluster: $(DEV_INSTALLED)

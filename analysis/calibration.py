@@ -27,7 +27,7 @@ def debiased_ece(confidence: np.ndarray, correct: np.ndarray, bins: int) -> floa
     filled = counts > 1
     accuracy, mean = (np.bincount(bin_of, values)[filled] / counts[filled] for values in (correct, confidence))
     terms = (accuracy - mean) ** 2 - accuracy * (1 - accuracy) / (counts[filled] - 1)
-    return float(np.sqrt(max(0.0, counts[filled] @ terms / len(confidence))))
+    return max(0.0, float(counts[filled] @ terms) / len(confidence)) ** 0.5
 
 
 def sweep_ece(confidence: np.ndarray, correct: np.ndarray) -> float:

@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from ..trainables.metrics import METRICS
-from ..trainables.records import Results
+from ..trainables.records import Json, Results
 from .columns import choose_launch, read_columns
 from .exports import cell_json
 from .summary import View, summarize
@@ -23,7 +23,8 @@ def load(sweep: str | None = None, results: str | Path = "results", curves: bool
     """
     from pandas import DataFrame
 
-    folder, rows = Results(results), []
+    folder = Results(results)
+    rows: list[Json] = []
     for column in read_columns(folder, choose_launch(folder, sweep)):
         setting = ", ".join(f"{name}={value}" for name, value in column.setting.items())
         for run in column.runs:
@@ -37,8 +38,8 @@ def load(sweep: str | None = None, results: str | Path = "results", curves: bool
                 run.state,
                 run.step,
             ]
-            labels = dict(zip(LABELS, values, strict=True))
-            points = folder.history(run.key) if curves else [{"step": run.step, "scores": run.scores}]
+            labels: Json = dict(zip(LABELS, values, strict=True))
+            points: list[Json] = folder.history(run.key) if curves else [{"step": run.step, "scores": run.scores}]
             found = [
                 labels
                 | {"step": point["step"], "split": split, "environment": name, "n": each["n"]}

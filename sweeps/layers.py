@@ -44,8 +44,8 @@ def pair(sweep: SweepFile, dataset_label: str, algorithm_label: str) -> Pairing:
         sweep.tree["datasets"][dataset_label],
         sweep.tree["algorithms"][algorithm_label],
     )
-    dataset = _kind(Dataset, dataset_label, dataset_block, sweep)  # type: ignore[type-abstract]
-    algorithm = _kind(Algorithm, algorithm_label, algorithm_block, sweep)  # type: ignore[type-abstract]
+    dataset = _kind(Dataset, dataset_label, dataset_block, sweep)
+    algorithm = _kind(Algorithm, algorithm_label, algorithm_block, sweep)
     by_dataset = algorithm_block.get("datasets") or {}
     only_here = mapping(by_dataset.get(dataset_label), key_of(by_dataset, dataset_label), "lr: 1e-4")
     require_known(dataset_block, ["use", *dataset.model_fields, *RUN_KEYS])

@@ -36,7 +36,7 @@ def key_part(name: str) -> str:
 
 
 def metrics_of(history: list[Json]) -> dict[tuple[str, int], Value]:
-    values = {}
+    values: dict[tuple[str, int], Value] = {}
     for point in history:
         flat = dict(point["training"])
         for split, environments in point["scores"].items():

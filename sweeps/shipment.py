@@ -40,9 +40,9 @@ class Shipment:
         for dataset in datasets:
             for name, path in dataset.raw_copies(planner.folders).items():
                 self._link(f"data/{name}", path)
-        for name in {run.spec.model.weights_name() for run in runs}:
-            if name and (entry := planner.folders.cache / "decoded" / name).is_dir():
-                self._link(f"inbox/weights/{name}", entry)
+        for weights in {run.spec.model.weights_name() for run in runs}:
+            if weights and (entry := planner.folders.cache / "decoded" / weights).is_dir():
+                self._link(f"inbox/weights/{weights}", entry)
 
         self._link(f"sweep/{sweep.path.name}", sweep.path)
         copies = {typed: _copy_of(path) for typed, path in sweep.paths.known.items()}

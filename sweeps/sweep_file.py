@@ -51,7 +51,7 @@ class Resources(Options):
 class Placement(Options):
     """Run settings that are not in the key."""
 
-    resources: Resources = Resources()
+    resources: Resources = Resources(cpu=1, gpu=1)
     checkpoint_seconds: float = Field(60, ge=0)
 
 

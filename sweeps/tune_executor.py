@@ -50,7 +50,9 @@ class TuneExecutor:
         self.capacity = Capacity.read(local)
         self._errors: dict[str, str] = {}
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self.actor = ray.remote(Depot).options(num_cpus=0, scheduling_strategy=here).remote(results.root, folders.cache)
+        self.actor: Any = (
+            ray.remote(Depot).options(num_cpus=0, scheduling_strategy=here).remote(results.root, folders.cache)
+        )
         self.depot = cast(Depot, Remote(self.actor))
 
     def admit(self, requests: list[Resources]) -> None:

@@ -108,7 +108,7 @@ class _JournalledSearcher(Searcher):
             point = cast(dict[str, float], self.optuna.suggest(name))
             # `_tell` reports every result, fresh or from the journal, in one way. This only closes the proposal.
             self.optuna.on_trial_complete(name, error=True)
-            entry = {"point": point, "key": search.trial(point).key, "pruned": False}
+            entry: Json = {"point": point, "key": search.trial(point).key, "pruned": False}
             twin = next((each for each in search.journal if each["key"] == entry["key"]), None)
             search.journal.append(entry | {"pruned": bool(twin and twin["pruned"])})
             search.save()

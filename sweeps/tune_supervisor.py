@@ -38,7 +38,7 @@ class Supervisor(tune.Callback):
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         key = trial.config["run"]["key"]
         self.depot.leave(key, None)
-        self.lost[key] = trial.get_error() or "unknown cause"
+        self.lost[key] = str(trial.get_error() or "unknown cause")
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._busy = time.monotonic()

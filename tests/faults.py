@@ -7,8 +7,9 @@ import subprocess
 import uuid
 
 import psutil
-from shiftsweep.trainables.records import Results
 from support import COMMAND, assert_mirrored, bits, sweep_file, train, wait_until
+
+from shiftsweep.trainables.records import Results
 
 SLOW_IRM = """
 import os, time

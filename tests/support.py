@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+
 from shiftsweep.analysis import commands
 from shiftsweep.analysis.columns import choose_launch
 from shiftsweep.analysis.summary import summarize
@@ -141,6 +142,7 @@ def serving_folder(folder):
 def assert_mirrored(results, uri=None):
     """MLflow has one run per started key, with the folder's status and exactly its values."""
     from mlflow import MlflowClient
+
     from shiftsweep.sweeps.mirror_process import tracking_uri
 
     client, launch = MlflowClient(uri or tracking_uri(results)), results.launches()[-1]

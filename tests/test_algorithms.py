@@ -5,8 +5,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
-from shiftsweep.trainables.algorithms import CORAL, IBIRM, CLOvE, Environment, GroupDRO, IRMv1, Step, VREx
 from torch.nn.functional import cross_entropy
+
+from shiftsweep.trainables.algorithms import CORAL, IBIRM, CLOvE, Environment, GroupDRO, IRMv1, Step, VREx
 
 seeds = st.integers(0, 2**31)
 

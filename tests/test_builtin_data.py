@@ -11,6 +11,10 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
+from support import TINY, serving_folder, train
+from torchvision.transforms import InterpolationMode
+from torchvision.transforms.v2 import RandomResizedCrop, functional
+
 from shiftsweep.datasets import mnist, pacs
 from shiftsweep.datasets.augment import apply_augmentation, draw_augmentation
 from shiftsweep.datasets.batches import training_batch
@@ -21,9 +25,6 @@ from shiftsweep.datasets.folders import Folders
 from shiftsweep.datasets.rotated import RotatedDigits, RotatedMNIST
 from shiftsweep.datasets.splits import split
 from shiftsweep.trainables.backbones import ResNet18
-from support import TINY, serving_folder, train
-from torchvision.transforms import InterpolationMode
-from torchvision.transforms.v2 import RandomResizedCrop, functional
 
 
 @pytest.fixture
@@ -132,11 +133,12 @@ def test_pacs_from_its_download_equals_pacs_from_a_folder(tmp_path, folders, mon
 
 
 def test_pretrained_resnet_learns_real_photographs_at_once(real_data, tmp_path):
+    root = real_data("PACS-sample")
     try:
         ResNet18().prepare(Folders.choose())
     except InputError as error:
         pytest.skip(str(error))
-    block = f"P: {{use: ImageFolder, root: '{real_data('PACS-sample')}', image_size: 96, train_envs: [photo], test_envs: [art_painting]}}"
+    block = f"P: {{use: ImageFolder, root: '{root}', image_size: 96, train_envs: photo, test_envs: art_painting}}"
     overrides = ("model=resnet18", "lr=1e-4", "batch_size=16", "augment=true", "eval_every=99")
     _, [record] = train(tmp_path, TINY.replace("RotatedDigits: {}", block), *overrides)
     assert record["scores"]["id_valid"]["photo"]["acc"] > 0.6

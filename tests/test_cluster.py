@@ -12,8 +12,9 @@ import numpy as np
 import pytest
 import yaml
 from faults import SLOW_IRM
-from shiftsweep.trainables.records import Results
 from support import COMMAND, REPOSITORY, assert_mirrored, bits, shiftsweep, table, train, wait_until
+
+from shiftsweep.trainables.records import Results
 
 pytestmark = pytest.mark.cluster
 
@@ -90,8 +91,10 @@ def scenario(folder):
         wait_until(
             lambda: (
                 laptop.poll() is not None
-                or (all(on_host(folder, n, "pgrep -f ray::Implicit[F]").stdout for n in (11, 12))
-                and len(training()) == 2)
+                or (
+                    all(on_host(folder, n, "pgrep -f ray::Implicit[F]").stdout for n in (11, 12))
+                    and len(training()) == 2
+                )
             ),
             300,
         )

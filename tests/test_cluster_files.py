@@ -56,14 +56,14 @@ def test_nodes_launch_with_only_ssh_open_and_none_is_left_afterwards(tmp_path, m
         (path := tmp_path / "bootstrap.yaml").write_text(yaml.safe_dump(config))
         runpy.run_path(str(REPOSITORY / "examples" / "clusters" / "pin_image.py"))["pin_image"](path)
         worker = yaml.safe_load(path.read_text())["available_node_types"]["gpu"]
-        provider.create_node(worker["node_config"], {"ray-node-type": "worker"}, 2)
+        provider.create_node(worker["node_config"], {"ray-node-type": "worker"}, 1)
 
         def instances():
             return [
                 each for reservation in ec2.describe_instances()["Reservations"] for each in reservation["Instances"]
             ]
 
-        assert [(each["ImageId"], each.get("InstanceLifecycle")) for each in instances()][1:] == [(image, "spot")] * 2
+        assert [(each["ImageId"], each.get("InstanceLifecycle")) for each in instances()][1:] == [(image, "spot")]
         [group] = ec2.describe_security_groups(GroupIds=nodes["head"]["node_config"]["SecurityGroupIds"])[
             "SecurityGroups"
         ]

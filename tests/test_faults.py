@@ -89,7 +89,7 @@ def test_two_launches_at_once_train_each_run_once(tmp_path):
 def test_the_slurm_script_requeues_only_at_the_time_limit(tmp_path, fault, requeued):
     """SLURM is not here. Stand-ins record the calls, and the sweep's own answer to signals is tested above."""
     stand_ins = {
-        "shiftsweep": "trap 'sleep 0.2; exit 138' USR1; trap 'exit 143' TERM; touch started; while :; do sleep 0.05; done",
+        "shiftsweep": "trap 'sleep .2; exit 138' USR1; trap 'exit 143' TERM; touch started; while sleep .1; do :; done",
         "scontrol": 'echo "$@" > requeued',
     }
     for name, body in stand_ins.items():

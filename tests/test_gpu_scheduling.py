@@ -13,13 +13,14 @@ import psutil
 import pytest
 import torch
 import yaml
+from support import REPOSITORY, TINY, jobs_of, shiftsweep, sweep_file, wait_until
+
 from shiftsweep.datasets.errors import InputError
 from shiftsweep.sweeps.capacity import Capacity
 from shiftsweep.sweeps.sweep_file import Resources
 from shiftsweep.trainables.devices import CONTEXT_BYTES, memory_fraction, take_device
 from shiftsweep.trainables.trial import attempt
 from shiftsweep.trainables.writer import Writer
-from support import REPOSITORY, TINY, jobs_of, shiftsweep, sweep_file, wait_until
 
 MEETS = """
 import os, pathlib, time
@@ -97,7 +98,7 @@ def test_gpus_that_an_autoscaler_can_add_are_not_replaced_by_the_head_s_cpu():
     capacity = Capacity.from_config([{"CPU": 2}], yaml.safe_load((REPOSITORY / "cluster.yaml").read_bytes()))
     assert (capacity.has_gpu(), capacity.slots(1, 0.25)) == (True, 0)
     capacity.require(Resources(gpu=0.25))
-    with pytest.raises(InputError, match="cpu 8, gpu 0.25"):
+    with pytest.raises(InputError, match=r"cpu 8, gpu 0\.25"):
         capacity.require(Resources(cpu=8, gpu=0.25))
     assert Capacity.from_config([{"CPU": 2}], {"provider": {"type": "local", "worker_ips": ["a", "b"]}}).absent == 2
 

@@ -9,10 +9,11 @@ import subprocess
 import sys
 
 import pytest
+from support import COMMAND, REPOSITORY, TINY, assert_mirrored, bits, cell, shiftsweep, sweep_file, train, wait_until
+
 from shiftsweep.datasets.errors import InputError
 from shiftsweep.sweeps import run
 from shiftsweep.trainables.records import Results
-from support import COMMAND, REPOSITORY, TINY, assert_mirrored, bits, cell, shiftsweep, sweep_file, train, wait_until
 
 RUN_PY = [sys.executable, REPOSITORY / "sweeps" / "run.py"]
 OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]

@@ -3,6 +3,9 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from sklearn.metrics import brier_score_loss, log_loss
+from torchmetrics.functional.classification import multiclass_calibration_error
+
 from shiftsweep.analysis.calibration import (
     Estimator,
     debiased_ece,
@@ -13,8 +16,6 @@ from shiftsweep.analysis.calibration import (
 )
 from shiftsweep.analysis.temperature import BOUNDS, fit_temperature
 from shiftsweep.trainables.metrics import ece, equal_width_bins, score, top_label
-from sklearn.metrics import brier_score_loss, log_loss
-from torchmetrics.functional.classification import multiclass_calibration_error
 
 seeds = st.integers(0, 2**31)
 

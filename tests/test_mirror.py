@@ -5,10 +5,11 @@ import socket
 import subprocess
 
 import pytest
+from support import COMMAND, TINY, assert_mirrored, serving, shiftsweep, sweep_file, train
+
 from shiftsweep.sweeps.mirror import Mirror
 from shiftsweep.sweeps.mirror_process import tracking_uri
 from shiftsweep.trainables.records import Results, json_bytes
-from support import COMMAND, TINY, assert_mirrored, serving, shiftsweep, sweep_file, train
 
 TWO = TINY + "  IRMv1: {}"
 

@@ -2,9 +2,10 @@ import subprocess
 import sys
 
 import pytest
+from support import REPOSITORY, TINY, jobs_of, plan, train
+
 from shiftsweep.datasets.errors import InputError
 from shiftsweep.trainables.tune_trainable import pack
-from support import REPOSITORY, TINY, jobs_of, plan, train
 
 IDEA = (REPOSITORY / "examples" / "own-study" / "idea.py").read_text()
 SWEEP = TINY.replace("ERM: {}", "Idea: {use: ./idea.py:EqualConfidence}")
@@ -18,7 +19,8 @@ class Blobs(ArrayDataset):
     gap: float = 3
     def read(self):
         labels = np.arange(200) % 2
-        return np.random.default_rng(0).normal(size=(200, 2)) + self.gap * labels[:, None], labels, np.arange(200) // 100
+        noise = np.random.default_rng(0).normal(size=(200, 2))
+        return noise + self.gap * labels[:, None], labels, np.arange(200) // 100
 
 class Dropped(Model):
     rate: float = 0.1
@@ -47,7 +49,8 @@ def test_own_dataset_and_model_reach_a_process_that_lacks_the_file(tmp_path):
     [job] = jobs_of(tmp_path, text, "max_steps=100")[1]
     assert train(tmp_path, text, "max_steps=100")[1][0]["scores"]["ood_test"]["1"]["acc"] > 0.9
     (tmp_path / "parts.py").unlink()
-    code = "import sys; from shiftsweep.trainables.tune_trainable import unpack; print(unpack(sys.stdin.buffer.read()).spec.model.rate)"
+    code = "import sys; from shiftsweep.trainables.tune_trainable import unpack; "
+    code += "print(unpack(sys.stdin.buffer.read()).spec.model.rate)"
     assert subprocess.check_output([sys.executable, "-P", "-c", code], input=pack(job)).strip() == b"0.2"
 
 

@@ -7,12 +7,13 @@ import unicodedata
 import numpy as np
 import pytest
 from PIL import Image
+from support import TINY, cell, jobs_of, plan, table, train
+
 from shiftsweep.datasets.errors import InputError
 from shiftsweep.datasets.folders import Folders
 from shiftsweep.datasets.image_folder import ImageFolder
 from shiftsweep.datasets.images import read_image
 from shiftsweep.datasets.manifest import Manifest
-from support import TINY, cell, jobs_of, plan, table, train
 
 FOLDER = TINY.replace("RotatedDigits: {}", "Mine: {use: ImageFolder, root: ./photos, image_size: 8, test_envs: [B]}")
 ARRAYS = TINY.replace("RotatedDigits: {}", "Mine: {use: Arrays, path: a.npz, test_envs: [b]}")

@@ -10,6 +10,9 @@ import pandas
 import pytest
 from scipy import ndimage
 from scipy.io import savemat
+from skimage import morphology, transform
+from support import TINY, plan, serving_folder, table, train
+
 from shiftsweep.datasets import mnist
 from shiftsweep.datasets.errors import InputError
 from shiftsweep.datasets.folders import Folders
@@ -19,8 +22,6 @@ from shiftsweep.datasets.shifts.catalogue import CORRUPTION_NAMES, GENERATED_KIN
 from shiftsweep.datasets.shifts.dataset import MNISTShifts
 from shiftsweep.datasets.shifts.generated import generate
 from shiftsweep.datasets.splits import split
-from skimage import morphology, transform
-from support import TINY, plan, serving_folder, table, train
 
 SHIFTS = TINY.replace("RotatedDigits: {}", "MNISTShifts: {}")
 IMAGES, LABELS = np.random.default_rng(0).integers(256, size=(6, 28, 28), dtype=np.uint8), np.array([0, 1, 2, 3, 9, 0])

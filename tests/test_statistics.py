@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
+
 from shiftsweep.analysis.cells import Cell, Value
 from shiftsweep.analysis.columns import Column
 from shiftsweep.analysis.comparisons import compare

@@ -6,10 +6,11 @@ import pytest
 import yaml
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from support import REPOSITORY, TINY, agenda_of, jobs_of, plan, train
+
 from shiftsweep.datasets.errors import InputError
 from shiftsweep.sweeps.schema import sweep_schema
 from shiftsweep.sweeps.sweep_file import PRESETS, RUN_KEYS, Header, find
-from support import REPOSITORY, TINY, agenda_of, jobs_of, plan, train
 
 IRM = TINY.replace("ERM", "IRMv1")
 

@@ -10,6 +10,8 @@ from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from support import REPOSITORY, TINY, agenda_of, cell, shiftsweep, table, train
+
 from shiftsweep.analysis import load
 from shiftsweep.analysis.reliability_svg import reliability_svg
 from shiftsweep.analysis.report import write_report
@@ -19,7 +21,6 @@ from shiftsweep.sweeps.launch_file import write_launch
 from shiftsweep.sweeps.mirror_content import key_part
 from shiftsweep.trainables.metrics import METRICS, ece, score, top_label
 from shiftsweep.trainables.records import ResultsError, json_bytes, write_atomically
-from support import REPOSITORY, TINY, agenda_of, cell, shiftsweep, table, train
 
 ODD_NAMES = ["+90%", "-90%", "75°", "a_b & c", "=1+1", "<b>", "$x^{$", "[a]|*--\\", "夜", "_a/b"]
 

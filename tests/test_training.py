@@ -8,6 +8,8 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import TINY, bits, jobs_of, table, train, weights
+
 from shiftsweep.datasets.base import Examples
 from shiftsweep.datasets.batches import training_batch
 from shiftsweep.trainables.algorithms import CORAL, Environment, Step
@@ -22,7 +24,6 @@ from shiftsweep.trainables.spec import Stop
 from shiftsweep.trainables.threshold import Threshold
 from shiftsweep.trainables.trial import attempt
 from shiftsweep.trainables.writer import Writer
-from support import TINY, bits, jobs_of, table, train, weights
 
 CPU = torch.device("cpu")
 SMALL_CNN = ("model={use: mnist_cnn, width: 8}", "batch_size=24", "max_steps=4", "eval_every=2")

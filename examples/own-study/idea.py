@@ -1,4 +1,5 @@
 import torch
+
 from shiftsweep.trainables.algorithms import Algorithm, Loss, Step
 
 

@@ -1,0 +1,126 @@
+"""Time to the table, against a DomainBed checkout, on all of this machine's cores.
+
+    SHIFTSWEEP_DATA=DIR python benchmarks/against_domainbed.py DOMAINBED [CASE...]
+
+DIR holds MNIST and PACS. Both sides get the same network, batch, steps, batch-norm mode and check
+interval, start with nothing decoded, and divide the cores evenly among their runs.
+"""
+
+import argparse
+import gzip
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import torch
+import torchvision
+from harness import run_sweep, show
+from safetensors.torch import load_file
+
+from shiftsweep.datasets import mnist
+from shiftsweep.datasets.folders import Folders
+from shiftsweep.datasets.pacs import PACS
+from shiftsweep.trainables.backbones import ResNet18
+
+
+@dataclass(frozen=True)
+class Case:
+    dataset: str
+    runs: int
+    steps: int
+    check_every: int
+
+
+CASES = {
+    "mnist-100": Case("RotatedMNIST", runs=2, steps=100, check_every=100),
+    "mnist-10": Case("RotatedMNIST", runs=2, steps=100, check_every=10),
+    "pacs-50": Case("PACS", runs=1, steps=50, check_every=50),
+    "gpu": Case("RotatedMNIST", runs=6, steps=1000, check_every=100),
+}
+CORES = len(os.sched_getaffinity(0))
+# The last environment is the test environment on both sides.
+TEST_INDEX, THRESHOLD = {"RotatedMNIST": 5, "PACS": 3}, {"RotatedMNIST": 0.94, "PACS": 0.7}
+
+
+def ours(case: Case, folder: Path) -> float:
+    # On a GPU the runs are long enough to pass, and both sides must train every step.
+    above = 0.9999 if case.steps >= 1000 else THRESHOLD[case.dataset]
+    resources = {"cpu": max(1, CORES // case.runs), "gpu": int(1000 / case.runs) / 1000}
+    settings = {"max_steps": case.steps, "stop": {"above": above, "every": case.check_every}, "resources": resources}
+    sweep = {"seeds": list(range(case.runs)), "datasets": {case.dataset: settings}, "algorithms": {"ERM": {}}}
+    seconds, records = run_sweep(folder, sweep, cold=True)
+    assert all(record["step"] == case.steps for record in records), "a run stopped early, so the sides differ"
+    return seconds
+
+
+def domainbed(case: Case, checkout: Path, folder: Path) -> tuple[float, float]:
+    """Seconds in all, and for one training step."""
+    environment = _stage(case, folder) | {"OMP_NUM_THREADS": str(max(1, CORES // case.runs))}
+    options = json.dumps({"resnet18": True, "resnet50_augmix": False, "freeze_bn": True})
+
+    def train(seed: int) -> float:
+        arguments = {"data_dir": folder, "dataset": case.dataset, "test_envs": TEST_INDEX[case.dataset], "seed": seed}
+        arguments |= {"steps": case.steps, "checkpoint_freq": case.check_every, "hparams": options}
+        command = [sys.executable, "-m", "domainbed.scripts.train", f"--output_dir={folder / str(seed)}"]
+        done = subprocess.run(
+            [*command, *(f"--{name}={value}" for name, value in arguments.items())],
+            cwd=checkout,
+            env=environment,
+            capture_output=True,
+            text=True,
+        )
+        if done.returncode:
+            raise RuntimeError(done.stderr)
+        checks = (folder / str(seed) / "results.jsonl").read_text().splitlines()
+        return fmean(json.loads(line)["step_time"] for line in checks[1:])
+
+    started = time.perf_counter()
+    with ThreadPoolExecutor(min(case.runs, CORES)) as pool:
+        step_seconds = list(pool.map(train, range(case.runs)))
+    return time.perf_counter() - started, fmean(step_seconds)
+
+
+def _stage(case: Case, folder: Path) -> dict[str, str]:
+    """Put the data and the weights where DomainBed looks, so that it downloads nothing."""
+    folders = Folders.choose()
+    copies = PACS().raw_copies(folders) if case.dataset == "PACS" else mnist.raw_copies(folders)
+    for name, path in copies.items():
+        target = folder / name.replace("MNIST/", "MNIST/raw/").removesuffix(".gz")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        target.write_bytes(gzip.decompress(path.read_bytes())) if path.suffix == ".gz" else target.symlink_to(path)
+    if case.dataset == "PACS":
+        weights = torchvision.models.resnet18().state_dict() | load_file(
+            ResNet18().prepare(folders) / "weights.safetensors"
+        )
+        (hub := folder / "hub" / "checkpoints").mkdir(parents=True)
+        torch.save(weights, hub / Path(torchvision.models.ResNet18_Weights.IMAGENET1K_V1.url).name)
+    # It imports two WILDS datasets that these cases never use.
+    (wilds := folder / "wilds" / "datasets").mkdir(parents=True)
+    for module, name in [("camelyon17_dataset", "Camelyon17Dataset"), ("fmow_dataset", "FMoWDataset")]:
+        (wilds / f"{module}.py").write_text(f"{name} = None")
+    return os.environ | {"PYTHONPATH": str(folder), "TORCH_HOME": str(folder)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("checkout", type=Path)
+    parser.add_argument("cases", nargs="*", default=["mnist-100", "mnist-10", "pacs-50"], help=", ".join(CASES))
+    options = parser.parse_args()
+    for name in options.cases:
+        with tempfile.TemporaryDirectory() as scratch:
+            our_seconds = ours(CASES[name], Path(scratch, "ours"))
+            their_seconds, their_step = domainbed(CASES[name], options.checkout, Path(scratch, "theirs"))
+        show(
+            name,
+            ours=our_seconds,
+            domainbed=their_seconds,
+            ratio=their_seconds / our_seconds,
+            domainbed_step=their_step,
+        )

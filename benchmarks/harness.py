@@ -1,0 +1,46 @@
+"""What the benchmarks share: running the real command while watching it."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import psutil
+
+from shiftsweep.trainables.records import Json, Results
+
+
+def run_sweep(
+    folder: Path,
+    sweep: dict[str, Any],
+    watch: Callable[[psutil.Process], None] = lambda driver: None,
+    cold: bool = False,
+) -> tuple[float, list[Json]]:
+    """Seconds from start to table, through Ray and MLflow, and the records. `cold` also pays for decoding."""
+    folder.mkdir(parents=True)
+    (folder / "sweep.yaml").write_text(json.dumps(sweep))
+    environment = os.environ | ({"SHIFTSWEEP_CACHE": str(folder / "cache")} if cold else {})
+    command = [sys.executable, "-P", "-m", "shiftsweep.sweeps", "run", "sweep.yaml"]
+    started = time.perf_counter()
+    with (folder / "output.txt").open("w") as output:
+        driver = psutil.Popen(command, cwd=folder, env=environment, stdout=output, stderr=subprocess.STDOUT)
+        while driver.poll() is None:
+            try:
+                watch(driver)
+            except psutil.Error:
+                continue
+            time.sleep(0.25)
+    seconds = time.perf_counter() - started
+    if driver.returncode:
+        raise RuntimeError((folder / "output.txt").read_text())
+    results = Results(folder / "results")
+    return seconds, [record for run in results.launches()[-1]["runs"] if (record := results.record(run["key"]))]
+
+
+def show(name: str, **figures: float | str) -> None:
+    rounded = {key: round(value, 3) if isinstance(value, float) else value for key, value in figures.items()}
+    print(json.dumps({"benchmark": name} | rounded), flush=True)

@@ -1,0 +1,44 @@
+"""Hit one sweep with many random faults, and check that it ends with the bits of an undisturbed one.
+
+python benchmarks/random_kills.py [COUNT] [SEED]
+"""
+
+import random
+import sys
+import tempfile
+import time
+from collections import Counter
+from pathlib import Path
+
+sys.path.insert(0, str(Path(__file__).resolve().parent.parent / "tests"))
+
+from faults import FAULTS, FaultySweep
+from harness import show
+
+
+def main(count: int = 50, seed: int = 0) -> None:
+    chance, injected = random.Random(seed), Counter()
+    with tempfile.TemporaryDirectory() as scratch, FaultySweep(Path(scratch), steps=110 * count) as sweep:
+        for _ in range(count):
+            fault, since = chance.choice(FAULTS), time.time()
+            if sweep.launch is None or sweep.launch.poll() is not None:
+                sweep.start()
+            if fault.startswith("kill") and fault != "kill worker" and chance.random() < 0.3:
+                # Also while Ray, the database and the workers are starting.
+                time.sleep(chance.uniform(2, 10))
+            else:
+                sweep.reach(max(sweep.results.state(key).step for key in sweep.keys) + 1)
+                time.sleep(chance.uniform(0, 1.5))
+            sweep.inject(fault)
+            injected[fault] += 1
+            print(
+                fault, [sweep.results.state(key).step for key in sweep.keys], f"{time.time() - since:.0f} s", flush=True
+            )
+        if sweep.launch.poll() is not None:
+            sweep.start(STEP_SECONDS="0")
+        sweep.finish()
+    show("random kills", outcome="same bits, clean mirror, no process left", **injected)
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

@@ -1,0 +1,93 @@
+"""A training step on one core: its FLOP rate against the matrix-multiply peak, and where its time goes.
+
+SHIFTSWEEP_DATA=DIR python benchmarks/step.py [--compile]
+"""
+
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+
+import torch
+from harness import show
+from torch.utils.flop_counter import FlopCounterMode
+
+from shiftsweep.datasets.batches import as_tensor
+from shiftsweep.datasets.folders import Folders
+from shiftsweep.sweeps.adaptive import Agenda
+from shiftsweep.sweeps.jobs import Jobs
+from shiftsweep.sweeps.plan import Planner
+from shiftsweep.sweeps.sweep_file import find, read_sweep
+from shiftsweep.trainables.engine import running
+from shiftsweep.trainables.evaluation import Evaluator
+from shiftsweep.trainables.learner import Learner
+from shiftsweep.trainables.loop import set_up
+from shiftsweep.trainables.records import Results
+from shiftsweep.trainables.trial import Job
+
+
+def seconds_of(work: Callable[[], object], repeats: int = 3) -> float:
+    """The median, after one call to warm up."""
+    times = []
+    for _ in range(repeats + 1):
+        started = time.perf_counter()
+        work()
+        times.append(time.perf_counter() - started)
+    return sorted(times[1:])[repeats // 2]
+
+
+def peak() -> float:
+    """The faster of torch's two matrix multiplies: MKL is far from the peak on AMD processors."""
+    torch.set_num_threads(1)
+    square = torch.randn(2048, 2048)
+    blocked = square.to_mkldnn()
+    rates = [
+        2 * 2048**3 / seconds_of(work, 9) / 1e9
+        for work in (lambda: square @ square, lambda: torch._C._nn.mkldnn_linear(blocked, blocked))
+    ]
+    show("peak", mkl_gflops=rates[0], onednn_gflops=rates[1])
+    return max(rates)
+
+
+def measure(name: str, job: Job, peak_gflops: float) -> None:
+    setup = set_up(job.spec, job.data_entry, job.weights_entry)
+    with running(setup.network, torch.device("cpu"), "float32", setup.chunk, 1) as engine:
+        learner = Learner(job.spec, engine, setup.splits["id_train"])
+        seconds = seconds_of(learner.update)
+        with torch.profiler.profile() as profile:
+            learner.update()
+        spent = sorted(((each.self_cpu_time_total, each.key) for each in profile.key_averages()), reverse=True)
+        shares = ", ".join(f"{key} {micros / sum(m for m, _ in spent):.1%}" for micros, key in spent[:8])
+
+        sample = next(iter(setup.splits["ood_test"].values())).take(slice(8 * setup.chunk))
+        scoring = seconds_of(lambda: Evaluator(engine, lambda: None).logits(sample), 1) / len(sample)
+        with FlopCounterMode(display=False) as counter:
+            setup.network(as_tensor(sample.take(slice(1)).inputs, engine.device))[0].sum().backward()
+        gflops = counter.get_total_flops() * job.spec.settings.batch_size * len(job.spec.train_envs) / seconds / 1e9
+        show(
+            name,
+            step_seconds=seconds,
+            gflops=gflops,
+            of_peak=gflops / peak_gflops,
+            scoring_ms=1000 * scoring,
+            profile=shares,
+        )
+
+        if "--compile" in sys.argv:
+            setup.network.compile()
+            started = time.perf_counter()
+            learner.update()
+            show(
+                f"{name} compiled",
+                first_step_seconds=time.perf_counter() - started,
+                step_seconds=seconds_of(learner.update),
+            )
+
+
+if __name__ == "__main__":
+    fastest = peak()
+    with tempfile.TemporaryDirectory() as scratch:
+        planner = Planner(read_sweep(find("table1"), ["seeds=[0]", "algorithms.ERM=null"]), Folders.choose())
+        jobs = Jobs(planner, Results(scratch))
+        for run in Agenda(planner, Results(scratch)).runs():
+            measure(run.dataset, jobs.job(run), fastest)
