@@ -40,22 +40,31 @@ def caption(summary: Summary) -> str:
 
 
 def notes(summary: Summary) -> list[str]:
-    """Every run that is not in its cell."""
-    found = []
-    for column in summary.columns:
-        by_state = defaultdict(list)
-        for run in column.runs:
-            if run.state != "ok":
-                by_state[run.state].append(run)
-            elif run.key in summary.scorer.without_logits:
-                by_state["without saved logits, so left out of what needs them"].append(run)
-        parts = [f"{_seeds(runs)} {state}{_where(runs, state)}" for state, runs in by_state.items()]
-        if parts:
-            found.append(f"{_name(column)}: {'; '.join(parts)}.")
+    """Every run that is not in its cell, and every setting that lost a run before selection."""
+    lacking = summary.scorer.without_logits
+    found = [f"{_name(column)}: {gaps}." for column in summary.columns if (gaps := _gaps(column, lacking))]
+    shown = {(column.data, column.algorithm, repr(column.setting)) for column in summary.columns}
+    unselected = [
+        f"{column.data_title} {column.title}, {gaps}"
+        for column in summary.all_settings
+        if (column.data, column.algorithm, repr(column.setting)) not in shown and (gaps := _gaps(column, set()))
+    ]
+    if unselected:
+        found.append(f"Among the settings not selected: {_some(unselected, '; ')}.")
     found += [f"{name}: its search has no winner yet." for name in _undecided_searches(summary)]
     if any(run.state != "ok" for column in summary.columns for run in column.runs):
         found.append("A cell marked [k/n] averages only the k of its n seeds that ended as planned.")
     return found
+
+
+def _gaps(column: Column, without_logits: set[str]) -> str:
+    by_state = defaultdict(list)
+    for run in column.runs:
+        if run.state != "ok":
+            by_state[run.state].append(run)
+        elif run.key in without_logits:
+            by_state["without saved logits, so left out of what needs them"].append(run)
+    return "; ".join(f"{_seeds(runs)} {state}{_where(runs, state)}" for state, runs in by_state.items())
 
 
 def _undecided_searches(summary: Summary) -> list[str]:

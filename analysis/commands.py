@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from ..trainables.metrics import ECE_BINS
-from ..trainables.records import Results, ResultsError
+from ..trainables.records import Json, Results, ResultsError
 from .calibration import ESTIMATORS, Estimator
 from .captions import caption, notes
 from .columns import choose_launch
@@ -123,8 +123,8 @@ def render(summary: Summary, form: str, compare: bool = False) -> str:
     return write(grids(summary) + extra, caption(summary), notes(summary))
 
 
-def default_table(results: Results, name: str) -> str:
-    return render(summarize(results, choose_launch(results, name), View()), "text")
+def default_table(results: Results, launch: Json) -> str:
+    return render(summarize(results, launch, View()), "text")
 
 
 def _table(options: argparse.Namespace) -> int:

@@ -12,14 +12,14 @@ from pathlib import Path
 from ..analysis.commands import default_table
 from ..datasets.errors import InputError
 from ..datasets.folders import Folders
-from ..trainables.records import Results
+from ..trainables.records import Json, Results
 from ..trainables.trial import Job
 from ..trainables.writer import remove_leftovers
 from .adaptive import Agenda
 from .executors import Executor, InProcess
 from .interrupts import Signalled, StopRequest, handled_by
 from .jobs import Jobs
-from .launch_file import write_launch
+from .launch_file import describe_launch, write_launch
 from .mirror_process import mirroring
 from .plan import Planner, Run
 from .progress import showing_progress
@@ -50,8 +50,8 @@ def launch(options: argparse.Namespace) -> int:
         from .remote import run_on_cluster
 
         status = run_on_cluster(options, agenda, results)
-        if status in (0, 1) and not options.stop and results.launches(sweep.header.name):
-            _conclude(results, sweep.header.name, options)
+        if status in (0, 1) and not options.stop and (launches := results.launches(sweep.header.name)):
+            _conclude(results, launches[-1], options)
         return status
     if options.debug and agenda.open_searches():
         raise InputError("an adaptive search needs Ray. To debug random settings instead, add --set search=null")
@@ -59,13 +59,16 @@ def launch(options: argparse.Namespace) -> int:
     jobs = Jobs(planner, results)
     if jobs.prepare(agenda.unfinished()):
         agenda = Agenda(planner, results)
+        if jobs.prepare(agenda.unfinished()):
+            raise InputError("the data differs each time it is read. Is it being written, or drawn without a seed?")
     errors = _train(agenda, jobs, options)
     states = {run.key: results.state(run.key) for run in agenda.runs() if not run.searching}
     names = {run.key: run_name(run.entry()) for run in agenda.runs()}
     for key, error in errors.items():
         log.error("%s (%s) failed:\n%s", names.get(key, "a run"), key, error.rstrip())
     if states:
-        _conclude(results, sweep.header.name, options)
+        # Not the latest launch of this name, which may be someone else's by now.
+        _conclude(results, describe_launch(sweep, agenda.runs()), options)
     normal = all(state.state in ("threshold", "step_limit") for state in states.values())
     return 0 if normal and not errors and all(search.winner() for search in agenda.searches) else 1
 
@@ -138,8 +141,8 @@ def _executor(
     return ray_executor(options.address, options.wait, results, jobs.folders, stop)
 
 
-def _conclude(results: Results, name: str, options: argparse.Namespace) -> None:
-    print(default_table(results, name), flush=True)
+def _conclude(results: Results, launch: Json, options: argparse.Namespace) -> None:
+    print(default_table(results, launch), flush=True)
     log.info("\nCurves:  %s\nFigures: %s", _command("ui", options), _command("report", options))
 
 

@@ -11,27 +11,26 @@ from .sweep_file import SweepFile
 from .yaml_input import plain
 
 
-def write_launch(results: Results, sweep: SweepFile, runs: list[Run]) -> None:
-    header, written = sweep.header, plain(sweep.tree)
-    code = {
-        source.digest: source
-        for run in runs
-        for source in sources_of(run.spec.dataset, run.spec.model, run.spec.algorithm)
-    }
-    for name, source in code.items():
-        if not (path := results.root / "code" / f"{name}.py").exists():
-            write_atomically(path, source.text.encode())
-    launch = {
+def describe_launch(sweep: SweepFile, runs: list[Run]) -> Json:
+    header = sweep.header
+    return {
         "name": header.name,
         "select": header.select,
         "baseline": header.baseline,
         "published": header.published and header.published.model_dump(),
         "search": header.search and header.search.model_dump() | {"trials": header.num_samples},
-        "sweep": written,
+        "sweep": plain(sweep.tree),
         "forced": plain(sweep.forced),
         "runs": [run.entry() for run in runs],
     }
-    store_launch(results, launch)
+
+
+def write_launch(results: Results, sweep: SweepFile, runs: list[Run]) -> None:
+    """Also keeps a copy of the user's code."""
+    for source in {each for run in runs for each in sources_of(run.spec.dataset, run.spec.model, run.spec.algorithm)}:
+        if not (path := results.root / "code" / f"{source.digest}.py").exists():
+            write_atomically(path, source.text.encode())
+    store_launch(results, describe_launch(sweep, runs))
 
 
 def store_launch(results: Results, launch: Json) -> None:

@@ -7,7 +7,6 @@ import time
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from statistics import fmean
 
 from rich.console import Group
 from rich.live import Live
@@ -32,8 +31,8 @@ class Display:
         self.runs: dict[str, Run] = {}
         self.running: dict[str, RunState] = {}
         self.ended: dict[str, str] = {}
-        self.step_seconds: dict[str, dict[str, float]] = {}
-        """For each dataset, what a step has cost in each run."""
+        self.timings: dict[tuple[str, type], dict[str, tuple[float, int]]] = {}
+        """For each dataset and kind of model, each run's seconds and steps."""
         self.said: set[object] = set()
         self.started = time.time()
 
@@ -78,11 +77,11 @@ class Display:
         bad = "".join(f", {counts[state]} {state}" for state in ("failed", "diverged", "pruned") if counts[state])
         left = [self._seconds_left(key) for key in self.runs if key not in self.ended]
         estimate = ""
-        if left and self.running and None not in left:
-            known = [seconds for seconds in left if seconds is not None]
-            estimate = (
-                f", {self._bound(*self.runs.values())} {duration(max(sum(known) / len(self.running), *known))} left"
-            )
+        known = [seconds for seconds in left if seconds is not None]
+        if known and self.running:
+            seconds = duration(max(sum(known) / len(self.running), *known))
+            untimed = f", plus {len(left) - len(known)} runs not timed yet" if None in left else ""
+            estimate = f", {self._bound(*self.runs.values())} {seconds} left{untimed}"
         return f"{len(self.ended)}/{len(self.runs)} runs ended{bad}, {len(self.running)} running{estimate}"
 
     def rows(self) -> Iterator[tuple[str, int, int, str, str]]:
@@ -105,20 +104,21 @@ class Display:
         return "at most" if any(run.spec.settings.stop or run.searching for run in runs) else "about"
 
     def _seconds_left(self, key: str) -> float | None:
-        run = self.runs[key]
-        rates = self.step_seconds.get(run.dataset)
-        if not rates:
+        run, step = self.runs[key], self.running[key].step if key in self.running else 0
+        timings = self.timings.get((run.dataset, type(run.spec.model)))
+        if not timings:
             return None
-        step = self.running[key].step if key in self.running else 0
-        return (run.spec.settings.max_steps - step) * (rates.get(key) or fmean(rates.values()))
+        # Pooled over like runs, so that one slow first step counts for little.
+        seconds, steps = map(sum, zip(*timings.values(), strict=True))
+        return (run.spec.settings.max_steps - step) * seconds / steps
 
     def _note_speed(self, key: str, run: Run, state: RunState) -> None:
         if state.step and state.content.get("seconds"):
-            rates = self.step_seconds.setdefault(run.dataset, {})
-            rates[key] = state.content["seconds"] / state.step
+            timings = self.timings.setdefault((run.dataset, type(run.spec.model)), {})
+            timings[key] = (state.content["seconds"], state.step)
             # The latest few are enough, and keep a long sweep's cost per look flat.
-            if len(rates) > 32:
-                del rates[next(iter(rates))]
+            if len(timings) > 16:
+                del timings[next(iter(timings))]
 
     def _end(self, key: str, run: Run, state: RunState) -> None:
         self.ended[key] = state.state

@@ -39,7 +39,7 @@ def test_ray_up_a_sweep_a_lost_worker_and_ray_down():
             subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", keys / name], check=True)
         apart = ["unshare", "--net", "--pid", "--mount", "--fork", "--kill-child", "--mount-proc"]
         rig = ["bash", Path(__file__).with_name("cluster_rig.sh"), keys, REPOSITORY, sys.prefix, sys.base_prefix]
-        environment = {"HOME": folder, "RAY_TMPDIR": folder, "RAY_USAGE_STATS_ENABLED": "0"}
+        environment = {"HOME": folder, "TMPDIR": folder, "RAY_USAGE_STATS_ENABLED": "0"}
         done = subprocess.run(
             [*apart, *rig, sys.executable, __file__, folder], env=os.environ | environment, timeout=900
         )

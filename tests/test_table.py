@@ -105,6 +105,7 @@ def test_the_setting_with_the_best_mean_is_selected_and_none_are_pooled(tmp_path
         {"lr": "2"},
         80,
     )
+    assert "ERM (lr=3), seed 1 diverged" in flat(table(results))
     assert "id_valid/acc, which reads only validation data" in flat(table(results))
     assert "which reads the test environment" in flat(table(results, "--select", "ood_test/acc"))
     assert cell(results, "ERM (lr=1)", "ood_test/acc", "--select", "none")["mean"] == 75
