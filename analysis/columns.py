@@ -1,6 +1,7 @@
 """A launch's runs, grouped into columns that differ only in the seed."""
 
 import logging
+import unicodedata
 from dataclasses import dataclass, field, replace
 from difflib import get_close_matches
 
@@ -30,7 +31,7 @@ def choose_launch(results: Results, name: str | None, quiet: bool = False) -> Js
         if not quiet:
             log.info("Showing %r, the sweep launched last.", launches[-1]["name"])
         return launches[-1]
-    if named := [launch for launch in launches if launch["name"] == name]:
+    if named := [launch for launch in launches if launch["name"] == unicodedata.normalize("NFC", name)]:
         return named[-1]
     raise not_found("sweep", name, sorted({launch["name"] for launch in launches}))
 

@@ -18,7 +18,7 @@ from harness import show
 
 def main(count: int = 50, seed: int = 0) -> None:
     chance, injected = random.Random(seed), Counter()
-    with tempfile.TemporaryDirectory() as scratch, FaultySweep(Path(scratch), steps=110 * count) as sweep:
+    with tempfile.TemporaryDirectory() as scratch, FaultySweep(Path(scratch), steps=160 * count) as sweep:
         for _ in range(count):
             fault, since = chance.choice(FAULTS), time.time()
             if sweep.launch is None or sweep.launch.poll() is not None:
@@ -34,8 +34,9 @@ def main(count: int = 50, seed: int = 0) -> None:
             print(
                 fault, [sweep.results.state(key).step for key in sweep.keys], f"{time.time() - since:.0f} s", flush=True
             )
-        if sweep.launch.poll() is not None:
-            sweep.start(STEP_SECONDS="0")
+        if sweep.launch.poll() is None:
+            sweep.inject("sigterm")
+        sweep.start(STEP_SECONDS="0")
         sweep.finish()
     show("random kills", outcome="same bits, clean mirror, no process left", **injected)
 

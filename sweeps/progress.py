@@ -81,7 +81,7 @@ class Display:
         if known and self.running:
             seconds = duration(max(sum(known) / len(self.running), *known))
             untimed = f", plus {len(left) - len(known)} runs not timed yet" if None in left else ""
-            estimate = f", {self._bound(*self.runs.values())} {seconds} left{untimed}"
+            estimate = f", {self._bound(*self.runs.values())} {seconds} of training left{untimed}"
         return f"{len(self.ended)}/{len(self.runs)} runs ended{bad}, {len(self.running)} running{estimate}"
 
     def rows(self) -> Iterator[tuple[str, int, int, str, str]]:
@@ -92,6 +92,8 @@ class Display:
             accuracy = "  ".join(f"{split} {lookup(latest[0]['scores'], f'{split}/acc'):.1%}" for split in splits)
             seconds = self._seconds_left(key)
             left = "" if seconds is None else f"{self._bound(run)} {duration(seconds)} left"
+            if state.step == run.spec.settings.max_steps:
+                left = "scoring whole splits"
             yield run_name(run.entry()), state.step, run.spec.settings.max_steps, accuracy, left
 
     def table(self) -> Group:

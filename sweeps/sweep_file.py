@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, field_validator
 
 from ..datasets.errors import InputError
+from ..datasets.names import has_control_characters, plain_name
 from ..datasets.options import Options
 from ..datasets.paths import Paths
 from ..trainables.metrics import parse_metric
@@ -23,9 +24,9 @@ BLOCKS = ("defaults", "datasets", "algorithms")
 
 
 def _check_name(name: str) -> str:
-    if not name.strip() or len(name) > 200 or not name.replace("\xa0", " ").isprintable():
-        raise ValueError("a name has 1 to 200 characters, and no line breaks or invisible ones")
-    return name
+    if not name.strip() or len(name) > 200 or has_control_characters(name):
+        raise ValueError("a name has 1 to 200 characters, and no line breaks or other control characters")
+    return plain_name(name)
 
 
 class Resources(Options):

@@ -26,7 +26,7 @@ SWEEP = """
 name: faults
 seeds: [0, 1]
 datasets:
-  RotatedDigits: {model: {use: mlp, width: 32}, batch_size: 8, augment: true, max_steps: STEPS, eval_every: 10}
+  RotatedDigits: {model: {use: mlp, width: 32}, batch_size: 8, augment: true, max_steps: STEPS, eval_every: EVERY}
 algorithms:
   IRMv1: {use: slow.py:SlowIRM, warmup_steps: SWITCH, penalty_weight: 10, reset_optimizer: true, checkpoint_seconds: 1}
 """
@@ -38,6 +38,7 @@ class FaultySweep:
     def __init__(self, folder, steps=300, step_seconds=0.03):
         self.folder, self.results = folder, Results(folder / "results")
         self.text = SWEEP.replace("STEPS", str(steps)).replace("SWITCH", str(steps // 2))
+        self.text = self.text.replace("EVERY", str(max(10, steps // 50)))
         self.mark = uuid.uuid4().hex
         self.environment = os.environ | {"STEP_SECONDS": str(step_seconds), "SWEEP_MARK": self.mark}
         (folder / "undisturbed").mkdir()

@@ -164,6 +164,7 @@ def test_a_manifest_as_spreadsheets_save_it_equals_the_folder(tmp_path, write):
         ("photos/A/cat/0.png,,B", "line 27 has no label"),
         ("photos/A/cat/0.png,cat,B,x", "more cells"),
         ("photos/A/cat/0.png,Cat,B", "'Cat' and 'cat'"),
+        ("photos/A/cat/0.png,cat\0,B", "control character"),
         ("photos/A/cat/0.png,chèvre,B", "CSV UTF-8"),
     ],
 )

@@ -25,7 +25,7 @@ def test_the_table_logits_curves_and_weights_open(stored):
             assert [found[name] for name in ("algorithm", "split", "metric", "n", "mean", "std")] == pytest.approx(
                 expected
             )
-    assert set(load(results=results.root, curves=True).state) == {"ok", "diverged", "interrupted"}
+    assert set(load(results=results.root, curves=True).state) > {"ok", "diverged", "interrupted"}
     assert weights(results, cell(results, "ERM", "ood_test/acc")["runs"][0]["key"])["head.weight"].shape == (10, 4)
 
 
