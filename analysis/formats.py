@@ -5,7 +5,8 @@ import textwrap
 import unicodedata
 from itertools import groupby
 
-from .layouts import Entry, Grid
+from .columns import SHORT
+from .layouts import PUBLISHED, Entry, Grid
 
 TEXT_WIDTH = 120
 
@@ -36,13 +37,19 @@ def _starred(entry: Entry) -> str:
     return entry.text + " *" * entry.bold
 
 
+def _stacked(heading: tuple[str, str]) -> tuple[str, str, str]:
+    """A qualifier gets a line of its own, which keeps its column narrow."""
+    name, _, qualifier = heading[1].rpartition(", ")
+    return (heading[0], name, qualifier) if qualifier in (PUBLISHED, SHORT) and name else (*heading, "")
+
+
 def _pages(grid: Grid) -> list[list[int]]:
     """The columns, broken into pages that fit a terminal: between datasets where possible."""
     if len(grid.left) > 1:
         return [list(range(len(grid.headings)))]
     room = TEXT_WIDTH - max(_width(title) for title, _ in [(grid.corner, None), *grid.rows])
     widths = [
-        2 + max(_width(text) for text in [*heading, *(_starred(entries[n]) for _, entries in grid.rows)])
+        2 + max(_width(text) for text in [*_stacked(heading), *(_starred(entries[n]) for _, entries in grid.rows)])
         for n, heading in enumerate(grid.headings)
     ]
     pages: list[list[int]] = [[]]
@@ -56,8 +63,8 @@ def _pages(grid: Grid) -> list[list[int]]:
 
 
 def _text_lines(grid: Grid, chosen: list[int]) -> list[str]:
-    groups, titles = zip(*(grid.headings[n] for n in chosen), strict=True)
-    head = [["", *groups]] * any(groups) + [[grid.corner, *titles]]
+    groups, titles, qualifiers = zip(*(_stacked(grid.headings[n]) for n in chosen), strict=True)
+    head = [["", *groups]] * any(groups) + [[grid.corner, *titles]] + [["", *qualifiers]] * any(qualifiers)
     lines = aligned(
         head + [[title, *(_starred(entries[n]) for n in chosen)] for title, entries in grid.rows], grid.left
     )

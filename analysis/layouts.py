@@ -9,6 +9,7 @@ from .rows import DECIMALS
 from .summary import Summary
 
 NOTHING = "–"
+PUBLISHED = "published"
 
 
 @dataclass(frozen=True)
@@ -65,9 +66,10 @@ def _versions(title: str, cells: list[Cell]) -> list[tuple[str, list[Entry]]]:
     """A method's entries, followed by those of its short runs and the published ones, where there are any."""
     versions = [(title, [entry(cell) for cell in cells])]
     if any(cell.short for cell in cells):
+        versions = versions if any(cell.values for cell in cells) else []
         versions.append((f"{title}, {SHORT}", [short_entry(cell) for cell in cells]))
     if any(cell.published for cell in cells):
-        versions.append((f"{title}, published", [published_entry(cell) for cell in cells]))
+        versions.append((f"{title}, {PUBLISHED}", [published_entry(cell) for cell in cells]))
     return versions
 
 

@@ -1,5 +1,5 @@
 """From a sweep file to runs: planning, launching and the MLflow mirror."""
 
-from .notebook import run
+from .python_api import run
 
 __all__ = ["run"]

@@ -97,7 +97,7 @@ def _train(agenda: Agenda, jobs: Jobs, options: argparse.Namespace) -> dict[str,
             log.info("Watch it with: %s", _command("ui", options))
             executor = stack.enter_context(_executor(options, results, jobs, stop))
             executor.admit([run.placement.resources for run in unfinished])
-            display = stack.enter_context(showing_progress(results, stop))
+            display = stack.enter_context(showing_progress(results, stop, redraw=not options.debug))
             for search in agenda.open_searches():
                 if not stop:
                     executor.search(search, jobs, lambda: _announce(agenda, display.watch))

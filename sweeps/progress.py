@@ -141,7 +141,8 @@ def duration(seconds: float) -> str:
 
 
 @contextmanager
-def showing_progress(results: Results, stop: StopRequest) -> Iterator[Display]:
+def showing_progress(results: Results, stop: StopRequest, redraw: bool) -> Iterator[Display]:
+    """Without `redraw` there are only plain lines, which do not draw over a debugger's prompt."""
     display, done = Display(results, stop), threading.Event()
     live = Live(console=console(), auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
 
@@ -158,7 +159,7 @@ def showing_progress(results: Results, stop: StopRequest) -> Iterator[Display]:
                         log.info("  %s: step %d/%d  %s  %s", name, step, limit, accuracy, left)
                     log.info("%s", display.summary())
 
-    if console().is_interactive:
+    if redraw and console().is_interactive:
         live.start()
     thread = threading.Thread(target=follow, daemon=True)
     thread.start()

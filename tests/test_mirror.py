@@ -5,11 +5,13 @@ import socket
 import subprocess
 
 import pytest
-from support import COMMAND, TINY, assert_mirrored, serving, shiftsweep, sweep_file, train
+from support import COMMAND, TINY, assert_mirrored, bits, jobs_of, serving, shiftsweep, sweep_file, train
 
 from shiftsweep.sweeps.mirror import Mirror
 from shiftsweep.sweeps.mirror_process import tracking_uri
 from shiftsweep.trainables.records import Results, json_bytes
+from shiftsweep.trainables.trial import attempt
+from shiftsweep.trainables.writer import Writer
 
 TWO = TINY + "  IRMv1: {}"
 
@@ -89,6 +91,8 @@ def test_a_tracker_that_returns_500_stops_nothing_and_a_real_server_is_filled_in
         done = shiftsweep("run", sweep_file(tmp_path), "--debug", cwd=tmp_path, MLFLOW_TRACKING_URI=address)
     assert (done.returncode, "OOD-Test ECE" in done.stdout) == (0, True), done.stderr
     assert "MLflow is not up to date" in done.stderr
+    [entry] = Results(tmp_path / "results").launches()[-1]["runs"]
+    assert bits(Results(tmp_path / "results"), entry["key"]) == bits(results, entry["key"])
 
     # `shiftsweep ui` on another folder is the real `mlflow server`.
     with subprocess.Popen([*COMMAND, "ui", "--results", results.root], stdout=subprocess.PIPE, text=True) as ui:
@@ -106,3 +110,21 @@ def test_a_tracker_that_returns_500_stops_nothing_and_a_real_server_is_filled_in
             ui.send_signal(signal.SIGINT)
     with pytest.raises(ConnectionRefusedError):
         socket.create_connection(("127.0.0.1", int(server.rpartition(":")[2])))
+
+
+def test_curves_are_live_while_a_run_trains(results):
+    _, [job] = jobs_of(results.root.parent, TINY, "seeds=[5]", "checkpoint_seconds=0")
+    mirror, seen = Mirror(results, tracking_uri(results), "tiny", lambda: None), set()
+
+    class Watched(Writer):
+        def report(self, key, *arguments):
+            go_on = super().report(key, *arguments)
+            mirror.sync()
+            [run] = mirror.client.search_runs([mirror.experiments["tiny"].id], f"tags.key = '{key}'")
+            seen.add((run.info.status, "ood_test/75/ece" in run.data.metrics))
+            return go_on
+
+    attempt(job, Watched(results.root))
+    assert seen == {("RUNNING", False), ("RUNNING", True)}
+    mirror.sync()
+    assert_mirrored(results)
