@@ -20,20 +20,19 @@ def main(count: int = 50, seed: int = 0) -> None:
     chance, injected = random.Random(seed), Counter()
     with tempfile.TemporaryDirectory() as scratch, FaultySweep(Path(scratch), steps=160 * count) as sweep:
         for _ in range(count):
-            fault, since = chance.choice(FAULTS), time.time()
+            fault, before = chance.choice(FAULTS), [sweep.results.state(key).step for key in sweep.keys]
             if sweep.launch is None or sweep.launch.poll() is not None:
-                sweep.start()
+                # Any launch must continue what any other left, with Ray or without.
+                sweep.start(*["--debug"] * (fault != "kill worker" and chance.random() < 0.5))
             if fault.startswith("kill") and fault != "kill worker" and chance.random() < 0.3:
                 # Also while Ray, the database and the workers are starting.
                 time.sleep(chance.uniform(2, 10))
             else:
-                sweep.reach(max(sweep.results.state(key).step for key in sweep.keys) + 1)
+                sweep.move_from(before)
                 time.sleep(chance.uniform(0, 1.5))
             sweep.inject(fault)
             injected[fault] += 1
-            print(
-                fault, [sweep.results.state(key).step for key in sweep.keys], f"{time.time() - since:.0f} s", flush=True
-            )
+            print(fault, [sweep.results.state(key).step for key in sweep.keys], flush=True)
         if sweep.launch.poll() is None:
             sweep.inject("sigterm")
         sweep.start(STEP_SECONDS="0")

@@ -8,6 +8,7 @@ import socket
 import subprocess
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,7 +21,7 @@ from ..datasets.errors import InputError
 from ..datasets.folders import Folders
 from ..trainables.records import Results
 from .executors import Executor
-from .interrupts import StopRequest, handled_by
+from .interrupts import StopRequest
 from .staging import stage_package
 from .terminal import output_sent_to
 
@@ -28,7 +29,6 @@ BOOTSTRAP_FILE = "ray_bootstrap_config.yaml"
 """`ray up` leaves it in the head's home folder."""
 QUIET = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "TUNE_DISABLE_SIGINT_HANDLER": "1",
     "TUNE_DISABLE_AUTO_CALLBACK_LOGGERS": "1",
     "TUNE_DISABLE_STRICT_METRIC_CHECKING": "1",
     # Runs resume by key, so Tune's own snapshots would be work for nothing.
@@ -62,9 +62,10 @@ def ray_executor(
         from .tune_executor import TuneExecutor
 
         stack.callback(ray.shutdown)
-        # ray.init replaces the handler of SIGTERM with one that exits at once.
-        with handled_by(stop), patch("ray._private.utils.set_sigterm_handler"):
-            environment = _start_local(scratch) if address == "local" else _join(address, scratch)
+        # Ray would take over SIGTERM, and Tune SIGINT and SIGUSR1. Neither would wait for our checkpoints.
+        stack.enter_context(patch("ray._private.utils.set_sigterm_handler"))
+        stack.enter_context(patch("ray.tune.tune._setup_signal_catching", threading.Event))
+        environment = _start_local(scratch) if address == "local" else _join(address, scratch)
         executor = TuneExecutor(results, folders, stop, scratch, environment, address == "local", wait)
         stack.callback(executor.close)
         yield executor

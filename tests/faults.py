@@ -75,14 +75,18 @@ class FaultySweep:
 
     def reach(self, step):
         """Wait until a run that is training now has reported this step."""
+        self._wait_for_a_run(lambda number, reported: reported >= step)
 
-        def reached():
+    def move_from(self, steps):
+        self._wait_for_a_run(lambda number, reported: reported not in (0, steps[number]))
+
+    def _wait_for_a_run(self, wanted):
+        def found():
             assert self.launch.poll() is None, self.output
-            return any(
-                (state := self.results.state(key)).state == "running" and state.step >= step for key in self.keys
-            )
+            states = enumerate(map(self.results.state, self.keys))
+            return any(state.state == "running" and wanted(number, state.step) for number, state in states)
 
-        wait_until(reached)
+        wait_until(found)
 
     def inject(self, fault):
         """Afterwards the launch has ended as it should, unless only a worker was killed."""

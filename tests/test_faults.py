@@ -30,7 +30,7 @@ def test_kills_and_signals_before_and_after_the_switch_step(tmp_path):
 
         sweep.start()
         sweep.reach(jitter.randrange(310, 340))
-        sweep.inject("sigterm")
+        sweep.inject("sigusr1")
 
         sweep.start()
         sweep.reach(jitter.randrange(420, 450))
