@@ -21,7 +21,7 @@ from ..datasets.errors import InputError
 from ..datasets.folders import Folders
 from ..trainables.records import Results
 from .executors import Executor
-from .interrupts import StopRequest
+from .interrupts import StopRequest, handled_by
 from .staging import stage_package
 from .terminal import output_sent_to
 
@@ -66,6 +66,8 @@ def ray_executor(
         stack.enter_context(patch("ray._private.utils.set_sigterm_handler"))
         stack.enter_context(patch("ray.tune.tune._setup_signal_catching", threading.Event))
         environment = _start_local(scratch) if address == "local" else _join(address, scratch)
+        # Ray's native code has set a handler of its own for SIGTERM, which ends the process.
+        stack.enter_context(handled_by(stop))
         executor = TuneExecutor(results, folders, stop, scratch, environment, address == "local", wait)
         stack.callback(executor.close)
         yield executor
