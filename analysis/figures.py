@@ -139,8 +139,8 @@ def matched_accuracy_plots(summary: Summary) -> Iterator[Plot]:
 def setting_plots(summary: Summary) -> Iterator[Plot]:
     for data, columns in by_data([column for column in summary.all_settings if not column.searched]):
         for name in dict.fromkeys(name for column in columns for name in column.setting):
-            swept = [column for column in columns if name in column.setting and column.usable]
-            if len({column.setting[name] for column in swept}) > 1:
+            swept = [column for column in columns if name in column.setting]
+            if len({column.setting[name] for column in swept}) > 1 and any(column.usable for column in swept):
                 yield _setting_plot(summary, data, name, swept)
 
 
@@ -183,7 +183,7 @@ def _setting_plot(summary: Summary, data: str, name: str, columns: list[Column])
         axes.set_xlabel(name)
     figure.suptitle(data)
     add_series_legend(figure, list(lines))
-    caption = "Every setting, not only the selected one, over the seeds that ended as planned. Bars: SD over seeds."
+    caption = "Every setting, over the seeds that ended as planned. A gap means that none did. Bars: SD over seeds."
     return Plot("Swept settings", f"{data}: {name}", caption, figure)
 
 

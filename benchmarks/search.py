@@ -23,7 +23,7 @@ SETTINGS = {
 }
 
 if __name__ == "__main__":
-    for repeat in range(int(sys.argv[1]) if sys.argv[1:] else 3):
+    for repeat in range(int(sys.argv[1]) if sys.argv[1:] else 2):
         for searcher, scheduler in [("random", None), ("optuna", "asha")]:
             search = {"searcher": searcher, "scheduler": scheduler, "seed": 1000 * (repeat + 1)}
             sweep = {
