@@ -79,7 +79,9 @@ def with_environments(rows: list[Row], columns: list[Column]) -> list[Row]:
 
 
 def shifts_of(columns: list[Column]) -> dict[str, dict]:
-    return {name: shift for c in columns for record in c.records for name, shift in record.get("shifts", {}).items()}
+    """What kind of shift each test environment is, in the dataset's order."""
+    records = [record for column in columns for record in column.records if record.get("shifts")]
+    return {name: record["shifts"][name] for record in records for name in record["spec"]["test_envs"]}
 
 
 def shift_groups(columns: list[Column]) -> dict[str, tuple[str, ...]]:
