@@ -22,7 +22,7 @@ from .models import Network
 Outputs = tuple[Tensor, Tensor]
 """Logits and features."""
 EVALUATION_VALUES = 2**22
-"""Input values to an evaluation batch where the model names no chunk."""
+"""The most input values in an evaluation batch, which bounds its memory whatever the images' size."""
 
 
 class Engine:
@@ -66,7 +66,7 @@ class Engine:
     def logit_batches(self, examples: Examples) -> Iterator[np.ndarray]:
         """Logits in order, a little at a time, so that the caller can stop early."""
         self.network.eval()
-        size = self.chunk or min(1024, max(1, EVALUATION_VALUES // examples.all_inputs[0].size))
+        size = min(self.chunk or 1024, max(1, EVALUATION_VALUES // examples.all_inputs[0].size))
 
         def logits(start: int) -> np.ndarray:
             inputs = as_tensor(examples.take(slice(start, start + size)).inputs, self.device)
