@@ -34,7 +34,7 @@ def draw_augmentation(random: np.random.Generator, count: int, height: int, widt
     ratio = np.exp(random.uniform(np.log(CROP_RATIO[0]), np.log(CROP_RATIO[1]), (count, CROP_TRIES)))
     tries = np.stack([np.sqrt(area / ratio), np.sqrt(area * ratio)], axis=-1).round()
     fits = (tries[..., 0] <= height) & (tries[..., 1] <= width)
-    size = np.where(fits.any(axis=1)[:, None], tries[np.arange(count), fits.argmax(axis=1)], (height, width))
+    size = np.where(fits.any(axis=1, keepdims=True), tries[np.arange(count), fits.argmax(axis=1)], (height, width))
     corner = random.integers((height, width) - size.astype(int) + 1)
     return Draw(
         box=np.concatenate([corner, size], axis=1),

@@ -149,6 +149,7 @@ class TuneExecutor:
         deadline = time.monotonic() + self.wait
         if undecided():
             log.info("Waiting for %d machines to join, for up to %d s (--wait).", self.capacity.absent, self.wait)
+            log.info("If none has a GPU, --set resources.gpu=0 starts on those that are here.")
         while undecided() and time.monotonic() < deadline and not self.stop:
             time.sleep(1)
             self.capacity = Capacity.read(self.local)
