@@ -93,7 +93,9 @@ def test_mnist_downloads_once_from_the_mirror_that_works_into_a_writable_folder(
     assert not list(folders.data.iterdir())
 
 
-@pytest.mark.parametrize("content", [b"<html>Forbidden</html>", gzip.compress(bytes(range(256)) * 50)[:100]])
+@pytest.mark.parametrize(
+    "content", [b"<html>Forbidden</html>", gzip.compress(bytes(range(256)) * 50)[:100]], ids=["page", "half"]
+)
 def test_a_bad_archive_is_named_and_leaves_no_cache_entry(tmp_path, folders, monkeypatch, content):
     name = "train-images-idx3-ubyte.gz"
     (tmp_path / name).write_bytes(content)

@@ -1,11 +1,11 @@
 import csv
 import io
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
-import time
 from xml.etree import ElementTree
 
 import numpy as np
@@ -150,11 +150,14 @@ def test_a_thousand_runs_take_under_two_seconds_without_torch_or_ray(tmp_path):
     )
     times = []
     for _ in range(3):
-        started = time.perf_counter()
+        # Processor time, because other tests run beside this one.
+        started = sum(os.times()[2:4])
         done = shiftsweep(
-            cwd=tmp_path, command=[sys.executable, "-X", "importtime", REPOSITORY / "analysis" / "make_table.py"]
+            cwd=tmp_path,
+            command=[sys.executable, "-X", "importtime", REPOSITORY / "analysis" / "make_table.py"],
+            OPENBLAS_NUM_THREADS="1",
         )
-        times.append(time.perf_counter() - started)
+        times.append(sum(os.times()[2:4]) - started)
     assert "the sweep launched last" in done.stderr
     assert "OOD-Test ECE" in done.stdout
     assert not re.search(r"\| +(torch|ray|mlflow|pandas)$", done.stderr, re.M)
