@@ -17,6 +17,7 @@ from torch import Tensor
 
 from ..datasets.base import Examples
 from ..datasets.batches import as_tensor
+from . import winograd
 from .models import Network
 
 Outputs = tuple[Tensor, Tensor]
@@ -31,6 +32,8 @@ class Engine:
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device, self.precision = device, precision
         self.chunk = chunk if device.type == "cpu" else None
+        if self.chunk and precision == "float32":
+            winograd.use_where_faster(network)
         self.workers = threads if self.chunk else 1
         self.pool = ThreadPoolExecutor(self.workers, initializer=torch.set_num_threads, initargs=(1,))
 
