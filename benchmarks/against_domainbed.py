@@ -16,6 +16,8 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import pairwise
+from math import ceil
 from pathlib import Path
 from statistics import fmean
 
@@ -36,13 +38,15 @@ class Case:
     runs: int
     steps: int
     check_every: int
+    gpu_paths: bool = False
 
 
 CASES = {
     "mnist-100": Case("RotatedMNIST", runs=2, steps=100, check_every=100),
-    "mnist-10": Case("RotatedMNIST", runs=2, steps=100, check_every=10),
+    "mnist-10": Case("RotatedMNIST", runs=2, steps=50, check_every=10),
     "pacs-50": Case("PACS", runs=1, steps=50, check_every=50),
     "gpu": Case("RotatedMNIST", runs=6, steps=1000, check_every=100),
+    "gpu-paths": Case("RotatedMNIST", runs=6, steps=1000, check_every=100, gpu_paths=True),
 }
 CORES = len(os.sched_getaffinity(0))
 # The last environment is the test environment on both sides.
@@ -54,37 +58,37 @@ def ours(case: Case, folder: Path) -> float:
     above = 0.9999 if case.steps >= 1000 else THRESHOLD[case.dataset]
     resources = {"cpu": max(1, CORES // case.runs), "gpu": int(1000 / case.runs) / 1000}
     settings = {"max_steps": case.steps, "stop": {"above": above, "every": case.check_every}, "resources": resources}
+    settings |= {"resident_data": case.gpu_paths, "cuda_graphs": case.gpu_paths}
     sweep = {"seeds": list(range(case.runs)), "datasets": {case.dataset: settings}, "algorithms": {"ERM": {}}}
     seconds, records = run_sweep(folder, sweep, cold=True)
     assert all(record["step"] == case.steps for record in records), "a run stopped early, so the sides differ"
     return seconds
 
 
-def domainbed(case: Case, checkout: Path, folder: Path) -> tuple[float, float]:
-    """Seconds in all, and for one training step."""
+def domainbed(case: Case, checkout: Path, folder: Path) -> tuple[float, float, float]:
+    """Seconds in all, for one training step, and for one check."""
     environment = _stage(case, folder) | {"OMP_NUM_THREADS": str(max(1, CORES // case.runs))}
     options = json.dumps({"resnet18": True, "resnet50_augmix": False, "freeze_bn": True})
 
-    def train(seed: int) -> float:
+    def train(seed: int) -> tuple[float, float]:
         arguments = {"data_dir": folder, "dataset": case.dataset, "test_envs": TEST_INDEX[case.dataset], "seed": seed}
         arguments |= {"steps": case.steps, "checkpoint_freq": case.check_every, "hparams": options}
-        command = [sys.executable, "-m", "domainbed.scripts.train", f"--output_dir={folder / str(seed)}"]
-        done = subprocess.run(
-            [*command, *(f"--{name}={value}" for name, value in arguments.items())],
-            cwd=checkout,
-            env=environment,
-            capture_output=True,
-            text=True,
-        )
-        if done.returncode:
-            raise RuntimeError(done.stderr)
-        checks = (folder / str(seed) / "results.jsonl").read_text().splitlines()
-        return fmean(json.loads(line)["step_time"] for line in checks[1:])
+        command = [sys.executable, "-u", "-m", "domainbed.scripts.train", f"--output_dir={folder / str(seed)}"]
+        command += [f"--{name}={value}" for name, value in arguments.items()]
+        with subprocess.Popen(command, cwd=checkout, env=environment, stdout=subprocess.PIPE, text=True) as process:
+            # It prints a row of numbers as each check ends.
+            ends = [time.perf_counter() for line in process.stdout if line.startswith(("0.", "1."))]
+        if process.returncode:
+            raise RuntimeError("DomainBed failed")
+        checks = [json.loads(line) for line in (folder / str(seed) / "results.jsonl").read_text().splitlines()]
+        assert len(ends) == len(checks)
+        training = sum(check["step_time"] * (check["step"] - last["step"]) for last, check in pairwise(checks))
+        return training / checks[-1]["step"], (ends[-1] - ends[0] - training) / (len(checks) - 1)
 
     started = time.perf_counter()
     with ThreadPoolExecutor(min(case.runs, CORES)) as pool:
-        step_seconds = list(pool.map(train, range(case.runs)))
-    return time.perf_counter() - started, fmean(step_seconds)
+        steps, checks = zip(*pool.map(train, range(case.runs)), strict=True)
+    return time.perf_counter() - started, fmean(steps), fmean(checks)
 
 
 def _stage(case: Case, folder: Path) -> dict[str, str]:
@@ -116,11 +120,14 @@ if __name__ == "__main__":
     for name in options.cases:
         with tempfile.TemporaryDirectory() as scratch:
             our_seconds = ours(CASES[name], Path(scratch, "ours"))
-            their_seconds, their_step = domainbed(CASES[name], options.checkout, Path(scratch, "theirs"))
+            their_seconds, their_step, their_check = domainbed(CASES[name], options.checkout, Path(scratch, "theirs"))
         show(
             name,
             ours=our_seconds,
             domainbed=their_seconds,
             ratio=their_seconds / our_seconds,
+            # DomainBed also checks after its first step, which weighs more in a shortened run than in a real one.
+            ratio_without_its_first_check=(their_seconds - their_check * ceil(CASES[name].runs / CORES)) / our_seconds,
             domainbed_step=their_step,
+            domainbed_check=their_check,
         )

@@ -3,6 +3,7 @@
 SHIFTSWEEP_DATA=DIR python benchmarks/step.py [--compile]
 """
 
+import copy
 import sys
 import tempfile
 import time
@@ -12,7 +13,6 @@ import torch
 from harness import show
 from torch.utils.flop_counter import FlopCounterMode
 
-from shiftsweep.datasets.batches import as_tensor
 from shiftsweep.datasets.folders import Folders
 from shiftsweep.sweeps.adaptive import Agenda
 from shiftsweep.sweeps.jobs import Jobs
@@ -49,8 +49,17 @@ def peak() -> float:
     return max(rates)
 
 
+def flops_of(network: torch.nn.Module, inputs: torch.Tensor) -> float:
+    """Of one example's forward and backward pass."""
+    with FlopCounterMode(display=False) as counter:
+        network(inputs)[0].sum().backward()
+    return counter.get_total_flops() / len(inputs)
+
+
 def measure(name: str, job: Job, peak_gflops: float) -> None:
     setup = set_up(job.spec, job.data_entry, job.weights_entry)
+    # The engine may switch to convolutions that multiply less, so count the work on a copy as well.
+    plain = copy.deepcopy(setup.network).train()
     with running(setup.network, torch.device("cpu"), "float32", setup.chunk, 1) as engine:
         learner = Learner(job.spec, engine, setup.splits["id_train"])
         seconds = seconds_of(learner.update)
@@ -61,14 +70,16 @@ def measure(name: str, job: Job, peak_gflops: float) -> None:
 
         sample = next(iter(setup.splits["ood_test"].values())).take(slice(8 * setup.chunk))
         scoring = seconds_of(lambda: Evaluator(engine, lambda: None).logits(sample), 1) / len(sample)
-        with FlopCounterMode(display=False) as counter:
-            setup.network(as_tensor(sample.take(slice(1)).inputs, engine.device))[0].sum().backward()
-        gflops = counter.get_total_flops() * job.spec.settings.batch_size * len(job.spec.train_envs) / seconds / 1e9
+        images = job.spec.settings.batch_size * len(job.spec.train_envs)
+        direct, executed = (
+            images * flops_of(each, engine.feed(sample.take(slice(setup.chunk)))) for each in (plain, setup.network)
+        )
         show(
             name,
             step_seconds=seconds,
-            gflops=gflops,
-            of_peak=gflops / peak_gflops,
+            direct_gflop=direct / 1e9,
+            direct_of_peak=direct / 1e9 / seconds / peak_gflops,
+            executed_of_peak=executed / 1e9 / seconds / peak_gflops,
             scoring_ms=1000 * scoring,
             profile=shares,
         )

@@ -24,13 +24,30 @@ def is_image(inputs: np.ndarray) -> bool:
 
 def input_shape(examples: Examples) -> tuple[int, ...]:
     """The shape of one example as the network gets it: (channels, height, width) for an image."""
-    return tuple(as_tensor(examples.take(slice(1)).inputs, torch.device("cpu")).shape[1:])
+    return tuple(Feed()(examples.take(slice(1))).shape[1:])
 
 
-def as_tensor(inputs: np.ndarray, device: torch.device) -> Tensor:
-    # Images travel as bytes and stay channels-last, the layout in which convolutions are fastest.
-    tensor = torch.from_numpy(inputs).to(device, non_blocking=True)
-    return tensor.permute(0, 3, 1, 2).float().div_(255) if is_image(inputs) else tensor.float()
+class Feed:
+    """Puts examples on a device. With `resident`, each array goes there once, and after that only row numbers do."""
+
+    def __init__(self, device: torch.device | str = "cpu", resident: bool = False) -> None:
+        self.device, self.resident = device, resident
+        # Each entry holds its array too, so that no other can take its id.
+        self._copies: dict[int, tuple[np.ndarray, Tensor]] = {}
+
+    def __call__(self, examples: Examples) -> Tensor:
+        source = examples.all_inputs
+        if self.resident:
+            if id(source) not in self._copies:
+                self._copies[id(source)] = source, torch.tensor(source, device=self.device)
+            tensor = self._copies[id(source)][1][self.send(examples.rows)]
+        else:
+            tensor = self.send(examples.inputs)
+        # Images travel as bytes and stay channels-last, the layout in which convolutions are fastest.
+        return tensor.permute(0, 3, 1, 2).float().div_(255) if is_image(source) else tensor.float()
+
+    def send(self, values: np.ndarray) -> Tensor:
+        return torch.from_numpy(values).to(self.device, non_blocking=True)
 
 
 def training_batch(
@@ -39,18 +56,17 @@ def training_batch(
     augment: bool,
     seed: int,
     step: int,
-    device: torch.device,
+    feed: Feed,
 ) -> Batch:
     """`size` examples of each environment, drawn with replacement, or all of them."""
     parts, labels = [], []
     for name, examples in environments.items():
         if size is not None:
             examples = examples.take(stream(seed, "batch", name, step).integers(len(examples), size=size))
-        inputs = as_tensor(examples.inputs, device)
+        inputs = feed(examples)
         if augment:
             draw = draw_augmentation(stream(seed, "augment", name, step), len(inputs), *inputs.shape[2:])
             inputs = apply_augmentation(inputs, draw).contiguous(memory_format=torch.channels_last)
         parts.append(inputs)
         labels.append(examples.labels)
-    joined = torch.from_numpy(np.concatenate(labels)).to(device, non_blocking=True)
-    return Batch(torch.cat(parts), joined, [len(part) for part in parts])
+    return Batch(torch.cat(parts), feed.send(np.concatenate(labels)), [len(part) for part in parts])

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from ..datasets.errors import InputError
 from ..datasets.inspection import inspect_data
+from ..trainables.gpu_paths import GpuPaths
 from ..trainables.loop import set_up
 from ..trainables.records import PREDICTIONS, WEIGHTS, Results
 from ..trainables.trial import Job
@@ -58,6 +59,7 @@ class Jobs:
             run.placement.resources.cpu,
             run.placement.resources.gpu,
             run.placement.checkpoint_seconds,
+            GpuPaths(run.placement.resident_data, run.placement.cuda_graphs),
             self.provenance,
             training_key,
             self._trained.get(training_key) if training_key else None,

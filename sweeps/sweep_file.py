@@ -54,6 +54,10 @@ class Placement(Options):
 
     resources: Resources = Resources(cpu=1, gpu=1)
     checkpoint_seconds: float = Field(60, ge=0)
+    resident_data: bool = False
+    """On a GPU, keep the whole dataset in its memory."""
+    cuda_graphs: bool = False
+    """On a GPU, replay the network's training passes as CUDA graphs."""
 
 
 RUN_KEYS = ("model", "train_envs", "test_envs", *Settings.model_fields, *Placement.model_fields)

@@ -2,7 +2,7 @@
 
 import torch
 
-from ..datasets.batches import training_batch
+from ..datasets.batches import Feed, training_batch
 from ..datasets.errors import InputError
 from ..trainables.algorithms import Environment, Loss, Step
 from ..trainables.loop import Setup
@@ -20,7 +20,7 @@ def try_one_step(setup: Setup) -> None:
         raise InputError(f"{type(spec.model).__name__}.build must return a Network(body, head)")
     size = MOST_EXAMPLES if spec.settings.batch_size == "full" else spec.settings.batch_size
     # Few images go through the network, but the loss sees batches of the true size.
-    batch = training_batch(setup.splits["id_train"], size, False, spec.seed, 1, torch.device("cpu"))
+    batch = training_batch(setup.splits["id_train"], size, False, spec.seed, 1, Feed())
     try:
         logits, features = setup.network.train()(batch.inputs[:MOST_EXAMPLES])
     except RuntimeError as error:

@@ -17,7 +17,7 @@ from torchvision.transforms.v2 import RandomResizedCrop, functional
 
 from shiftsweep.datasets import mnist, pacs
 from shiftsweep.datasets.augment import apply_augmentation, draw_augmentation
-from shiftsweep.datasets.batches import training_batch
+from shiftsweep.datasets.batches import Feed, training_batch
 from shiftsweep.datasets.colored import ColoredMNIST
 from shiftsweep.datasets.downloads import Download
 from shiftsweep.datasets.errors import InputError
@@ -178,4 +178,4 @@ def test_crops_are_drawn_as_torchvision_draws_them():
 
 def test_copies_of_one_image_in_a_batch_are_augmented_apart():
     one = {"0": opened(RotatedDigits()).environments["0"].take(slice(1))}
-    assert len(training_batch(one, 8, True, 0, 1, torch.device("cpu")).inputs.unique(dim=0)) == 8
+    assert len(training_batch(one, 8, True, 0, 1, Feed()).inputs.unique(dim=0)) == 8

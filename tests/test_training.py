@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from support import TINY, bits, jobs_of, table, train, weights
 
 from shiftsweep.datasets.base import Examples
-from shiftsweep.datasets.batches import training_batch
+from shiftsweep.datasets.batches import Feed, training_batch
 from shiftsweep.trainables.algorithms import CORAL, Environment, Step
 from shiftsweep.trainables.backbones import ResNet18, ResNet50
 from shiftsweep.trainables.engine import running
@@ -108,7 +108,7 @@ def test_updates_match_a_plain_torch_loop(tmp_path, optimizer):
         learner = Learner(job.spec, engine, setup.splits["id_train"])
         for step in (1, 2, 3):
             learner.update()
-            batch = training_batch(setup.splits["id_train"], 24, False, 0, step, CPU)
+            batch = training_batch(setup.splits["id_train"], 24, False, 0, step, Feed())
             theirs.zero_grad()
             risk = torch.nn.functional.cross_entropy(plain(batch.inputs.contiguous())[0], batch.labels)
             (risk + 0.01 * sum(p.square().sum() for p in plain.parameters())).backward()

@@ -10,7 +10,7 @@ from torch import nn
 
 from shiftsweep.trainables import winograd
 from shiftsweep.trainables.backbones import ResNet18
-from shiftsweep.trainables.engine import Engine, running
+from shiftsweep.trainables.engine import running
 from shiftsweep.trainables.models import MnistCNN
 
 CPU = torch.device("cpu")
@@ -95,5 +95,5 @@ def test_other_convolutions_are_left_alone(avx2, change):
 
 @pytest.mark.parametrize(("device", "precision"), [("cpu", "bfloat16"), ("meta", "float32")])
 def test_other_devices_and_precisions_keep_torchs_convolution(avx2, device, precision):
-    engine = Engine(MnistCNN().build((1, 28, 28), 10), torch.device(device), precision, 16, 1)
-    assert switched(engine.network) == 0
+    with running(MnistCNN().build((1, 28, 28), 10), torch.device(device), precision, 16, 1) as engine:
+        assert switched(engine.network) == 0

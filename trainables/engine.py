@@ -8,7 +8,7 @@ import ctypes
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,9 @@ import torch
 from torch import Tensor
 
 from ..datasets.base import Examples
-from ..datasets.batches import as_tensor
+from ..datasets.batches import Feed
 from . import winograd
+from .gpu_paths import NO_GPU_PATHS, GpuPaths, capture_graphs
 from .models import Network
 
 Outputs = tuple[Tensor, Tensor]
@@ -27,10 +28,13 @@ EVALUATION_VALUES = 2**22
 
 
 class Engine:
-    def __init__(self, network: Network, device: torch.device, precision: str, chunk: int | None, threads: int) -> None:
+    def __init__(
+        self, network: Network, device: torch.device, precision: str, chunk: int | None, threads: int, paths: GpuPaths
+    ) -> None:
         self.network = network.to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device, self.precision = device, precision
+        self.feed, self.to_capture = Feed(device, paths.resident_data), paths.cuda_graphs
         self.chunk = chunk if device.type == "cpu" else None
         if self.chunk and precision == "float32":
             winograd.use_where_faster(network)
@@ -42,6 +46,10 @@ class Engine:
         self.network.train()
         for parameter in self.parameters:
             parameter.grad = None
+        if self.to_capture:
+            with self._precision():
+                capture_graphs(self.network, inputs)
+            self.to_capture = False
         if self.chunk is None or len(inputs) <= self.chunk:
             loss_of(*self._forward(inputs)).backward()
             return
@@ -72,7 +80,7 @@ class Engine:
         size = min(self.chunk or 1024, max(1, EVALUATION_VALUES // examples.all_inputs[0].size))
 
         def logits(start: int) -> np.ndarray:
-            inputs = as_tensor(examples.take(slice(start, start + size)).inputs, self.device)
+            inputs = self.feed(examples.take(slice(start, start + size)))
             with torch.no_grad():
                 return self._forward(inputs)[0].cpu().numpy()
 
@@ -81,9 +89,15 @@ class Engine:
             yield np.concatenate(list(self._map(logits, starts[first : first + self.workers])))
 
     def _forward(self, inputs: Tensor) -> Outputs:
-        with torch.autocast(self.device.type, torch.bfloat16) if self.precision == "bfloat16" else nullcontext():
+        with self._precision():
             logits, features = self.network(inputs)
         return logits.float(), features.float()
+
+    def _precision(self) -> AbstractContextManager[Any]:
+        if self.precision != "bfloat16":
+            return nullcontext()
+        # A CUDA graph would go on reading cached casts of the weights.
+        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
 
     def _map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         return self.pool.map(function, items) if self.workers > 1 else map(function, items)
@@ -91,10 +105,15 @@ class Engine:
 
 @contextmanager
 def running(
-    network: Network, device: torch.device, precision: str, chunk: int | None, threads: int
+    network: Network,
+    device: torch.device,
+    precision: str,
+    chunk: int | None,
+    threads: int,
+    paths: GpuPaths = NO_GPU_PATHS,
 ) -> Iterator[Engine]:
     """An engine, with torch's process-wide switches set afresh: a reused worker keeps the last trial's."""
-    engine = Engine(network, device, precision, chunk, threads)
+    engine = Engine(network, device, precision, chunk, threads, paths)
     threads_before = torch.get_num_threads()
     torch.set_num_threads(1 if engine.chunk else threads)
     torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"

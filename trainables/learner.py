@@ -69,7 +69,7 @@ class Learner:
         spec, settings, device, number = self.spec, self.spec.settings, self.engine.device, self.step + 1
         seed_globals(stream_seed(spec.seed, "step", number), device)
         size = None if settings.batch_size == "full" else settings.batch_size
-        batch = training_batch(self.environments, size, settings.augment, spec.seed, number, device)
+        batch = training_batch(self.environments, size, settings.augment, spec.seed, number, self.engine.feed)
 
         def objective(logits: Tensor, features: Tensor) -> Tensor:
             parts = zip(*(whole.split(batch.sizes) for whole in (logits, batch.labels, features)), strict=True)

@@ -13,6 +13,7 @@ from ..datasets.splits import Splits, sample, split
 from ..datasets.streams import stream_seed
 from .engine import running
 from .evaluation import Diverged, Evaluator, Predictions
+from .gpu_paths import NO_GPU_PATHS, GpuPaths
 from .learner import Learner, seed_globals
 from .metrics import Scores
 from .models import Network
@@ -60,10 +61,11 @@ def train(
     threads: int = 1,
     start: Callable[[Learner], None] = lambda learner: None,
     pause: Callable[[Learner], None] = lambda learner: None,
+    paths: GpuPaths = NO_GPU_PATHS,
 ) -> Result:
     """Train to the end. `start` may restore a checkpoint; `pause` may write one, or raise to interrupt."""
     spec, settings, splits = setup.spec, setup.spec.settings, setup.splits
-    with running(setup.network, device, settings.precision, setup.chunk, threads) as engine:
+    with running(setup.network, device, settings.precision, setup.chunk, threads, paths) as engine:
         learner = Learner(spec, engine, splits["id_train"])
         evaluator = Evaluator(engine, lambda: pause(learner))
         rule = rule_for(settings, splits, learner, evaluator)

@@ -10,6 +10,7 @@ from pathlib import Path
 import torch
 
 from .devices import describe_device, out_of_memory_advice, take_device
+from .gpu_paths import NO_GPU_PATHS, GpuPaths
 from .loop import set_up, train
 from .outputs import outputs_of
 from .records import Json
@@ -29,6 +30,7 @@ class Job:
     cpu: float
     gpu: float
     checkpoint_seconds: float
+    gpu_paths: GpuPaths
     provenance: Json
     training_key: str | None = None
     trained_as: str | None = None
@@ -57,7 +59,8 @@ def attempt(
         if donor := job.trained_as:
             summary, files = rescore(setup, device, threads, lambda name: writer.read(donor, name))
         else:
-            result = train(setup, device, threads, reporter.start, reporter.pause)
+            paths = job.gpu_paths if device.type == "cuda" else NO_GPU_PATHS
+            result = train(setup, device, threads, reporter.start, reporter.pause, paths)
             reporter.count_time(result.learner)
             reporter.announce(result.learner)
             summary, files = outputs_of(result)

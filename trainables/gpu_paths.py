@@ -1,0 +1,23 @@
+"""Ways to keep a GPU busier. They are off by default until they have been checked and timed on one."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class GpuPaths(NamedTuple):
+    resident_data: bool = False
+    cuda_graphs: bool = False
+
+
+NO_GPU_PATHS = GpuPaths()
+
+
+def capture_graphs(network: nn.Module, inputs: Tensor) -> None:
+    """From now on, replay the training passes over inputs of this shape. Evaluation is left as it is."""
+    # Capturing runs the network a few times, which batch norm must not count.
+    buffers = [buffer.clone() for buffer in network.buffers()]
+    torch.cuda.make_graphed_callables(network, (inputs.clone(),), allow_unused_input=True)
+    for buffer, before in zip(network.buffers(), buffers, strict=True):
+        buffer.copy_(before)
