@@ -105,7 +105,9 @@ class FaultySweep:
             self.kill(psutil.Process(self.launch.pid).children(True) if fault == "kill everything" else [])
             assert self.launch.wait(10) == -signal.SIGKILL
         wait_until(lambda: not self.processes(), 60)
-        assert {self.results.state(key).state for key in self.keys} <= {"interrupted", "pending", "step_limit"}
+        # A dying process loses its environment, by which it is found, a moment before its locks.
+        at_rest = {"interrupted", "pending", "step_limit"}
+        wait_until(lambda: {self.results.state(key).state for key in self.keys} <= at_rest, 10)
 
     def kill(self, others):
         self.launch.kill()
