@@ -137,7 +137,7 @@ def as_latex(grids: list[Grid], caption: str, notes: list[str]) -> str:
         r"\centering",
         r"\small",
     ]
-    lines += [rf"\caption[]{{{latex_text(' '.join([caption, *notes]))}}}"]
+    lines += [rf"\caption[]{{{latex_text(' '.join([caption, *notes]))}}}", r"\smallskip"]
     for grid in grids:
         lines += [*_tabular(grid), r"\par\medskip"]
     return "\n".join([*lines[:-1], r"\end{table}"])
