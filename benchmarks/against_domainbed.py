@@ -43,7 +43,7 @@ class Case:
 
 CASES = {
     "mnist-100": Case("RotatedMNIST", runs=2, steps=100, check_every=100),
-    "mnist-10": Case("RotatedMNIST", runs=2, steps=50, check_every=10),
+    "mnist-10": Case("RotatedMNIST", runs=2, steps=100, check_every=10),
     "pacs-50": Case("PACS", runs=1, steps=50, check_every=50),
     "gpu": Case("RotatedMNIST", runs=6, steps=1000, check_every=100),
     "gpu-paths": Case("RotatedMNIST", runs=6, steps=1000, check_every=100, gpu_paths=True),

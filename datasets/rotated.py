@@ -17,8 +17,14 @@ from .streams import stream
 
 def rotate(images: np.ndarray, angle: float) -> np.ndarray:
     """Turn uint8 images (n, height, width) counter-clockwise, bilinearly, filling with black."""
-    turned = [Image.fromarray(image).rotate(angle, Image.Resampling.BILINEAR) for image in images]
-    return np.stack([np.asarray(image) for image in turned])
+    count, height, width = images.shape
+    # Pillow's cost is mostly per call, so four images go through as the channels of one.
+    fours = np.resize(images, (-(-count // 4), 4, height, width)).transpose(0, 2, 3, 1)
+    turned = [
+        np.asarray(Image.frombytes("CMYK", (width, height), four.tobytes()).rotate(angle, Image.Resampling.BILINEAR))
+        for four in fours
+    ]
+    return np.stack(turned).transpose(0, 3, 1, 2).reshape(-1, height, width)[:count]
 
 
 class Rotated(Dataset):
