@@ -45,7 +45,7 @@ class Mirror:
         self.entries: dict[str, dict[str, tuple[Json, bool]]] = {}
         self.launches_seen: object = None
         self.turn = results.root / "locks" / "mlflow.turn"
-        self.my_turn = ""
+        self.turn_seen = ""
         # The lock also covers SQLite's first set-up, which two processes cannot do at once.
         with results.lock("mlflow"):
             self.client = MlflowClient(uri)
@@ -55,10 +55,10 @@ class Mirror:
     def sync(self) -> None:
         with self.results.lock("mlflow"):
             # What is remembered of the store holds only if no other mirror has written since.
-            if not self.turn.exists() or self.turn.read_text() != self.my_turn:
+            turn = self.turn.read_text() if self.turn.exists() else ""
+            if turn != self.turn_seen:
                 self.experiments.clear()
-                self.my_turn = f"{os.getpid()} {time.time_ns()}"
-                self.turn.write_text(self.my_turn)
+                self.turn_seen = turn
             self._read_launches()
             folder = self.results.root / "runs"
             started = set(os.listdir(folder)) if folder.exists() else set()
@@ -72,6 +72,11 @@ class Mirror:
                         with suppress(ResultsError):
                             self._sync_run(experiment, entry, current)
                         self.on_progress()
+
+    def _take_turn(self) -> None:
+        """Call before changing runs, so that other mirrors read the store again."""
+        self.turn_seen = f"{os.getpid()} {time.time_ns()}"
+        self.turn.write_text(self.turn_seen)
 
     def _read_launches(self) -> None:
         seen = sorted((entry.name, entry.inode()) for entry in os.scandir(self.results.root / "launches"))
@@ -101,6 +106,7 @@ class Mirror:
         experiment = Experiment(found.experiment_id)
         for key, mirrored in list(self._runs_in(experiment)):
             if key in experiment.runs:
+                self._take_turn()
                 self.client.delete_run(mirrored.run_id)
             else:
                 experiment.runs[key] = mirrored
@@ -127,6 +133,7 @@ class Mirror:
         wanted = digest([tags, has_logits, [(point["step"], point["training"], point["scores"]) for point in history]])
         mirrored = experiment.runs.get(key)
         if mirrored is None or mirrored.synced != wanted:
+            self._take_turn()
             values = metrics_of(history) | (reported_metrics(state.content) if state.finished else {})
             mirrored = experiment.runs[key] = self._matching_run(experiment, mirrored, state, tags, values)
             self._write(mirrored, state, tags, values, has_logits)

@@ -1,4 +1,5 @@
 import http.server
+import itertools
 import shutil
 import signal
 import socket
@@ -128,3 +129,24 @@ def test_curves_are_live_while_a_run_trains(results):
     assert seen == {("RUNNING", False), ("RUNNING", True)}
     mirror.sync()
     assert_mirrored(results)
+
+
+def test_two_mirrors_take_turns_and_read_nothing_again_while_idle(results):
+    _, [job] = jobs_of(results.root.parent, TINY, "seeds=[5]", "checkpoint_seconds=0")
+    worked, turns = [], itertools.count()
+    mirrors = [Mirror(results, tracking_uri(results), "tiny", lambda: worked.append(1)) for _ in range(2)]
+
+    class Watched(Writer):
+        def report(self, *arguments):
+            go_on = super().report(*arguments)
+            mirrors[next(turns) % 2].sync()
+            return go_on
+
+    attempt(job, Watched(results.root))
+    for mirror in mirrors:
+        mirror.sync()
+    assert_mirrored(results)
+    worked.clear()
+    for mirror in 2 * mirrors:
+        mirror.sync()
+    assert not worked
