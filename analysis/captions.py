@@ -182,7 +182,7 @@ def _choices(summary: Summary) -> list[str]:
 def _temperatures(summary: Summary) -> list[str]:
     scorer, texts, bounded = summary.scorer, [], False
     for column in summary.columns:
-        if column.temperature and (fitted := [scorer.temperature(r) for r in column.usable if scorer.has_logits(r)]):
+        if column.temperature and (fitted := list(filter(None, map(scorer.temperature, column.usable)))):
             texts.append((column, _span(round(each, 2) for each in fitted)))
             bounded |= any(each in BOUNDS for each in fitted)
     warning = (

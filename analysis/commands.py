@@ -79,6 +79,11 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=["text", "markdown", "latex", "csv", "json"], default="text")
     parser.add_argument("--floor", action="store_true", help="beside each ECE, its floor and its sign")
     parser.add_argument("--compare", action="store_true", help="add paired differences, intervals and verdicts")
+    parser.add_argument(
+        "--keep-scores",
+        action="store_true",
+        help="store what this table takes from logits, so that it also prints without them",
+    )
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
@@ -130,6 +135,8 @@ def default_table(results: Results, launch: Json) -> str:
 def _table(options: argparse.Namespace) -> int:
     results = Results(options.results)
     summary = summarize(results, choose_launch(results, options.sweep_name), view_of(options))
+    if options.keep_scores:
+        log.info("Runs whose scores were computed from logits and kept: %d.", summary.scorer.keep())
     print(render(summary, options.format, options.compare), flush=True)
     if options.format == "csv":
         log.info("%s", "\n".join([caption(summary), *notes(summary)]))

@@ -1,13 +1,15 @@
-"""A run's scores as the user asked for them: from its record, or afresh from its logits."""
+"""A run's scores as the user asked for them: from its record, afresh from its logits, or as kept from those."""
 
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 
 import numpy as np
 
 from ..trainables.metrics import Scores, score, top_label
-from ..trainables.records import MILESTONES, PREDICTIONS, Results, ResultsError
+from ..trainables.records import MILESTONES, PREDICTIONS, Json, Results, ResultsError
+from . import kept_scores
 from .calibration import Estimator
 from .columns import Run
+from .kept_scores import Rescored
 from .temperature import fit_temperature
 
 Logits = dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]
@@ -22,7 +24,8 @@ class Scorer:
     without_logits: set[str] = field(default_factory=set)
     """Runs whose logits were needed but not kept. What depends on those is left out, never substituted."""
     _temperatures: dict[tuple[str, int | None], float] = field(default_factory=dict)
-    _scores: dict[tuple[str, int | None, bool], Scores] = field(default_factory=dict)
+    _scores: dict[tuple[str, int | None, bool], Rescored] = field(default_factory=dict)
+    _from_logits: list[tuple[Run, Json, Rescored]] = field(default_factory=list)
 
     def has_logits(self, run: Run) -> bool:
         return (self.results.run_folder(run.key) / (MILESTONES if run.is_milestone else PREDICTIONS)).exists()
@@ -31,7 +34,7 @@ class Scorer:
         arrays = self.results.predictions(run.key, MILESTONES if run.is_milestone else PREDICTIONS)
         prefix, divisor = (
             f"{run.step}/" if run.is_milestone else "",
-            self.temperature(run) if temperature else 1.0,
+            self._fit(run) if temperature else 1.0,
         )
         return {
             split: {
@@ -44,36 +47,59 @@ class Scorer:
             for split, environments in run.scores.items()
         }
 
-    def temperature(self, run: Run) -> float:
+    def scores(self, run: Run, temperature: bool = False) -> Scores:
+        if self._is_recorded(temperature) and not self.floors:
+            return run.scores
+        return self._rescored(run, temperature).scores
+
+    def temperature(self, run: Run) -> float | None:
+        """None if neither the logits nor their scores were kept."""
+        return self._rescored(run, True).temperature
+
+    def keep(self) -> int:
+        """Store all that has been computed from logits so far. Returns the number of runs."""
+        for run, method, rescored in self._from_logits:
+            kept_scores.keep(self.results, run, method, rescored)
+        return len({run.key for run, _, _ in self._from_logits})
+
+    def _is_recorded(self, temperature: bool) -> bool:
+        return not temperature and self.estimator == Estimator()
+
+    def _fit(self, run: Run) -> float:
         if "id_valid" not in run.scores:
             raise ResultsError("a temperature is fitted on id_valid, but these runs have valid_fraction 0")
         if (run.key, run.step) not in self._temperatures:
             self._temperatures[run.key, run.step] = fit_temperature(list(self.logits(run)["id_valid"].values()))
         return self._temperatures[run.key, run.step]
 
-    def scores(self, run: Run, temperature: bool = False) -> Scores:
-        recorded = not temperature and self.estimator == Estimator()
-        if recorded and not self.floors:
-            return run.scores
+    def _rescored(self, run: Run, temperature: bool) -> Rescored:
         if (name := (run.key, run.step, temperature)) not in self._scores:
+            method = {"step": run.step, "ece": asdict(self.estimator), "floors": self.floors, "scaled": temperature}
             if self.has_logits(run):
-                self._scores[name] = self._afresh(run, temperature, recorded)
+                rescored = Rescored(self._afresh(run, temperature), self._fit(run) if temperature else None)
+                self._from_logits.append((run, method, rescored))
             else:
-                self.without_logits.add(run.key)
-                lost = () if recorded else ("ece", "nll", "brier", "overconfidence") if temperature else ("ece",)
-                self._scores[name] = {
-                    split: {env: {m: v for m, v in each.items() if m not in lost} for env, each in environments.items()}
-                    for split, environments in run.scores.items()
-                }
+                rescored = kept_scores.find(self.results, run, method) or self._what_remains(run, temperature)
+            self._scores[name] = rescored
         return self._scores[name]
 
-    def _afresh(self, run: Run, temperature: bool, recorded: bool) -> Scores:
+    def _what_remains(self, run: Run, temperature: bool) -> Rescored:
+        self.without_logits.add(run.key)
+        lost = ["nll", "brier", "overconfidence"] * temperature + ["ece"] * (not self._is_recorded(temperature))
+        return Rescored(
+            {
+                split: {env: {m: v for m, v in each.items() if m not in lost} for env, each in environments.items()}
+                for split, environments in run.scores.items()
+            }
+        )
+
+    def _afresh(self, run: Run, temperature: bool) -> Scores:
         scores: Scores = {}
         for split, environments in self.logits(run, temperature).items():
             for name, (logits, labels) in environments.items():
                 confidence, correct = top_label(logits, labels)
                 each = score(logits, labels) if temperature else dict(run.scores[split][name])
-                if not recorded:
+                if not self._is_recorded(temperature):
                     each["ece"] = self.estimator(confidence, correct, run.seed)
                 if self.floors:
                     each["floor"] = self.estimator.floor(confidence, run.seed)

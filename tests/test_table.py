@@ -214,6 +214,31 @@ def test_without_logits_another_estimator_is_never_replaced_by_the_recorded_one(
     assert "seed 0 without saved logits" in table(results, "--ece-bins", "5")
 
 
+def test_kept_scores_outlast_the_logits_for_the_same_method_and_record_only(trained, tmp_path):
+    results = type(trained[0])(shutil.copytree(trained[0].root, tmp_path / "copy"))
+    views = [["--temperature", "--compare"], ["--ece-batch", "16"], ["--ece-batch", "16", "--at", "0.3", "--floor"]]
+    before = [table(results, *view) for view in views]
+    assert not list(results.root.glob("runs/*/kept_scores.json"))
+    for view in views:
+        done = shiftsweep("table", "--results", results.root, "--keep-scores", *view, cwd=tmp_path)
+        assert done.returncode == 0, done.stderr
+    for logits in results.root.glob("runs/*/*.npz"):
+        logits.unlink()
+    assert [table(results, *view) for view in views] == before
+    for other in (
+        ["--ece-batch", "17"],
+        ["--ece-batch", "16", "--ece-bins", "5"],
+        ["--ece-batch", "16", "--at", "0.3"],
+    ):
+        with pytest.raises(ResultsError, match="needs the runs' logits"):
+            table(results, *other)
+
+    again = trained[1][0] | {"finished": trained[1][0]["finished"] + 1}
+    write_atomically(results.run_folder(again["key"]) / "record.json", json_bytes(again))
+    assert cell(results, "ERM", "ood_test/ece", "--ece-batch", "16")["n"] == 1
+    assert "seed 0 without saved logits" in table(results, "--ece-batch", "16")
+
+
 def test_the_data_frame_agrees_with_the_table(trained):
     frame = load(results=trained[0].root).query("algorithm == 'ERM' and split == 'id_valid' and metric == 'ece'")
     assert 100 * frame.groupby("seed").value.mean().mean() == pytest.approx(

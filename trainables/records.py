@@ -15,7 +15,7 @@ FORMAT = 1
 Json = dict[str, Any]
 
 RECORD, HISTORY, PREDICTIONS, WEIGHTS = "record.json", "history.json", "predictions.npz", "weights.pt"
-MILESTONES = "milestones.npz"
+MILESTONES, KEPT_SCORES = "milestones.npz", "kept_scores.json"
 PROGRESS, CHECKPOINT = "progress.json", "checkpoint.pt"
 FINISHED = ("threshold", "step_limit", "diverged")
 
