@@ -85,7 +85,9 @@ class Scorer:
 
     def _what_remains(self, run: Run, temperature: bool) -> Rescored:
         self.without_logits.add(run.key)
-        lost = ["nll", "brier", "overconfidence"] * temperature + ["ece"] * (not self._is_recorded(temperature))
+        if self._is_recorded(temperature):
+            return Rescored(run.scores)
+        lost = ("ece", "nll", "brier", "overconfidence") if temperature else ("ece",)
         return Rescored(
             {
                 split: {env: {m: v for m, v in each.items() if m not in lost} for env, each in environments.items()}

@@ -11,13 +11,9 @@ from collections.abc import Callable
 
 import torch
 from harness import show
+from table1_jobs import table1_jobs
 from torch.utils.flop_counter import FlopCounterMode
 
-from shiftsweep.datasets.folders import Folders
-from shiftsweep.sweeps.adaptive import Agenda
-from shiftsweep.sweeps.jobs import Jobs
-from shiftsweep.sweeps.plan import Planner
-from shiftsweep.sweeps.sweep_file import find, read_sweep
 from shiftsweep.trainables.engine import running
 from shiftsweep.trainables.evaluation import Evaluator
 from shiftsweep.trainables.learner import Learner
@@ -98,7 +94,5 @@ def measure(name: str, job: Job, peak_gflops: float) -> None:
 if __name__ == "__main__":
     fastest = peak()
     with tempfile.TemporaryDirectory() as scratch:
-        planner = Planner(read_sweep(find("table1"), ["seeds=[0]", "algorithms.ERM=null"]), Folders.choose())
-        jobs = Jobs(planner, Results(scratch))
-        for run in Agenda(planner, Results(scratch)).runs():
-            measure(run.dataset, jobs.job(run), fastest)
+        for run, job in table1_jobs(Results(scratch), "seeds=[0]", "algorithms.ERM=null"):
+            measure(run.dataset, job, fastest)
