@@ -22,6 +22,7 @@ from ..datasets.folders import Folders
 from ..trainables.records import Results
 from .executors import Executor
 from .interrupts import StopRequest, handled_by
+from .janitor import cleared_afterwards
 from .staging import stage_package
 from .terminal import output_sent_to
 
@@ -56,6 +57,7 @@ def ray_executor(
         # Ray's sockets live here, and the path of a socket is limited to about 100 bytes.
         short = None if len(tempfile.gettempdir()) < 20 else "/tmp"
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("", "ss-", short, ignore_cleanup_errors=True)))
+        stack.enter_context(cleared_afterwards(scratch))
         stack.enter_context(output_sent_to(log_file))
         import ray
 
@@ -79,6 +81,7 @@ def _start_local(scratch: Path) -> dict[str, str]:
     from ray._private import services, utils
 
     # Without this file in its home folder, Ray asks cloud metadata addresses where it is running.
+    # The janitor also knows Ray's processes by that home folder.
     (scratch / BOOTSTRAP_FILE).write_text("{}")
     for_trials = {"HOME": str(Path.home())}
     os.environ.pop("RAY_AUTH_TOKEN_PATH", None)

@@ -65,13 +65,19 @@ class FaultySweep:
     def output(self):
         return (self.folder / "output.txt").read_text()
 
-    def processes(self):
+    def processes(self, naming=""):
         found = []
         for process in psutil.process_iter():
             with contextlib.suppress(psutil.Error):
-                if process.environ().get("SWEEP_MARK") == self.mark:
+                if process.environ().get("SWEEP_MARK") == self.mark and naming in " ".join(process.cmdline()):
                     found.append(process)
         return found
+
+    def expect_no_process(self, seconds):
+        with contextlib.suppress(AssertionError):
+            wait_until(lambda: not self.processes(), seconds)
+            return
+        raise AssertionError(f"still alive: {[process.cmdline() for process in self.processes()]}")
 
     def reach(self, step):
         """Wait until a run that is training now has reported this step."""
@@ -104,7 +110,7 @@ class FaultySweep:
         else:
             self.kill(psutil.Process(self.launch.pid).children(True) if fault == "kill everything" else [])
             assert self.launch.wait(10) == -signal.SIGKILL
-        wait_until(lambda: not self.processes(), 60)
+        self.expect_no_process(60)
         # A dying process loses its environment, by which it is found, a moment before its locks.
         at_rest = {"interrupted", "pending", "step_limit"}
         wait_until(lambda: {self.results.state(key).state for key in self.keys} <= at_rest, 10)
@@ -117,7 +123,7 @@ class FaultySweep:
 
     def finish(self, uri=None):
         assert self.launch.wait(600) == 0, self.output
-        wait_until(lambda: not self.processes(), 30)
+        self.expect_no_process(30)
         for key in self.keys:
             assert bits(self.results, key) == bits(self.reference, key)
             names = {path.name for path in self.results.run_folder(key).iterdir()}

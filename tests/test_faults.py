@@ -5,6 +5,7 @@ import random
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from faults import FaultySweep
@@ -51,6 +52,17 @@ def test_a_killed_driver_leaves_a_true_status_and_a_torn_checkpoint_does_no_harm
         sweep.start("--debug", STEP_SECONDS="0")
         sweep.finish()
         assert "checkpoint is damaged" in sweep.output
+
+
+def test_a_driver_killed_while_workers_start_leaves_no_ray_process_and_no_scratch_folder(tmp_path):
+    with FaultySweep(tmp_path, steps=20) as sweep:
+        sweep.start()
+        worker, *_ = wait_until(lambda: sweep.processes("--worker-launch-time-ms"))
+        scratch = Path(worker.environ()["HOME"])
+        assert scratch.name.startswith("ss-") and scratch.exists()
+        sweep.kill([])
+        # Left to themselves, such workers wait for about 25 seconds.
+        wait_until(lambda: not sweep.processes("default_worker.py") and not scratch.exists(), 10)
 
 
 def test_a_full_disk_fails_the_launch_and_loses_nothing(tmp_path):
