@@ -40,7 +40,7 @@ def table1_records():
 def steps_and_minutes():
     columns = {}
     for run, record in table1_records():
-        text = "not run"
+        text = "missing"
         if record:
             text = f"{record['step']:,} ({record['seconds'] * record['provenance']['threads'] / 60:.0f})"
         columns.setdefault(f"{run['dataset']} {run['algorithm']}", []).append(text)
