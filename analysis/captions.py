@@ -197,10 +197,17 @@ def _statistics(summary: Summary) -> list[str]:
     if not tested:
         return []
     method = f"paired t-test over seeds, Holm-corrected for {len(tested)} comparison{'s' * (len(tested) > 1)}, 5% level"
-    baselines = _some(list(dict.fromkeys(each.baseline.column.title for each in tested)), ", ")
+    baseline, *others = dict.fromkeys(each.baseline.column.title for each in tested)
+    pairing = []
+    if others:
+        baseline = "a column's baseline"
+        pairing = [
+            f"That is the setting of {summary.baseline} that agrees most with the column's own; "
+            f"the settings of {summary.baseline} itself are compared with the first."
+        ]
     if any(each.holds for each in tested):
-        return [f"Bold (or *) is better and † is worse than {baselines} ({method})."]
-    return [f"No difference from {baselines} is detectable ({method})."]
+        return [f"Bold (or *) is better and † is worse than {baseline} ({method}).", *pairing]
+    return [f"No difference from {baseline} is detectable ({method}).", *pairing]
 
 
 def _published(summary: Summary) -> list[str]:
