@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
+from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ..trainables.metrics import lookup, top_label
@@ -28,6 +29,7 @@ def by_data(columns: list[Column]) -> Iterator[tuple[str, list[Column]]]:
 
 def reliability_plots(summary: Summary) -> Iterator[Plot]:
     bins, scorer = min(summary.view.estimator.bins, MOST_BINS_DRAWN), summary.scorer
+    caption = _reliability_caption(summary)
     for data, columns in by_data(summary.columns):
         diagrams: dict[tuple[str, str], dict[int, list]] = defaultdict(lambda: defaultdict(list))
         for number, column in enumerate(columns):
@@ -39,10 +41,21 @@ def reliability_plots(summary: Summary) -> Iterator[Plot]:
         standard = {name for names in shift_groups(columns).values() for name in names}
         for (split, name), series in sorted(diagrams.items(), key=lambda item: item[0][0] != "ood_test"):
             if split == "id_valid" or not standard or name in standard:
-                yield _reliability_plot(f"{data}: {SPLIT_TITLES[split]} {name}", series, columns, bins)
+                title = f"{data}: {SPLIT_TITLES[split]} {name}"
+                yield Plot("Reliability", title, caption, _reliability_figure(title, series, columns, bins))
 
 
-def _reliability_plot(title: str, series: dict[int, list], columns: list[Column], bins: int) -> Plot:
+def _reliability_caption(summary: Summary) -> str:
+    caption = "Mean over seeds, with their range as a band. Under the diagonal is overconfident."
+    left_out = [
+        f"{len(keys)} on {data}"
+        for data, columns in by_data(summary.columns)
+        if (keys := {run.key for column in columns for run in column.usable if not summary.scorer.has_logits(run)})
+    ]
+    return f"{caption} Runs without saved logits are left out: {', '.join(left_out)}." if left_out else caption
+
+
+def _reliability_figure(title: str, series: dict[int, list], columns: list[Column], bins: int) -> Figure:
     figure, ((top,), (bottom,)) = new_figure(2, 1, 3.0, sharex=True, height_ratios=(3, 1))
     top.plot((0, 1), (0, 1), color="#bbbbbb", linewidth=0.8)
     width = 0.9 / bins / len(columns)
@@ -61,8 +74,7 @@ def _reliability_plot(title: str, series: dict[int, list], columns: list[Column]
     _plain_log_ticks(bottom.yaxis)
     bottom.minorticks_off()
     add_series_legend(figure, [column.title for column in columns])
-    caption = "Mean over seeds, with their range as a band. Under the diagonal is overconfident."
-    return Plot("Reliability", title, caption, figure)
+    return figure
 
 
 def _plain_log_ticks(axis: object) -> None:
@@ -99,6 +111,8 @@ def curve_plots(summary: Summary) -> Iterator[Plot]:
             "A line for each seed. The marked last point scores whole splits; earlier ones score a fixed sample, "
             "where ECE (10 equal-width bins) reads higher."
         )
+        if any(record["spec"]["settings"].get("stop") for column in columns for record in column.records):
+            caption += " The stop rule reads the whole split, so a line can cross its threshold and go on."
         yield Plot("Training curves", data, caption, figure)
 
 

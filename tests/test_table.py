@@ -13,9 +13,10 @@ import pytest
 from support import REPOSITORY, TINY, agenda_of, cell, shiftsweep, table, train
 
 from shiftsweep.analysis import load
+from shiftsweep.analysis.figures import reliability_plots
 from shiftsweep.analysis.reliability_svg import reliability_svg
 from shiftsweep.analysis.report import write_report
-from shiftsweep.analysis.summary import View
+from shiftsweep.analysis.summary import View, summarize
 from shiftsweep.analysis.temperature import fit_temperature
 from shiftsweep.sweeps.launch_file import write_launch
 from shiftsweep.sweeps.mirror_content import key_part
@@ -129,6 +130,21 @@ def test_bold_marks_only_a_difference_that_holds(tmp_path):
     assert "**82.0 ± 2.0**" in table(
         invented(tmp_path, [70, 80, 72, 82.1, 74, 84], seeds, text=text), "--format", "markdown"
     )
+
+
+def test_a_baseline_with_several_settings_is_paired_as_the_caption_says(tmp_path):
+    text = TINY + "  IRMv1: {}"
+    results = invented(
+        tmp_path, [70, 80, 71, 83, 72, 81, 75, 82], "seeds=[0, 1]", "lr={grid_search: [1, 2]}", text=text
+    )
+    shown = flat(table(results, "--select", "none", "--row", "ood_test/acc", "--compare"))
+    assert set(re.findall(r"(\w+ \(lr=\d\)) vs (\w+ \(lr=\d\))", shown)) == {
+        ("ERM (lr=2)", "ERM (lr=1)"),
+        ("IRMv1 (lr=1)", "ERM (lr=1)"),
+        ("IRMv1 (lr=2)", "ERM (lr=2)"),
+    }
+    assert "That is the setting of ERM that agrees most with the column's own" in shown
+    assert "That is the setting" not in flat(table(results))
 
 
 def test_a_damaged_or_newer_record_is_an_error_and_not_a_gap(tmp_path):
@@ -263,6 +279,18 @@ def test_the_report_is_one_page_with_a_pdf_for_every_figure(trained, tmp_path):
     pdfs = re.findall(r'href="(.*?)"', page)
     assert len(pdfs) == page.count("<img") == 9
     assert all((tmp_path / each).read_bytes().startswith(b"%PDF") for each in pdfs)
+
+
+def test_reliability_diagrams_say_which_runs_they_lack(trained, tmp_path):
+    results = type(trained[0])(shutil.copytree(trained[0].root, tmp_path / "copy"))
+
+    def captions():
+        return {plot.caption for plot in reliability_plots(summarize(results, results.launches()[-1], View()))}
+
+    [caption] = captions()
+    assert "left out" not in caption
+    (results.run_folder(trained[1][0]["key"]) / "predictions.npz").unlink()
+    assert captions() == {f"{caption} Runs without saved logits are left out: 1 on RotatedDigits."}
 
 
 @pytest.fixture(scope="module")
