@@ -111,9 +111,13 @@ def curve_plots(summary: Summary) -> Iterator[Plot]:
             "A line for each seed. The marked last point scores whole splits; earlier ones score a fixed sample, "
             "where ECE (10 equal-width bins) reads higher."
         )
-        if any(record["spec"]["settings"].get("stop") for column in columns for record in column.records):
+        if any(_stop_rules(columns)):
             caption += " The stop rule reads the whole split, so a line can cross its threshold and go on."
         yield Plot("Training curves", data, caption, figure)
+
+
+def _stop_rules(columns: list[Column]) -> list[dict]:
+    return [record["spec"]["settings"].get("stop", {}) for column in columns for record in column.records]
 
 
 def _curve(history: list[dict], name: str) -> list[tuple[int, float]]:
@@ -126,7 +130,7 @@ def _curve(history: list[dict], name: str) -> list[tuple[int, float]]:
 def matched_accuracy_plots(summary: Summary) -> Iterator[Plot]:
     original = {run.key: run for column in summary.all_settings for run in column.runs}
     for data, columns in by_data(summary.columns):
-        rules = [record["spec"]["settings"].get("stop", {}) for column in columns for record in column.records]
+        rules = _stop_rules(columns)
         if not any(rule.get("record_at") for rule in rules):
             continue
         figure, ((axes,),) = new_figure(1, 1, 2.4)

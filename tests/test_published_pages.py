@@ -40,9 +40,7 @@ def table1_records():
 def steps_and_minutes():
     columns = {}
     for run, record in table1_records():
-        text = "missing"
-        if record:
-            text = f"{record['step']:,} ({record['seconds'] * record['provenance']['threads'] / 60:.0f})"
+        text = f"{record['step']:,} ({record['seconds'] * record['provenance']['threads'] / 60:.0f})"
         columns.setdefault(f"{run['dataset']} {run['algorithm']}", []).append(text)
     return "\n".join(f"| {name} | {' | '.join(seeds)} |" for name, seeds in columns.items())
 
@@ -76,7 +74,7 @@ def test_the_readme_has_the_recorded_headline():
 
 
 def test_the_pacs_logits_are_published_and_give_the_recorded_scores_by_torchmetrics():
-    records = [record for run, record in table1_records() if record and run["dataset"] == "PACS"]
+    records = [record for run, record in table1_records() if run["dataset"] == "PACS"]
     assert records
     for record in records:
         saved = RESULTS.predictions(record["key"])

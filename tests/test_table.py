@@ -223,15 +223,19 @@ def test_worst_and_spread_are_taken_within_each_run(trained):
     )
 
 
-def test_without_logits_another_estimator_is_never_replaced_by_the_recorded_one(trained, tmp_path):
-    results = type(trained[0])(shutil.copytree(trained[0].root, tmp_path / "copy"))
+@pytest.fixture
+def results(trained, tmp_path):
+    """A copy of the trained results that a test may damage."""
+    return type(trained[0])(shutil.copytree(trained[0].root, tmp_path / "copy"))
+
+
+def test_without_logits_another_estimator_is_never_replaced_by_the_recorded_one(trained, results):
     (results.run_folder(trained[1][0]["key"]) / "predictions.npz").unlink()
     assert [cell(results, "ERM", "ood_test/ece", *more)["n"] for more in ([], ["--ece-bins", "5"])] == [2, 1]
     assert "seed 0 without saved logits" in table(results, "--ece-bins", "5")
 
 
-def test_kept_scores_outlast_the_logits_for_the_same_method_and_record_only(trained, tmp_path):
-    results = type(trained[0])(shutil.copytree(trained[0].root, tmp_path / "copy"))
+def test_kept_scores_outlast_the_logits_for_the_same_method_and_record_only(trained, results, tmp_path):
     views = [["--temperature", "--compare"], ["--ece-batch", "16"], ["--ece-batch", "16", "--at", "0.3", "--floor"]]
     before = [table(results, *view) for view in views]
     assert not list(results.root.glob("runs/*/kept_scores.json"))
@@ -281,9 +285,7 @@ def test_the_report_is_one_page_with_a_pdf_for_every_figure(trained, tmp_path):
     assert all((tmp_path / each).read_bytes().startswith(b"%PDF") for each in pdfs)
 
 
-def test_reliability_diagrams_say_which_runs_they_lack(trained, tmp_path):
-    results = type(trained[0])(shutil.copytree(trained[0].root, tmp_path / "copy"))
-
+def test_reliability_diagrams_say_which_runs_they_lack(trained, results):
     def captions():
         return {plot.caption for plot in reliability_plots(summarize(results, results.launches()[-1], View()))}
 
