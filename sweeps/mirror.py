@@ -1,11 +1,14 @@
 """Make MLflow agree with the results folder: one run per key, one value per step, a true status."""
 
 import os
+import shutil
 import sqlite3
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import closing, suppress
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param, RunTag
@@ -14,6 +17,7 @@ from ..analysis.reliability_svg import reliability_svg
 from ..datasets.options import digest
 from ..trainables.records import PREDICTIONS, Json, Results, ResultsError, RunState
 from .mirror_content import OWN_PREFIXES, STATUS, Value, metrics_of, params_of, reported_metrics, tags_of
+from .mirror_process import sqlite_uri
 
 SYNCED = "mlflow.shiftsweep.synced"
 """A tag that is written last, with a hash of everything else. Where it matches, the run needs no work."""
@@ -48,6 +52,8 @@ class Mirror:
         self.turn_seen = ""
         # The lock also covers SQLite's first set-up, which two processes cannot do at once.
         with results.lock("mlflow"):
+            if self.own_store and not (results.root / "mlflow.db").exists():
+                self._create_store()
             self.client = MlflowClient(uri)
             if self.own_store:
                 self._follow_moved_folder()
@@ -195,6 +201,20 @@ class Mirror:
         else:
             ended = int(state.content.get("finished", time.time()) * 1000)
             self.client.set_terminated(mirrored.run_id, STATUS[state.state], ended)
+
+    def _create_store(self) -> None:
+        """MLflow cannot continue a set-up that a kill or a full disk cut short, so only a whole store is moved in."""
+        drafts = self.results.root / ".mlflow-drafts"
+        drafts.mkdir(exist_ok=True)
+        # A new address each time, because MLflow keeps its connections by address.
+        draft = Path(tempfile.mkdtemp(dir=drafts)) / "mlflow.db"
+        try:
+            MlflowClient(sqlite_uri(draft))
+            # SQLite would play a deleted store's journal back into this one.
+            (self.results.root / "mlflow.db-journal").unlink(missing_ok=True)
+            draft.rename(self.results.root / "mlflow.db")
+        finally:
+            shutil.rmtree(drafts)
 
     def _follow_moved_folder(self) -> None:
         """MLflow stores absolute addresses of artifacts, and has no call to change them."""

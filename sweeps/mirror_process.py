@@ -31,8 +31,12 @@ MLFLOW_SETTINGS = {
 }
 
 
+def sqlite_uri(path: Path) -> str:
+    return f"sqlite:///{quote(str(path))}"
+
+
 def tracking_uri(results: Results) -> str:
-    return os.environ.get("MLFLOW_TRACKING_URI") or f"sqlite:///{quote(str(results.root / 'mlflow.db'))}"
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(results.root / "mlflow.db")
 
 
 @contextmanager

@@ -6,6 +6,7 @@ import socket
 import subprocess
 
 import pytest
+from sqlalchemy import Engine, event
 from support import COMMAND, TINY, assert_mirrored, bits, jobs_of, serving, shiftsweep, sweep_file, train
 
 from shiftsweep.sweeps.mirror import Mirror
@@ -150,3 +151,20 @@ def test_two_mirrors_take_turns_and_read_nothing_again_while_idle(results):
     for mirror in 2 * mirrors:
         mirror.sync()
     assert not worked
+
+
+def test_a_store_whose_set_up_was_cut_short_is_set_up_afresh(tmp_path):
+    results, _ = train(tmp_path, TINY)
+
+    def fill_the_disk(connection, cursor, statement, *rest):
+        if "INSERT INTO _alembic_tmp" in statement:
+            raise OSError("No space left on device")
+
+    event.listen(Engine, "before_cursor_execute", fill_the_disk)
+    try:
+        with pytest.raises(OSError, match="No space"):
+            sync(results)
+    finally:
+        event.remove(Engine, "before_cursor_execute", fill_the_disk)
+    sync(results)
+    assert not list(results.root.glob(".*/"))
