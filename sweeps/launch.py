@@ -32,6 +32,7 @@ from .planning.disk_estimate import estimate_disk
 from .planning.expansion import expand_sweep
 from .planning.features import FeatureCache
 from .planning.jobs import JobFactory
+from .planning.kept_weights import delete_unselected_weights
 from .planning.launch_file import describe_launch, write_launch
 from .planning.metric_check import check_metrics_are_defined
 from .planning.own_scores import OwnScorer
@@ -113,6 +114,7 @@ def _train_on_cluster(plan: SweepPlan, options: LaunchOptions, after_table: Exit
     status = run_on_cluster(plan, options, after_table)
     if status in (0, 1) and not options.stop and (launches := plan.results.launches(plan.file.header.name)):
         OwnScorer(plan.results, plan.file.own_metrics).store(launches[-1].runs)
+        delete_unselected_weights(plan, launches[-1])
         _print_table(plan.results, launches[-1], options)
     return status
 
@@ -156,6 +158,7 @@ def _train(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> d
     if stop.number is not None:
         raise Signalled(stop.number)
     own_scorer.store([run.entry() for run in plan.reported()])
+    delete_unselected_weights(plan, describe_launch(plan.file, plan.runs()))
     return errors
 
 

@@ -6,6 +6,7 @@ from pydantic import Field, field_validator
 
 from ...datasets.core.options import Options
 from ...trainables.settings import Settings
+from ...trainables.store.records import KeepWeights
 
 
 class Resources(Options):
@@ -38,6 +39,8 @@ class Placement(Options):
     """A run fails once no step or batch has ended for this long, and for 20 times its own longest wait."""
     keep_state: bool | Literal["auto"] = "auto"
     """Keep the optimizer's state of a finished run, so that more `max_steps` continues it. `auto`: if there is room."""
+    keep_weights: KeepWeights = "all"
+    """Whose weights stay: those of `all` runs, of the runs that are `selected` for the table, or `none`."""
     resident_data: bool | Literal["auto"] = "auto"
     """On a GPU, keep the data in its memory. `auto` keeps what fits in a quarter of the run's share."""
     cuda_graphs: bool = False

@@ -12,7 +12,6 @@ from ...datasets.storage import scratch
 from ...datasets.storage.disk import free_bytes, nearest_existing
 from ...trainables.code_tracking.user_code import sources_of
 from ...trainables.models.backbones import frozen_backbone
-from ...trainables.settings import Settings
 from ...trainables.spec import Spec
 from ..config.registry import user_errors
 from ..process.driver_guard import raising_on_stall
@@ -104,7 +103,7 @@ def estimate_disk(plan: SweepPlan) -> DiskEstimate:
             pretrained[name] = networks[kind].backbone or networks[kind].trained
         if networks[kind].backbone:
             on_features.append((run.spec, size))
-        of_runs.append(_run_needs(run.spec.settings, size, networks[kind].trained))
+        of_runs.append(_run_needs(run, size, networks[kind].trained))
         state_bytes[run.key] = of_runs[-1].checkpoint
 
     cache = sum(each.cache for each in of_data) + sum(pretrained.values()) + max(each.scratch for each in of_runs)
@@ -123,7 +122,7 @@ def estimate_disk(plan: SweepPlan) -> DiskEstimate:
         checkpoint=max(each.checkpoint for each in of_runs),
         unknown=list(dict.fromkeys(unknown)),
         optional_states=OptionalStates(states["auto"], fits) if states["auto"] else None,
-        keeping_states={run.key for run in unfinished if run.placement.keep_state in (True, "auto" if fits else True)},
+        keeping_states={run.key for run in unfinished if run.keep_state in (True, "auto" if fits else True)},
     )
 
 
@@ -136,7 +135,7 @@ def _bytes_by_keep_state(runs: list[Run], state_bytes: dict[str, int]) -> Counte
         trajectory, last = trajectories[run.key], run.spec.settings.max_steps
         for point in (branches.get(run.key), Point(last, trajectory.name_at(last)) if trajectory.any_length else None):
             if point:
-                sizes[point] = Counter({run.placement.keep_state: state_bytes.get(run.key, 0)})
+                sizes[point] = Counter({run.keep_state: state_bytes.get(run.key, 0)})
     return sum(sizes.values(), Counter())
 
 
@@ -147,14 +146,15 @@ def _by_file_system(needs: list[Need]) -> list[FileSystem]:
     return [FileSystem(same, free_bytes(same[0].folder)) for same in by_device.values()]
 
 
-def _run_needs(settings: Settings, size: RunSize, weights: int) -> RunNeeds:
+def _run_needs(run: Run, size: RunSize, weights: int) -> RunNeeds:
+    settings = run.spec.settings
     one_step = size.examples * (size.classes * LOGIT_BYTES + LABEL_BYTES)
     # Under `best`, the logits of the last step are kept too.
     logits = one_step * (2 if settings.best else 1)
     weight_copies = (2 if settings.optimizer == "sgd" else 3) + bool(settings.best) + bool(settings.average)
     milestones = len(settings.stop.thresholds) - 1 if settings.stop else 0
     return RunNeeds(
-        results=logits + size.examples * ID_BYTES + weights,
+        results=logits + size.examples * ID_BYTES + (0 if run.keep_weights == "none" else weights),
         checkpoint=weight_copies * weights + milestones * one_step,
         # The logits as they are scored, and again as the file that is sent to the results.
         scratch=logits + one_step if one_step > scratch.MAX_BYTES_IN_MEMORY else 0,

@@ -33,7 +33,7 @@ class JobFactory:
             checkpoint_seconds=placement.checkpoint_seconds,
             stall_seconds=placement.stall_seconds,
             gpu_options=GpuOptions(placement.resident_data, placement.cuda_graphs),
-            provenance=self.provenance.model_copy(update={"code": run.code}),
+            provenance=self.provenance.model_copy(update={"code": run.code, "keep_weights": run.keep_weights}),
             feature_entries=features,
             training_key=training_key,
             trained_as=next(filter(self._can_be_rescored, trained), None),

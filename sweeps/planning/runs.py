@@ -12,7 +12,7 @@ from ...trainables.models import Model
 from ...trainables.settings import Settings
 from ...trainables.spec import Spec
 from ...trainables.store.launches import CopyCounts, PlannedRun
-from ...trainables.store.records import CodeDigests
+from ...trainables.store.records import CodeDigests, KeepWeights
 from ..config.placement import Placement
 
 
@@ -80,6 +80,17 @@ class Run(Labels):
     @property
     def key(self) -> str:
         return self.spec.key
+
+    @property
+    def keep_weights(self) -> KeepWeights:
+        asked = self.placement.keep_weights
+        return "none" if asked == "selected" and (self.searching or self.left_out) else asked
+
+    @property
+    def keep_state(self) -> bool | str:
+        """A state is larger than the weights, so `auto` keeps none for a user who saves on those."""
+        asked = self.placement.keep_state
+        return False if asked == "auto" and self.keep_weights != "all" else asked
 
     def entry(self) -> PlannedRun:
         """The run as a launch file lists it."""

@@ -25,6 +25,7 @@ class State(StrEnum):
 
 
 Outcome = Literal[State.THRESHOLD, State.STEP_LIMIT, State.DIVERGED]
+KeepWeights = Literal["all", "selected", "none"]
 CodeDigests = dict[str, str]
 """The modules that differ from the release, or are the user's own, each with a digest."""
 
@@ -122,6 +123,7 @@ class Provenance(Stored):
     device: str | None = None
     threads: int | None = None
     host: str | None = None
+    keep_weights: KeepWeights = "all"
 
 
 class RunMetadata(Stored):

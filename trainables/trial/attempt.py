@@ -103,6 +103,8 @@ def attempt(
             warnings=reporter.warnings,
         )
         files = dict(outputs.files)
+        if job.provenance.keep_weights == "none":
+            files.pop(RunFile.WEIGHTS, None)
         if setup.preprocessing:
             files[RunFile.PREPROCESSING] = json.dumps(setup.preprocessing).encode()
         writer.finish(ticket, record, {name: reporter.send(name, content) for name, content in files.items()})
