@@ -3,8 +3,8 @@
 from collections import defaultdict
 
 from ...trainables.metrics import parse_metric
+from ...trainables.metrics.temperature import BOUNDS
 from ...trainables.store.records import StoredSpec
-from ..stats.temperature import BOUNDS
 from ..summary.columns import Column, titled, unscaled
 from ..summary.runs import step_metric
 from ..summary.summarize import Summary

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
+from ...trainables.metrics.temperature import fit_temperature
 from ..render.entries import EMPTY, number, spread_text
 from ..render.grid import Entry, Grid, Heading
 from ..render.layouts import grids
-from ..stats.temperature import fit_temperature
 from ..summary.cells import Cell, SeedValue
 from ..summary.columns import Column, by_data, unscaled
 from ..summary.logits import has_logits, read_logits

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from ...trainables.metrics import METRICS, Scores, by_environment
 from ...trainables.metrics.definitions import Parts
 from ...trainables.metrics.scoring import Scoring
+from ...trainables.metrics.temperature import fit_temperature
 from ...trainables.store.files import ResultsError
 from ...trainables.store.own_scores import OwnEntry, own_entries, with_own
 from ...trainables.store.results import Results
 from ..stats.calibration import DEFAULT_ESTIMATOR, Estimator
-from ..stats.temperature import fit_temperature
 from . import kept_scores
 from .kept_scores import KeptEntry, ScoringMethod, StoredEstimator
 from .logits import TopLabels, has_logits, read_attributes, read_logits, top_labels_of, with_attributes

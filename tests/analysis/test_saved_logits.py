@@ -11,9 +11,9 @@ from shiftsweep.analysis.report.figure_choice import FigureChoice
 from shiftsweep.analysis.report.page import write_report
 from shiftsweep.analysis.report.reliability_figures import reliability_plots
 from shiftsweep.analysis.stats.calibration import ESTIMATORS
-from shiftsweep.analysis.stats.temperature import fit_temperature
 from shiftsweep.analysis.summary.summarize import View, summarize
 from shiftsweep.trainables.metrics import ece, score, top_label
+from shiftsweep.trainables.metrics.temperature import fit_temperature
 from shiftsweep.trainables.store.files import ResultsError
 from shiftsweep.trainables.store.layout import RunFile
 

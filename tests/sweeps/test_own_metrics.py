@@ -13,10 +13,10 @@ from support import TINY, flat, jobs_of, plan, sweep_file
 from table_support import cell, table
 
 from shiftsweep import analysis
-from shiftsweep.analysis.stats.temperature import fit_temperature
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.launch import launch
+from shiftsweep.trainables.metrics.temperature import fit_temperature
 from shiftsweep.trainables.store.results import Results
 
 METRICS = "metrics: {cost: {use: ./cost.py:cost, better: lower, title: Cost}}\n"

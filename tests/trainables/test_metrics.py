@@ -14,8 +14,8 @@ from shiftsweep.analysis.stats.calibration import (
     smooth_ece,
     sweep_ece,
 )
-from shiftsweep.analysis.stats.temperature import BOUNDS, fit_temperature
 from shiftsweep.trainables.metrics import ece, equal_width_bins, score, top_label
+from shiftsweep.trainables.metrics.temperature import BOUNDS, fit_temperature
 
 seeds = st.integers(0, 2**31)
 
