@@ -10,7 +10,7 @@ from support import REPOSITORY
 
 # Each part may import only those before it in its own folder.
 ORDER = {
-    "datasets": "core storage base loading custom arrays builtin",
+    "datasets": "core storage base loading custom arrays builtin catalogue at_hand",
     "trainables": "metrics store models algorithms code_tracking settings spec backend training trial tune_trainable",
     "analysis": "stats summary render report api __init__",
     "sweeps": "process config planning importing display tracking execution cluster launch cli api __init__",
@@ -18,7 +18,7 @@ ORDER = {
 OTHER_FOLDERS = {
     "datasets": (),
     "trainables": ("datasets.",),
-    "analysis": ("datasets.core.", "trainables.store.", "trainables.metrics"),
+    "analysis": ("datasets.", "trainables.store.", "trainables.metrics"),
     "sweeps": ("datasets.", "trainables.", "analysis."),
 }
 SCRIPTS = {"sweeps.run", "sweeps.__main__", "analysis.make_table", "analysis.make_report"}
@@ -94,7 +94,8 @@ def test_a_library_is_used_in_one_place(library, places):
 def test_reading_results_needs_no_torch():
     light = ("analysis.", "trainables.store.", "trainables.metrics", "datasets.core.")
     reachable = {module for module in MODULES if module.startswith(light) and module not in SCRIPTS}
-    assert all(GRAPH[module] <= reachable for module in reachable)
+    while more := set().union(*map(GRAPH.get, reachable)) - reachable:
+        reachable |= more
     assert reachable.isdisjoint(users_of("torch"))
 
 

@@ -66,7 +66,8 @@ class Colored(Dataset):
         for (name, rate), rows in zip(self.colour_flip_rates.items(), self.deal(stream(seed, "deal")), strict=True):
             colours = labels[rows] ^ (stream(seed, "colour", name).random(len(rows)) < rate)
             environments[name] = Examples(inputs, np.tile(labels, 2), rows + colours * len(digits))
-        return Data(["5 to 9", "0 to 4"], environments)
+        # A digit has one id in both colours.
+        return Data(["5 to 9", "0 to 4"], environments, ids=np.tile(np.arange(len(digits)), 2))
 
 
 class ColoredMNIST(Colored):

@@ -6,6 +6,7 @@ from abc import abstractmethod
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import PIL
 from pydantic import Field
 
@@ -13,10 +14,19 @@ from ..base import Data, Dataset
 from ..core.options import digest
 from ..storage.disk import DiskNeeds, free_bytes
 from ..storage.folders import Folders, link_files
-from ..storage.index import read_index, write_ids
+from ..storage.index import IDS_FILE, read_index, write_ids
 from ..storage.originals import ROOT_FILE, is_streamed
-from .decoding import Decoding
-from .image_files import ImageFile, identity_of, in_content_order, streamed_images, write_images
+from ..storage.streamed import StreamedInputs
+from .decoding import Decoding, read_image
+from .image_files import (
+    HashedFiles,
+    ImageFile,
+    identity_of,
+    in_content_order,
+    streamed_images,
+    write_image_index,
+    write_images,
+)
 
 MAX_DECODED_BYTES = 8 * 10**9
 INDEX_BYTES = 400
@@ -69,13 +79,27 @@ class ImageDataset(Dataset):
             return super().load(entry, seed)
         return Data.of(read_index(entry), streamed_images(entry, self.decoding()))
 
+    def decoded_entries(self, folders: Folders, identity: str) -> list[Path]:
+        """Those that hold the pixels and the ids of the images with this identity."""
+        return [entry for entry in folders.entries(f"{self._entry_name(identity)}-") if (entry / IDS_FILE).exists()]
+
+    def undecoded(self, folders: Folders) -> Data:
+        """As `load` gives it, but without copies. Only the images that are asked for get decoded."""
+        ordered, decoding = in_content_order(self.image_files(folders), folders), self.decoding()
+        name = f"{type(self).__name__}-index-{identity_of(ordered)}"
+        index = read_index(folders.entry(name, lambda entry: write_image_index(ordered, entry)))
+        ids = np.array(_ids(ordered, self.image_root(folders)))
+
+        def read(row: int) -> np.ndarray:
+            return read_image(ordered[row][0].path.read_bytes(), decoding).pixels
+
+        return Data.of(index._replace(ids=ids), StreamedInputs((len(ordered), *decoding.shape), read))
+
     def _decode(self, folders: Folders) -> Path:
         ordered, root = in_content_order(self.image_files(folders), folders), self.image_root(folders)
         chosen = self._with_storage_chosen(folders, identity := identity_of(ordered), len(ordered))
         decoded = chosen._entry(folders, identity)
-        # A file outside the root keeps its whole path.
-        prefix = os.path.join(root, "")
-        ids = [str(file.path).removeprefix(prefix) for file, _ in ordered]
+        ids = _ids(ordered, root)
 
         def add_ids(entry: Path) -> None:
             link_files([decoded], entry)
@@ -99,3 +123,9 @@ class ImageDataset(Dataset):
 
     def _decoded_bytes(self, count: int) -> int:
         return count * math.prod(self.decoding().shape)
+
+
+def _ids(ordered: HashedFiles, root: Path) -> list[str]:
+    """A file outside the root keeps its whole path."""
+    prefix = os.path.join(root, "")
+    return [str(file.path).removeprefix(prefix) for file, _ in ordered]

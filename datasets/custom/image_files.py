@@ -107,6 +107,17 @@ def write_images(ordered: HashedFiles, decoding: Decoding, entry: Path, keep_pix
         raise InputError(listing("these images cannot be read; repair or remove them", unreadable))
     if decoding.value_range is None:
         require_contrast(levels)
+    write_image_index(ordered, entry)
+    write_copies(entry, fingerprints)
+    listed = [(file.environment, file.label, sha) for file, sha in ordered]
+    (entry / FILES_FILE).write_text(json.dumps(listed))
+    (entry / IDENTITY_FILE).write_text(digest(listed))
+    if not keep_pixels:
+        write_checksums(entry, [sha for _, sha in ordered], [file.path.stat().st_size for file, _ in ordered])
+        np.save(entry / FINGERPRINTS_FILE, np.array(fingerprints))
+
+
+def write_image_index(ordered: HashedFiles, entry: Path) -> None:
     labels = [file.label for file, _ in ordered]
 
     def column(name: str) -> list[str] | None:
@@ -122,13 +133,6 @@ def write_images(ordered: HashedFiles, decoding: Decoding, entry: Path, keep_pix
         units=column("unit"),
         official=column("split"),
     )
-    write_copies(entry, fingerprints)
-    listed = [(file.environment, file.label, sha) for file, sha in ordered]
-    (entry / FILES_FILE).write_text(json.dumps(listed))
-    (entry / IDENTITY_FILE).write_text(digest(listed))
-    if not keep_pixels:
-        write_checksums(entry, [sha for _, sha in ordered], [file.path.stat().st_size for file, _ in ordered])
-        np.save(entry / FINGERPRINTS_FILE, np.array(fingerprints))
 
 
 def streamed_images(entry: Path, decoding: Decoding) -> StreamedInputs:

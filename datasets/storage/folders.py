@@ -1,9 +1,11 @@
 """Where raw data is looked for, and the cache of decoded arrays that trials share."""
 
+import glob
 import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -51,13 +53,26 @@ class Folders:
         writable = os.access(existing, os.W_OK) and existing.stat().st_mode & 0o222
         return self.data if writable else self.cache / "data"
 
+    @property
+    def entries_folder(self) -> Path:
+        return self.cache / "decoded"
+
     def entry_path(self, name: str) -> Path:
-        return self.cache / "decoded" / (name + self.suffix)
+        return self.entries_folder / (name + self.suffix)
+
+    def entries(self, prefix: str = "") -> list[Path]:
+        """The complete entries whose names start so, the last used first."""
+        folders = self.entries_folder.glob(f"{glob.escape(prefix)}*/")
+        found = [entry for entry in folders if entry.suffix != ".partial" and _is_complete(entry)]
+        return sorted(found, key=lambda entry: entry.stat().st_mtime_ns, reverse=True)
 
     def entry(self, name: str, write: Callable[[Path], None]) -> Path:
         """The cache entry of that name. If it is missing, one process calls `write`, and it appears atomically."""
         entry = self.entry_path(name)
         if _is_complete(entry):
+            # Its time is that of its last use. A shared cache may be read-only.
+            with suppress(OSError):
+                os.utime(entry)
             return entry
         with file_lock(entry.with_name(f"{entry.name}.lock")):
             if not _is_complete(entry):

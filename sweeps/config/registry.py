@@ -10,27 +10,11 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any, TypeVar, cast
 
-from ...datasets.arrays import Arrays
 from ...datasets.base import Dataset
-from ...datasets.builtin.camelyon import Camelyon17
-from ...datasets.builtin.celeba import CelebA
-from ...datasets.builtin.cifar import CIFAR10
-from ...datasets.builtin.colored import ColoredMNIST, DomainBedColoredMNIST
-from ...datasets.builtin.domainnet import DomainNet
-from ...datasets.builtin.heart import HeartDisease
-from ...datasets.builtin.office import OfficeCaltech10, OfficeHome
-from ...datasets.builtin.pacs import PACS
-from ...datasets.builtin.rotated import RotatedDigits, RotatedMNIST
-from ...datasets.builtin.shifts.dataset import MNISTShifts
-from ...datasets.builtin.terra import TerraIncognita
-from ...datasets.builtin.vlcs import VLCS
-from ...datasets.builtin.waterbirds import Waterbirds
+from ...datasets.catalogue import DATASETS
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import Component
 from ...datasets.core.paths import Paths
-from ...datasets.custom.image_folder import ImageFolder
-from ...datasets.custom.manifest import Manifest
-from ...datasets.custom.table import Table
 from ...trainables.algorithms import ALGORITHMS, Algorithm
 from ...trainables.code_tracking.own_imports import gather
 from ...trainables.code_tracking.user_code import PREFIX, Source
@@ -42,14 +26,8 @@ from .yaml_input import config_error
 
 Kind = TypeVar("Kind", bound=Component)
 
-DATASETS = (
-    *(RotatedMNIST, PACS, ColoredMNIST, RotatedDigits, MNISTShifts),
-    *(DomainBedColoredMNIST, VLCS, OfficeHome, TerraIncognita, DomainNet, OfficeCaltech10),
-    *(Waterbirds, CelebA, Camelyon17, CIFAR10, HeartDisease),
-    *(ImageFolder, Manifest, Table, Arrays),
-)
 BUILT_IN: dict[type[Component], dict[str, Any]] = {
-    Dataset: {kind.__name__: kind for kind in DATASETS},
+    Dataset: DATASETS,
     Model: {
         "mlp": MLP,
         "mnist_cnn": MnistCNN,

@@ -19,6 +19,7 @@ class RunFile(StrEnum):
     KEPT_SCORES = "kept_scores.json"
     OWN_SCORES = "own_scores.json"
     CONFIDENCES = "confidences.npz"
+    IDS = "ids.npz"
     # An unfinished run shares no file name with a finished one, so merging two folders overwrites no result.
     PROGRESS = "progress.json"
     CHECKPOINT = "checkpoint.pt"
