@@ -1,4 +1,4 @@
-"""Paired comparisons over seeds.
+"""Comparisons over seeds, paired wherever the seeds are.
 
 They use scipy.special, imported late, because importing scipy.stats takes longer than printing a table.
 """
@@ -29,7 +29,7 @@ class Difference:
 
 
 @cache
-def _t_quantile(degrees: int, probability: float) -> float:
+def t_quantile(degrees: float, probability: float) -> float:
     from scipy.special import stdtrit
 
     return float(stdtrit(degrees, probability))
@@ -44,11 +44,27 @@ def paired_difference(differences: Sequence[float]) -> Difference:
     if sd <= 1e-9:
         # Accuracies are counts, so a few seeds can tie by chance, and t would be infinite. Use the sign test.
         return Difference(n, mean, 0.0, None, 1.0 if abs(mean) <= 1e-9 else 2.0 ** (1 - n))
+    return Difference(n, mean, sd, *_interval_and_p(mean, sd / math.sqrt(n), n - 1))
+
+
+def unpaired_difference(ours: Sequence[float], theirs: Sequence[float]) -> Difference:
+    """Welch's t on two samples (seeds,). `n` is the smaller one's size, and `sd` that of one seed less another."""
+    n, mean = min(len(ours), len(theirs)), fmean(ours) - fmean(theirs)
+    if n < 2:
+        return Difference(n, mean, None, None, None)
+    if (sd := math.hypot(stdev(ours), stdev(theirs))) <= 1e-9:
+        return Difference(n, mean, 0.0, None, None)
+    squared_errors = [(stdev(side) ** 2 / len(side), len(side)) for side in (ours, theirs)]
+    total = sum(squared for squared, _ in squared_errors)
+    degrees = total**2 / sum(squared**2 / (size - 1) for squared, size in squared_errors)
+    return Difference(n, mean, sd, *_interval_and_p(mean, math.sqrt(total), degrees))
+
+
+def _interval_and_p(mean: float, error: float, degrees: float) -> tuple[tuple[float, float], float]:
     from scipy.special import stdtr
 
-    error = sd / math.sqrt(n)
-    half_width = _t_quantile(n - 1, 1 - ALPHA / 2) * error
-    return Difference(n, mean, sd, (mean - half_width, mean + half_width), float(2 * stdtr(n - 1, -abs(mean) / error)))
+    half_width = t_quantile(degrees, 1 - ALPHA / 2) * error
+    return (mean - half_width, mean + half_width), float(2 * stdtr(degrees, -abs(mean) / error))
 
 
 def pooled_p(differences: Sequence[Sequence[float]]) -> list[float]:
@@ -92,6 +108,6 @@ def seeds_needed(mean: float, sd: float, comparisons: int) -> int | None:
     level = 1 - ALPHA / comparisons / 2
 
     def enough(n: int) -> bool:
-        return math.sqrt(n) * abs(mean) >= sd * (_t_quantile(n - 1, level) + _t_quantile(n - 1, POWER))
+        return math.sqrt(n) * abs(mean) >= sd * (t_quantile(n - 1, level) + t_quantile(n - 1, POWER))
 
     return next((n for n in range(2, MAX_SEEDS + 1) if enough(n)), None)
