@@ -42,13 +42,15 @@ class Spec:
     def described(self) -> dict[str, Any]:
         """The spec as JSON, with defaults filled in and without paths, resources or labels."""
         optional = {"copies": self.copies, "valid_envs": self.valid_envs, "tests_select": self.tests_select}
+        drawn = self.settings.envs_per_step
+        version = self.algorithm.version_for(drawn if isinstance(drawn, int) else len(self.train_envs))
         return {
             "dataset": _describe(self.dataset),
             "data_identity": self.data_identity,
             "train_envs": self.train_envs,
             "test_envs": self.test_envs,
             "model": _describe(self.model),
-            "algorithm": _describe(self.algorithm),
+            "algorithm": _describe(self.algorithm) | {"version": version},
             "settings": self.settings.options(),
             "seed": self.seed,
             "loop_version": LOOP_VERSION,

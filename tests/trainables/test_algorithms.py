@@ -5,6 +5,7 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from support import TINY, plan
 from torch.nn.functional import cross_entropy
 
 from shiftsweep.trainables.algorithms import CORAL, IBIRM, CLOvE, Environment, GroupDRO, IRMv1, Step, VREx
@@ -85,6 +86,33 @@ def test_vrex_coral_and_ib_irm_against_numpy(seed):
     loss = IBIRM(variance_weight=3).loss(step)
     assert loss.risk.item() == pytest.approx(risks_of(step).mean() + 3 * np.var(features, axis=1, ddof=1).mean())
     assert loss.penalty == IRMv1().penalty(step)
+
+
+@given(seeds, st.integers(2, 14))
+def test_coral_and_its_gradient_are_the_mean_over_pairs_for_any_number_of_environments(seed, count):
+    torch.manual_seed(seed)
+    features = torch.randn(count, 6, 4, dtype=float, requires_grad=True)
+
+    def penalty(features):
+        return CORAL().penalty(Step(1, [Environment(each, torch.zeros(6), each) for each in features], {}))
+
+    expected = torch.stack(
+        [
+            (a.mean(0) - b.mean(0)).square().mean() + (a.T.cov() - b.T.cov()).square().mean()
+            for a, b in combinations(features, 2)
+        ]
+    ).mean()
+    ours = penalty(features)
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(torch.autograd.grad(ours, features), torch.autograd.grad(expected, features))
+    torch.testing.assert_close(torch.func.vmap(penalty)(features[None])[0], expected)
+
+
+@pytest.mark.parametrize(("training", "drawn", "version"), [(8, "all", 1), (9, "all", 2), (10, 8, 1), (10, 9, 2)])
+def test_coral_has_new_keys_only_where_its_sum_rounds_differently(tmp_path, training, drawn, version):
+    text = TINY.replace("{}", f"{{angles: {list(range(training + 1))}, test_envs: [0]}}", 1).replace("ERM", "CORAL")
+    [run] = plan(tmp_path, text, f"envs_per_step={drawn}")
+    assert run.spec.described["algorithm"]["version"] == version
 
 
 def test_group_dro_follows_its_recurrence_and_holds_its_weights_constant():

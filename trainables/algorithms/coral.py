@@ -1,3 +1,4 @@
+from collections.abc import Sequence
 from itertools import combinations
 from typing import Any, ClassVar
 
@@ -7,6 +8,9 @@ from torch import Tensor
 from .base import require_environments, require_pairs
 from .penalized import Penalized
 from .step import Step
+
+MAX_PAIRED = 8
+"""Up to this many environments, the penalty is summed pair by pair, which keeps the bits of stored runs."""
 
 
 class CORAL(Penalized):
@@ -19,11 +23,17 @@ class CORAL(Penalized):
 
     def penalty(self, step: Step) -> Tensor:
         moments = [_moments(environment.features) for environment in step.environments]
+        if len(moments) > MAX_PAIRED:
+            means, covariances = zip(*moments, strict=True)
+            return _mean_squared_difference(means) + _mean_squared_difference(covariances)
         distances = [
             (mean - other_mean).square().mean() + (covariance - other_covariance).square().mean()
             for (mean, covariance), (other_mean, other_covariance) in combinations(moments, 2)
         ]
         return torch.stack(distances).mean()
+
+    def version_for(self, environments: int) -> int:
+        return self.version + (environments > MAX_PAIRED)
 
     def check(self, batch_size: int, environments: int) -> None:
         require_environments(environments)
@@ -34,3 +44,9 @@ def _moments(features: Tensor) -> tuple[Tensor, Tensor]:
     mean = features.mean(dim=0)
     centred = features - mean
     return mean, centred.T @ centred / (len(features) - 1)
+
+
+def _mean_squared_difference(tensors: Sequence[Tensor]) -> Tensor:
+    """The mean over all pairs is twice the unbiased variance, which takes linear time."""
+    centre = sum(tensors) / len(tensors)
+    return 2 * torch.stack([(tensor - centre).square().mean() for tensor in tensors]).sum() / (len(tensors) - 1)
