@@ -3,6 +3,6 @@
 Each layer imports only those before it: `stats`, `summary`, `render`, `report`, `api`.
 """
 
-from .api import load, table
+from .api import load, predictions, table
 
-__all__ = ["load", "table"]
+__all__ = ["load", "predictions", "table"]

@@ -2,6 +2,7 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +12,8 @@ from ..trainables.store.files import Json
 from ..trainables.store.results import Results
 from .render.exports import cells_json, prose_json
 from .summary.columns import Column, assignments, read_columns
+from .summary.examples import prediction_blocks
+from .summary.ids import DataAtHand
 from .summary.launches import choose_launch
 from .summary.runs import ScoredRun
 from .summary.scoring import Scorer
@@ -126,6 +129,46 @@ def load(
             labels = _run_labels(column, run)
             rows += [labels | row for row in found] or [labels]
     return DataFrame(rows, columns=[*RUN_COLUMNS, *SCORE_COLUMNS, *(["group", "attribute"] if groups else [])])
+
+
+def predictions(
+    sweep: str | None = None,
+    results: str | Path = "results",
+    launch: str | None = None,
+    splits: str | Sequence[str] | None = None,
+    probabilities: bool = False,
+    data_dir: str | Path | None = None,
+) -> "DataFrame":
+    """What every run predicted for every example, before any selection or calibration.
+
+    Args:
+        sweep: The sweep's name. Default: the sweep launched last.
+        results: The results folder.
+        launch: The start of an earlier launch's id. Default: the latest launch.
+        splits: Such as `"ood_test"`, or a list. Default: all of them.
+        probabilities: True adds a column `p:CLASS` for each class.
+        data_dir: As for `shiftsweep run`. Only a run from before ids were saved needs its data.
+
+    Returns:
+        A DataFrame with a row for each run and example. A warning counts the runs that lack logits or ids.
+            key, algorithm, seed: The run.
+            split, environment, id: The example. Its id is its path under the dataset's root, or its row number.
+            label, prediction: The names of its class and of the predicted one, as text.
+            confidence: The probability of the prediction, as a fraction.
+            dataset, held_out, setting, state, step: As in `load`.
+
+    Example:
+        tested = analysis.predictions("quickstart", splits="ood_test")
+        tested.query("label != prediction").nlargest(10, "confidence")
+    """
+    from pandas import DataFrame, concat, option_context
+
+    folder, wanted = Results(results), [splits] if isinstance(splits, str) else splits
+    columns = read_columns(folder, choose_launch(folder, sweep, launch))
+    blocks = prediction_blocks(folder, columns, wanted, probabilities, DataAtHand(data_dir))
+    # Arrow, in which pandas may keep text, refuses a file name that is not valid Unicode.
+    with option_context("mode.string_storage", "python"):
+        return concat(map(DataFrame, blocks), ignore_index=True)
 
 
 def _run_labels(column: Column, run: ScoredRun) -> Json:

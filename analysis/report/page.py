@@ -1,7 +1,6 @@
 """The report: one self-contained HTML page."""
 
 from dataclasses import replace
-from importlib import resources
 from pathlib import Path
 
 import jinja2
@@ -14,15 +13,26 @@ from ..render.layouts import AUTO, comparison_grid, grids
 from ..render.notes import details, warnings
 from ..summary.summarize import Summary, View, summarize
 from .cached_results import CachedResults
+from .class_tables import class_section
 from .figure_files import file_stem, write_figures
+from .mistake_lists import ErrorDisplay, MistakeSection, mistake_section
 from .tables import environment_grids, own_temperature_grids, run_grids
 from .temperature_column import against_scaled_baseline, with_scaled_baseline
 
 
 def write_report(
-    results: Results, launch: Launch, view: View, out: Path, layout: str = AUTO, all_figures: bool = False
+    results: Results,
+    launch: Launch,
+    view: View,
+    out: Path,
+    layout: str = AUTO,
+    all_figures: bool = False,
+    errors: ErrorDisplay | None = None,
 ) -> Path:
-    """Write the sweep's page and `figures/` in the folder `out`. Returns `index.html`, which is a copy of the page."""
+    """Write the sweep's page and `figures/` in the folder `out`. Returns `index.html`, which is a copy of the page.
+
+    Only with `errors` does the page hold anything of single examples, whose names and images may be private.
+    """
     if out.exists() and not out.is_dir():
         raise ResultsError(f"--out {out} is a file, not a folder")
     plain = summarize(CachedResults(results.root), launch, replace(view, floors=False))
@@ -39,6 +49,8 @@ def write_report(
         warnings=[*warnings(summary), *left_out],
         details=details(summary),
         sections=write_figures(summary, out / "figures", all_figures),
+        classes=class_section(summary, all_figures),
+        mistakes=mistake_section(summary, errors, all_figures) if errors else MistakeSection(),
         verdicts=comparison_grid(summary.comparisons),
         adds_column=summary is not plain,
         scaled_baseline=scaled_baseline,
@@ -68,6 +80,10 @@ def _by_environment(summary: Summary, floors: bool) -> Summary:
 
 def _template() -> jinja2.Template:
     environment = jinja2.Environment(
-        autoescape=True, trim_blocks=True, lstrip_blocks=True, undefined=jinja2.StrictUndefined
+        loader=jinja2.PackageLoader(__package__, ""),
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
     )
-    return environment.from_string(resources.files(__package__).joinpath("page.html").read_text("utf-8"))
+    return environment.get_template("page.html")

@@ -6,7 +6,7 @@ give every stored label in the stored order. Otherwise the run has no ids.
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -19,12 +19,13 @@ from ...trainables.metrics import by_environment
 from ...trainables.store.files import ResultsError, write_atomically
 from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
-from .logits import read_logits
+from .logits import has_logits, read_logits
 from .runs import ScoredRun
 
 if TYPE_CHECKING:
     from ...datasets.at_hand import Described, Opener
     from ...datasets.base import Data
+    from ...datasets.storage.folders import Folders
 
 Ids = dict[str, dict[str, np.ndarray]]
 """Split, then environment, then each example's id (n,): paths as text, or row numbers."""
@@ -43,14 +44,20 @@ class DataAtHand:
         self._data_dir = data_dir
         self._found: dict[str, list[Opener] | InputError] = {}
 
+    @property
+    def folders(self) -> "Folders":
+        _require_posix()
+        from ...datasets.storage.folders import Folders
+
+        return Folders.choose(self._data_dir)
+
     def openers(self, described: "Described", train_envs: Sequence[str], test_envs: Sequence[str]) -> "list[Opener]":
         """Raises InputError, with a clause that says why there is none."""
         from ...datasets.at_hand import NotAtHand, open_at_hand
-        from ...datasets.storage.folders import Folders
 
         if (name := digest([described, train_envs, test_envs])) not in self._found:
             try:
-                self._found[name] = open_at_hand(described, Folders.choose(self._data_dir), train_envs, test_envs)
+                self._found[name] = open_at_hand(described, self.folders, train_envs, test_envs)
             except NotAtHand as error:
                 self._found[name] = error
         if isinstance(found := self._found[name], InputError):
@@ -60,8 +67,7 @@ class DataAtHand:
 
 def dataset_of(run: ScoredRun) -> "Described":
     """Raises InputError where no data can be opened."""
-    if sys.platform == "win32":
-        raise InputError("reading it needs Linux or macOS")
+    _require_posix()
     from ...datasets.at_hand import Described
 
     assert run.spec
@@ -70,15 +76,22 @@ def dataset_of(run: ScoredRun) -> "Described":
     return Described(stored.class_name, not stored.sources, stored.version, stored.options, identity, finds_copies)
 
 
+def _require_posix() -> None:
+    if sys.platform == "win32":
+        raise InputError("reading it needs Linux or macOS")
+
+
 def read_ids(results: Results, run: ScoredRun, data: DataAtHand | None = None) -> Ids:
     """Row for row with `read_logits`, at any of the run's steps. Raises NoIds."""
     return _stored(results, run) or _recovered(results, run, data or DataAtHand())
 
 
-def keep_ids(results: Results, run: ScoredRun, data: DataAtHand) -> None:
+def keep_ids(results: Results, runs: Iterable[ScoredRun], data: DataAtHand) -> None:
     """Store the ids that had to come from the data, so that a copy of the folder has them without it."""
-    with suppress(NoIds):
-        if not _stored(results, run):
+    for run in runs:
+        if not has_logits(results, run) or _stored(results, run):
+            continue
+        with suppress(NoIds):
             found = _recovered(results, run, data)
             arrays: dict[str, Any] = {
                 f"{split}/{env}/ids": found[split][env] for split in found for env in found[split]

@@ -12,6 +12,7 @@ from ...analysis.render.notes import notes
 from ...analysis.render.table import EXPORT_FORMATS, FORMATS, render
 from ...analysis.stats.calibration import ESTIMATORS, MAX_BINS, Estimator
 from ...analysis.summary.cells import DEFAULT_SPREAD, SPREADS
+from ...analysis.summary.ids import DataAtHand, keep_ids
 from ...analysis.summary.launches import choose_launch
 from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, View, summarize
 from ...analysis.summary.trial_rules import RULES
@@ -88,6 +89,7 @@ def _add_view_options(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help=f"add the average over datasets (default: from {MANY_METHODS} algorithms, except in csv and json)",
     )
+    add("--data-dir", metavar="DIR", help="raw data, for pictures and for the ids of old runs; as for `run`")
     add("--no-published", action="store_true", help="leave out the published values")
     add(
         "--temperature",
@@ -118,6 +120,12 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", default="report", metavar="DIR", help="where to write it (default ./report)")
     parser.add_argument(
         "--all-figures", action="store_true", help="in a large sweep, draw every environment and algorithm"
+    )
+    parser.add_argument(
+        "--errors",
+        choices=["pictures", "ids", "none"],
+        default="pictures",
+        help="what the page holds of the most confident errors (default pictures)",
     )
 
 
@@ -168,6 +176,7 @@ def _table(options: argparse.Namespace) -> int:
     if options.keep_scores:
         runs = [run for column in summary.columns for run in column.scored]
         log.info("Runs whose confidences and scores were kept: %d.", summary.scorer.keep(runs))
+        keep_ids(results, runs, DataAtHand(options.data_dir))
     print(render(summary, options.format, options.compare, options.layout, options.label), flush=True)
     if options.format == "csv":
         log.info("%s", "\n".join([caption(summary), *notes(summary)]))
@@ -176,11 +185,17 @@ def _table(options: argparse.Namespace) -> int:
 
 def _report(options: argparse.Namespace) -> int:
     # Imported late, since `table` needs no matplotlib.
+    from ...analysis.report.mistake_lists import ErrorDisplay
     from ...analysis.report.page import own_page, write_report
 
     results = Results(options.results)
     launch = choose_launch(results, options.sweep_name, options.launch)
     out = Path(options.out)
-    print(write_report(results, launch, _view_of(options), out, options.layout, options.all_figures), flush=True)
+    errors = (
+        None if options.errors == "none" else ErrorDisplay(DataAtHand(options.data_dir), options.errors == "pictures")
+    )
+    print(
+        write_report(results, launch, _view_of(options), out, options.layout, options.all_figures, errors), flush=True
+    )
     log.info("Its copy %s stays when you report another sweep.", own_page(launch, out))
     return 0

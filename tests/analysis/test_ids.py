@@ -9,9 +9,9 @@ import torch
 from PIL import Image
 from sklearn.datasets import load_digits
 from support import REPOSITORY, TINY, arrays_sweep, blobs, sweep_plan_of, train, weights
-from table_support import edit_record
+from table_support import edit_record, table
 
-from shiftsweep.analysis.summary.ids import DataAtHand, NoIds, keep_ids, read_ids
+from shiftsweep.analysis.summary.ids import DataAtHand, NoIds, read_ids
 from shiftsweep.analysis.summary.logits import read_logits
 from shiftsweep.analysis.summary.runs import read_run
 from shiftsweep.datasets.builtin.heart import HOSPITALS
@@ -170,7 +170,7 @@ def test_kept_ids_need_no_data_and_belong_to_one_training(tmp_path, monkeypatch)
     results, _ = train(tmp_path, arrays_sweep(tmp_path, *blobs()))
     [run] = runs_of(results)
     saved = without_ids(results, run)
-    keep_ids(results, run, DataAtHand())
+    table(results, "--keep-scores")
     monkeypatch.setenv("SHIFTSWEEP_CACHE", str(tmp_path / "empty"))
     np.testing.assert_equal(read_ids(results, run), saved)
     edit_record(results, run.key, finished=1)

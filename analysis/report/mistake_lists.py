@@ -1,0 +1,127 @@
+"""The report's most confident errors: for each environment, a list for each column, with pictures if there are any."""
+
+import base64
+import io
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image
+
+from ..render.entries import EMPTY
+from ..render.grid import Entry, Grid, Heading
+from ..render.phrases import short_names
+from ..summary.columns import Column, unscaled
+from ..summary.ids import DataAtHand
+from ..summary.mistakes import Mistake, SplitEnv, worst_mistakes
+from ..summary.pictures import Pictures
+from ..summary.rows import SPLIT_TITLES
+from ..summary.summarize import Summary
+from .example_choice import chosen_data, chosen_environments, runs_with_logits
+from .figure_choice import FigureChoice
+
+MISTAKES_SHOWN = 8
+PIXELS = 128
+MAX_DATA_IN_FULL = 2
+
+
+class ErrorDisplay(NamedTuple):
+    data: DataAtHand
+    with_pictures: bool
+
+
+class Card(NamedTuple):
+    id: str
+    label: str
+    prediction: str
+    confidence: str
+    seed: str
+    seeds: str
+    picture: str | None
+    """A data URI."""
+
+
+class MistakeList(NamedTuple):
+    title: str
+    cards: list[Card]
+
+    @property
+    def has_pictures(self) -> bool:
+        return any(card.picture for card in self.cards)
+
+    @property
+    def grid(self) -> Grid:
+        headings = [Heading("", title) for title in ("Label", "Prediction", "Confidence", "Seed", "Wrong in")]
+        return Grid(headings, [(card.id, list(map(Entry, card[1:-1]))) for card in self.cards], "Id", left=(0, 1, 2))
+
+
+@dataclass
+class MistakeSection:
+    environments: list[tuple[str, list[MistakeList]]] = field(default_factory=list)
+    """Each one's title, and a list for each column."""
+    notes: list[str] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
+
+
+def mistake_section(summary: Summary, display: ErrorDisplay, everything: bool) -> MistakeSection:
+    data, with_pictures = display
+    choice, section = FigureChoice(everything), MistakeSection()
+    all_data = chosen_data(summary, choice)
+    if lacking := [
+        each for each in unscaled(summary.columns) if len(runs_with_logits(summary, each)) < len(each.usable)
+    ]:
+        section.notes.append(
+            f"Runs without saved logits are left out: {short_names(lacking, unscaled(summary.columns))}."
+        )
+    for title, columns in all_data:
+        shown = _shown(columns, choice, len(all_data) <= MAX_DATA_IN_FULL)
+        pictures = Pictures(summary.results, data, columns[0].dataset, shown)
+        name = columns[0].data.dataset
+        lists: dict[SplitEnv, list[MistakeList]] = {part: [] for part in shown}
+        for column in columns:
+            found = worst_mistakes(summary.results, runs_with_logits(summary, column), shown, MISTAKES_SHOWN, data)
+            section.notes += [f"A run on {name} has no ids: {cause}." for cause in found.lacking_ids]
+            for part, mistakes in found.worst.items():
+                cards = [_card(each, pictures.of(each, part) if with_pictures else None) for each in mistakes]
+                lists[part].append(MistakeList(column.title, cards))
+        section.notes += [f"Pictures would come from the data of {name}, but {each}." for each in pictures.obstacles]
+        section.environments += [(f"{title}: {SPLIT_TITLES[split]} {env}", lists[split, env]) for split, env in shown]
+    return MistakeSection(section.environments, list(dict.fromkeys(section.notes)), choice.omissions)
+
+
+def _shown(columns: Sequence[Column], choice: FigureChoice, has_room: bool) -> list[SplitEnv]:
+    shown = [("ood_test", env) for env in chosen_environments(columns, "ood_test", choice)]
+    if shown and not (has_room or choice.everything):
+        choice.omit("Only test environments are shown.")
+        return shown
+    return shown + [
+        (split, env) for split in ("ood_valid", "id_valid") for env in chosen_environments(columns, split, choice)
+    ]
+
+
+def _card(mistake: Mistake, pixels: np.ndarray | None) -> Card:
+    # A file's name need not be valid Unicode.
+    name = EMPTY if mistake.id is None else str(mistake.id).encode(errors="replace").decode()
+    percent = f"{100 * mistake.confidence:.1f}%"
+    return Card(
+        name,
+        mistake.label,
+        mistake.prediction,
+        ">99.9%" if percent == "100.0%" else percent,
+        str(mistake.run.seed),
+        EMPTY if mistake.id is None else f"{mistake.wrong_in} of {mistake.scored_in}",
+        None if pixels is None else _data_uri(pixels),
+    )
+
+
+def _data_uri(pixels: np.ndarray) -> str:
+    """Two channels become red and green, and of more than three the first are shown."""
+    channels = pixels.shape[-1]
+    padded = np.pad(pixels[..., :3], ((0, 0), (0, 0), (0, max(0, 3 - channels))))
+    image = Image.fromarray(pixels[..., 0] if channels == 1 else padded)
+    image.thumbnail((PIXELS, PIXELS))
+    # JPEG would blur the few pixels of a small image.
+    kind = "png" if max(image.size) < PIXELS // 2 else "jpeg"
+    image.save(file := io.BytesIO(), kind)
+    return f"data:image/{kind};base64,{base64.b64encode(file.getvalue()).decode()}"

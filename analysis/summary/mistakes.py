@@ -1,0 +1,91 @@
+"""A column's most confident errors in each environment, over all its seeds."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import expit
+
+from ...trainables.store.results import Results
+from ..stats.mistakes import top_log_odds
+from .ids import DataAtHand, Ids, NoIds, read_ids
+from .logits import read_logits
+from .runs import ScoredRun
+
+SplitEnv = tuple[str, str]
+
+
+@dataclass(frozen=True)
+class Mistake:
+    """An example, as the run that was most confidently wrong about it saw it."""
+
+    id: str | int | None
+    run: ScoredRun
+    label: str
+    prediction: str
+    log_odds: float
+    wrong_in: int = 1
+    scored_in: int = 1
+    """The runs that scored this example, since splits differ from seed to seed."""
+
+    @property
+    def confidence(self) -> float:
+        return float(expit(self.log_odds))
+
+
+class Mistakes(NamedTuple):
+    worst: dict[SplitEnv, list[Mistake]]
+    """The most confident first. An example appears once."""
+    lacking_ids: list[str]
+    """Why some runs have none."""
+
+
+def worst_mistakes(
+    results: Results, runs: Sequence[ScoredRun], wanted: Collection[SplitEnv], count: int, data: DataAtHand
+) -> Mistakes:
+    """All these runs must have logits."""
+    tallies: dict[SplitEnv, _Tally] = {}
+    causes = []
+    for run in runs:
+        ids: Ids = {}
+        try:
+            ids = read_ids(results, run, data)
+        except NoIds as error:
+            causes.append(error.cause)
+        logits = read_logits(results, run)
+        for split, env in wanted:
+            if env in logits.get(split, {}):
+                tally = tallies.setdefault((split, env), _Tally(count))
+                tally.add(run, *logits[split][env], ids[split][env] if ids else None)
+    return Mistakes({part: tally.worst() for part, tally in tallies.items()}, causes)
+
+
+class _Tally:
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self.candidates: list[Mistake] = []
+        self.scored: Counter[object] = Counter()
+        self.wrong: Counter[object] = Counter()
+
+    def add(self, run: ScoredRun, logits: np.ndarray, labels: np.ndarray, ids: np.ndarray | None) -> None:
+        predicted = logits.argmax(axis=1)
+        wrong = np.flatnonzero(predicted != labels)
+        if ids is not None:
+            self.scored.update(set(ids.tolist()))
+            self.wrong.update(set(ids[wrong].tolist()))
+        odds = top_log_odds(logits[wrong])
+        for position in np.argsort(-odds, kind="stable")[: self.count]:
+            row = wrong[position]
+            names = run.classes[labels[row]], run.classes[predicted[row]]
+            self.candidates.append(Mistake(None if ids is None else ids[row].item(), run, *names, odds[position]))
+
+    def worst(self) -> list[Mistake]:
+        found: list[Mistake] = []
+        for each in sorted(self.candidates, key=lambda each: -each.log_odds):
+            if each.id is None:
+                found.append(each)
+            elif all(other.id != each.id for other in found):
+                found.append(replace(each, wrong_in=self.wrong[each.id], scored_in=self.scored[each.id]))
+        return found[: self.count]
