@@ -10,8 +10,9 @@ from support import REPOSITORY
 
 # Each part may import only those before it in its own folder.
 ORDER = {
-    "datasets": "core storage base loading custom arrays builtin catalogue at_hand",
-    "trainables": "metrics store models algorithms code_tracking settings spec backend training trial tune_trainable",
+    "datasets": "core storage base loading custom arrays builtin catalogue at_hand unlabelled",
+    "trainables": "metrics store models algorithms code_tracking settings spec backend training trial tune_trainable "
+    "trained __init__",
     "analysis": "stats summary render report api __init__",
     "sweeps": "process config planning importing display tracking execution cluster launch cli api __init__",
 }

@@ -39,7 +39,7 @@ def as_csv(summary: Summary, comparisons: bool) -> str:
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(fields)
-    writer.writerows([_escape_formula(line[name]) for name in fields] for line in lines)
+    writer.writerows([escape_formula(line[name]) for name in fields] for line in lines)
     return out.getvalue().rstrip("\n")
 
 
@@ -120,6 +120,6 @@ def _comparison_line(comparison: Comparison) -> Json:
     return _comparison_json(comparison) | {"setting": setting, "low": low, "high": high}
 
 
-def _escape_formula(value: object) -> object:
+def escape_formula(value: object) -> object:
     """A spreadsheet runs text that starts like a formula, unless an apostrophe leads it."""
     return f"'{value}" if isinstance(value, str) and value.lstrip().startswith(("=", "+", "-", "@")) else value

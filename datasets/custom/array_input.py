@@ -67,15 +67,19 @@ def check_arrays(arrays: ExampleArrays, splits: SplitValues | None = None) -> Ch
             inputs, names = inputs[rows], {what: [each[row] for row in rows] for what, each in names.items()}
     elif splits:
         raise InputError("`splits` is given, but the data has no array `splits`. Name it in `columns`.")
+    attributes, units, official = map(names.get, ("group", "unit", "split"))
+    return CheckedArrays(shaped_inputs(inputs), names["label"], names["environment"], attributes, units, official, rows)
+
+
+def shaped_inputs(inputs: np.ndarray) -> np.ndarray:
+    """With an axis for a grey image's one channel, or for an example's one number."""
     if inputs.dtype.kind not in "biuf" or inputs.size == 0:
         raise InputError(f"inputs must be numbers, not {inputs.dtype} of shape {inputs.shape}")
     if _is_image(inputs):
         inputs = inputs[..., None] if inputs.ndim == 3 else inputs
         if inputs.shape[3] > 4 >= inputs.shape[1]:
             raise InputError(f"uint8 images of shape {inputs.shape} look channels-first; save .transpose(0, 2, 3, 1)")
-    inputs = inputs[:, None] if inputs.ndim == 1 else inputs
-    attributes, units, official = map(names.get, ("group", "unit", "split"))
-    return CheckedArrays(inputs, names["label"], names["environment"], attributes, units, official, rows)
+    return inputs[:, None] if inputs.ndim == 1 else inputs
 
 
 def row_blocks(rows: int, row_size: int) -> Iterator[slice]:

@@ -6,13 +6,14 @@ from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin
+from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
 
 from ..core.errors import InputError, listing
 
 FULL_RANGE = (0.0, 65535.0)
 MIN_CONTRAST = 4096
 """A sixteenth of FULL_RANGE, which leaves 16 of the 256 levels."""
+SET_VALUE_RANGE = "Say which values are black and white in all of them, with `value_range: [LOW, HIGH]` in the dataset."
 JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
 EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -95,7 +96,11 @@ def _read_as_benchmark(content: bytes, decoding: Decoding) -> np.ndarray:
         return np.asarray(image.convert("RGB").resize((decoding.size,) * 2, Image.Resampling.BILINEAR, box))
 
 
-def require_contrast(levels: dict[str, list[Levels]]) -> None:
+def unreadable_because(error: Exception) -> str:
+    return "not a format that Pillow knows" if isinstance(error, UnidentifiedImageError) else str(error)
+
+
+def require_contrast(levels: dict[str, list[Levels]], cure: str = SET_VALUE_RANGE) -> None:
     """Refuse environments whose images are clipped or flattened when scaled from FULL_RANGE."""
     problems = []
     for environment, images in levels.items():
@@ -111,7 +116,7 @@ def require_contrast(levels: dict[str, list[Levels]]) -> None:
                 "these images are signed or have more than 8 bits, and scaling 0 to 65535 would lose their contrast",
                 problems,
             )
-            + "\nSay which values are black and white in all of them, with `value_range: [LOW, HIGH]` in the dataset."
+            + f"\n{cure}"
         )
 
 

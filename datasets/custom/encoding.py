@@ -26,6 +26,10 @@ class Encoding(BaseModel):
     categories: dict[str, list[str]]
     """One input for each value, where '' is a missing one. For a value that no training row has, all are 0."""
 
+    @property
+    def width(self) -> int:
+        return len(self.numbers) + len(self.gaps) + sum(map(len, self.categories.values()))
+
     @classmethod
     def fit(cls, features: list[Feature], values: np.ndarray, training_rows: np.ndarray) -> "Encoding":
         numbers, gaps, categories = {}, [], {}

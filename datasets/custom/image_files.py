@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from PIL import UnidentifiedImageError
 from tqdm import tqdm
 
 from ..base import DataChanged
@@ -24,7 +23,7 @@ from ..storage.folders import Folders
 from ..storage.index import inputs_writer, write_index
 from ..storage.originals import Originals, write_checksums
 from ..storage.streamed import ROWS_PER_TASK, THREADS, StreamedInputs
-from .decoding import DecodedImage, Decoding, read_image, require_contrast
+from .decoding import DecodedImage, Decoding, read_image, require_contrast, unreadable_because
 from .own import IDENTITY_FILE
 
 FILES_FILE = "files.json"
@@ -159,7 +158,7 @@ def _decode_ahead(files: HashedFiles, decoding: Decoding) -> Iterator[DecodedIma
             if hashlib.sha256(content := file.path.read_bytes()).hexdigest() == sha:
                 return read_image(content, decoding)
         except Exception as error:
-            return "not a format that Pillow knows" if isinstance(error, UnidentifiedImageError) else str(error)
+            return unreadable_because(error)
         raise DataChanged
 
     with ThreadPoolExecutor(THREADS) as pool:

@@ -31,14 +31,18 @@ class FolderContents(NamedTuple):
     """Files in class folders whose suffix is not an image's."""
 
 
-def _files_beneath(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+def image_suffixes() -> set[str]:
+    return (set(Image.registered_extensions()) | UNSUPPORTED_IMAGES) - NOT_IMAGES
+
+
+def files_beneath(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     for entry in children(folder):
         if entry.is_dir():
             # Resolving is slow, so it is left out for the usual class folder, which holds only files.
             inside = (*above, folder.resolve())
             if Path(entry).resolve() in inside:
                 raise InputError(f"{entry.path} links to a folder that contains it")
-            yield from _files_beneath(Path(entry), inside)
+            yield from files_beneath(Path(entry), inside)
         else:
             yield folder / entry.name
 
@@ -50,7 +54,7 @@ def find_images(root: Path, only: list[str] | None = None, allow_empty: bool = F
 
 
 def _contents(root: Path, branches: list[Branch], allow_empty: bool = False) -> FolderContents:
-    suffixes = (set(Image.registered_extensions()) | UNSUPPORTED_IMAGES) - NOT_IMAGES
+    suffixes = image_suffixes()
     files, skipped, problems = [], [], []
     for branch in branches:
         if not subfolders(branch.folder):
@@ -59,7 +63,7 @@ def _contents(root: Path, branches: list[Branch], allow_empty: bool = False) -> 
         for entry in children(branch.folder):
             path = branch.folder / entry.name
             if entry.is_dir():
-                beneath, label = list(_files_beneath(path)), plain_name(path.name)
+                beneath, label = list(files_beneath(path)), plain_name(path.name)
                 images = [file for file in beneath if file.suffix.lower() in suffixes]
                 skipped += [file for file in beneath if file.suffix.lower() not in suffixes]
                 files += [ImageFile(branch.environment, label, file, split=_split(branch, file)) for file in images]

@@ -4,7 +4,8 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
@@ -36,14 +37,21 @@ class ArrayNames(Options):
 
 
 def read_npz(path: Path, columns: ArrayNames, ignore_split: bool) -> ExampleArrays:
+    with opened_npz(path) as arrays:
+        names = _names(path, arrays, columns, ignore_split)
+        return ExampleArrays(**{f"{role.removesuffix('s')}s": mapped_array(arrays, name) for role, name in names})
+
+
+@contextmanager
+def opened_npz(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
+    """An error in reading any of its arrays becomes a message too."""
     try:
         with path.open("rb") as file:
             if not zipfile.is_zipfile(file):
                 file.seek(0)
                 raise InputError(f"{path} is {_describe_file(file.read(512))}; write it with numpy.savez")
             with np.lib.npyio.NpzFile(file, allow_pickle=False) as arrays:
-                names = _names(path, arrays, columns, ignore_split)
-                return ExampleArrays(**{f"{role.removesuffix('s')}s": _array(arrays, name) for role, name in names})
+                yield arrays
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from None
     except (zipfile.BadZipFile, zlib.error, EOFError, MemoryError) as error:
@@ -80,7 +88,7 @@ def _names(path: Path, arrays: np.lib.npyio.NpzFile, columns: ArrayNames, ignore
 def _holds_split_names(arrays: np.lib.npyio.NpzFile, name: str) -> bool:
     # ValueError: an array of objects, which is never loaded.
     with suppress(ValueError):
-        values = np.asarray(_array(arrays, name))
+        values = np.asarray(mapped_array(arrays, name))
         return values.dtype.kind in "US" and are_split_names(np.unique(values).astype(str).tolist())
     return False
 
@@ -95,7 +103,7 @@ def _describe_file(start: bytes) -> str:
     return "text, such as CSV, and not an npz file. Load its columns as `inputs`, `labels` and `environments`"
 
 
-def _array(arrays: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
+def mapped_array(arrays: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
     """A large array is unpacked to disk and mapped from there."""
     archive = arrays.zip
     assert archive is not None

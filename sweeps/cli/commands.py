@@ -21,6 +21,7 @@ from ..process.interrupts import Signalled, raise_on_signals
 from ..process.terminal import start_logging
 from . import table_commands
 from .import_command import add_import_options
+from .predict_command import add_predict_options
 
 log = logging.getLogger("shiftsweep")
 
@@ -110,6 +111,8 @@ def _parser() -> argparse.ArgumentParser:
 
     table_commands.add_table_options(subcommands.add_parser("table", help="print a sweep's table"))
     table_commands.add_report_options(subcommands.add_parser("report", help="write a sweep's HTML report and figures"))
+
+    add_predict_options(subcommands.add_parser("predict", help="apply a run's trained model to new examples"))
 
     add_import_options(subcommands.add_parser("import", help="bring in the results of another program"))
 

@@ -18,8 +18,7 @@ from ...datasets.core.paths import Paths
 from ...trainables.algorithms import ALGORITHMS, Algorithm
 from ...trainables.code_tracking.own_imports import gather
 from ...trainables.code_tracking.user_code import PREFIX, Source
-from ...trainables.models import MLP, LeNet, MnistCNN, Model
-from ...trainables.models.backbones import ResNet18, ResNet50, Timm
+from ...trainables.models import MODELS, Model
 from ..process.driver_guard import raising_on_exit
 from .validation import unknown
 from .yaml_input import config_error
@@ -28,14 +27,7 @@ Kind = TypeVar("Kind", bound=Component)
 
 BUILT_IN: dict[type[Component], dict[str, Any]] = {
     Dataset: DATASETS,
-    Model: {
-        "mlp": MLP,
-        "mnist_cnn": MnistCNN,
-        "resnet18": ResNet18,
-        "resnet50": ResNet50,
-        "lenet": LeNet,
-        "timm": Timm,
-    },
+    Model: MODELS,
     Algorithm: ALGORITHMS,
 }
 OTHERS = {"model": ", or any of timm's as {use: timm, name: NAME}", "dataset": ". A label of your own needs `use:`"}

@@ -1,6 +1,16 @@
 """The built-in networks, and the classes that your own extends."""
 
+from .backbones import ResNet18, ResNet50, Timm
 from .base import Model, Network
 from .small import MLP, LeNet, MnistCNN
 
-__all__ = ["MLP", "LeNet", "MnistCNN", "Model", "Network"]
+MODELS: dict[str, type[Model]] = {
+    "mlp": MLP,
+    "mnist_cnn": MnistCNN,
+    "resnet18": ResNet18,
+    "resnet50": ResNet50,
+    "lenet": LeNet,
+    "timm": Timm,
+}
+
+__all__ = ["MLP", "MODELS", "LeNet", "MnistCNN", "Model", "Network"]

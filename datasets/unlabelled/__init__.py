@@ -1,0 +1,1 @@
+"""New examples without labels, read as a finished run read its own."""

@@ -1,0 +1,69 @@
+"""How a dataset turns a file or an array into a network's input. A run's record keeps this, so it outlasts the data."""
+
+from typing import NamedTuple
+
+import numpy as np
+from pydantic import BaseModel
+
+from ..arrays import Arrays
+from ..base import Dataset, Examples, Inputs
+from ..builtin import heart
+from ..core.options import Texts
+from ..custom.decoding import Decoding
+from ..custom.features import FeatureOptions
+from ..custom.image_dataset import ImageDataset
+from ..custom.table import Table
+
+
+class TableFormat(FeatureOptions):
+    header: Texts = ()
+
+
+class InputFormat(BaseModel):
+    shape: tuple[int, ...]
+    """Of one example, as the network gets it: (channels, height, width) for an image."""
+    is_image: bool | None
+    """Whether the data holds uint8 images. None if all that is known is an example's number of values."""
+    decoding: Decoding | None = None
+    """For a dataset of image files."""
+    table: TableFormat | None = None
+    array: str | None = None
+    """What the dataset's npz file calls its inputs."""
+
+    @classmethod
+    def of(cls, dataset: Dataset, shape: tuple[int, ...], is_image: bool | None) -> "InputFormat":
+        return cls(
+            shape=shape,
+            is_image=is_image,
+            decoding=dataset.decoding() if isinstance(dataset, ImageDataset) else None,
+            table=table_format(dataset),
+            array=dataset.columns.inputs if isinstance(dataset, Arrays) else None,
+        )
+
+
+class Unlabelled(NamedTuple):
+    """The examples of one folder, file or array."""
+
+    ids: list[str] | list[int]
+    inputs: Inputs
+
+    @property
+    def examples(self) -> Examples:
+        rows = np.arange(len(self.inputs))
+        return Examples(self.inputs, np.zeros_like(rows), rows)
+
+
+def table_format(dataset: Dataset) -> TableFormat | None:
+    """None also for a user's subclass that computes its features in a way of its own."""
+
+    def is_plain(base: type[Dataset]) -> bool:
+        hooks = ("annotations", "write", "load", "fit_preprocessing")
+        return isinstance(dataset, base) and all(
+            getattr(type(dataset), h, None) is getattr(base, h, None) for h in hooks
+        )
+
+    if is_plain(heart.HeartDisease):
+        return TableFormat(**dict(heart.FEATURES), header=tuple(heart.HEADER.split()))
+    if is_plain(Table):
+        return TableFormat(**{name: getattr(dataset, name) for name in TableFormat.model_fields})
+    return None

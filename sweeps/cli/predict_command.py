@@ -1,0 +1,74 @@
+"""The command line of `predict`."""
+
+import argparse
+import io
+import re
+import sys
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from ...analysis.render.exports import escape_formula
+from ...datasets.core.imports import without_collecting
+from ...trainables.metrics.calibrators import CALIBRATORS
+from .table_commands import add_results_option
+
+
+def add_predict_options(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=_predict)
+    add = parser.add_argument
+    add("key", metavar="KEY", help="a run's key, or its start; `shiftsweep status` lists them")
+    add("paths", nargs="+", type=Path, metavar="PATH", help="images, folders of images, npy, npz, CSV or parquet")
+    add_results_option(parser)
+    add(
+        "--calibrate", choices=list(CALIBRATORS), metavar="METHOD", help=f"fitted on id_valid: {', '.join(CALIBRATORS)}"
+    )
+    add("--probabilities", action="store_true", help="add a column p:CLASS for each class")
+    add("--array", metavar="NAME", help="the array of an npz file that holds the inputs")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark of a CSV file, if it is not the run's")
+    add(
+        "--file", action="append", default=[], metavar="PATH", help="a file that your model's options name, if it moved"
+    )
+    add("--no-own-code", action="store_true", help="refuse a run that needs a Python file from the results folder")
+
+
+def _predict(options: argparse.Namespace) -> int:
+    with without_collecting():
+        from ...datasets.unlabelled.arrays import load_array
+        from ...datasets.unlabelled.sources import ARRAY_SUFFIXES
+        from ...trainables.backend.devices import take_device
+        from ...trainables.trained.earlier_runs import UnknownShape
+        from ...trainables.trained.loading import load_model
+        from ..config.registry import user_errors
+
+    first = options.paths[0].expanduser()
+    load = partial(
+        load_model,
+        options.key,
+        options.results,
+        calibrate=options.calibrate,
+        own_code=not options.no_own_code,
+        files=options.file,
+    )
+    with user_errors(None):
+        try:
+            model = load()
+        except UnknownShape:
+            if first.suffix.lower() not in ARRAY_SUFFIXES:
+                raise
+            model = load(like=load_array(first, options.array))
+        model.reader = replace(model.reader, array=options.array, decimal=options.decimal)
+        rows = model.to(take_device(1)).predict(options.paths, options.probabilities)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A file's name need not be UTF-8.
+        sys.stdout.reconfigure(errors="surrogateescape")
+    for column in ("id", "prediction"):
+        rows[column] = rows[column].map(_as_text)
+    rows.to_csv(sys.stdout, index=False, lineterminator="\n")
+    sys.stdout.flush()
+    return 0
+
+
+def _as_text(cell: object) -> object:
+    """A class such as -1 is no formula, and must still equal its label."""
+    return cell if re.fullmatch(r"[-+]?[\d.]+", str(cell)) else escape_formula(cell)

@@ -1,0 +1,28 @@
+"""What a record holds, besides the spec, so that its network can be built again without the data."""
+
+from .files import Json, Stored
+from .records import Record
+
+
+class Adaptation(Stored):
+    """What an algorithm's `adapt_network` was told of the batches."""
+
+    environments: int
+    batch_size: int
+
+
+class StoredNetwork(Stored):
+    inputs: Json
+    """An `InputFormat`: their shape, and how files become them."""
+    fitted: bool
+    """Whether the run has a file of fitted preprocessing."""
+    adapted: Adaptation | None
+    """None if the algorithm left the network as the model built it."""
+    files: dict[str, str]
+    """The files that options name. The spec has only their digests, and this has the path of each."""
+
+
+def network_of(record: Record) -> StoredNetwork | None:
+    """None for a record from before this was stored. It is parsed only here, since no table needs it."""
+    stored = getattr(record, "network", None)
+    return None if stored is None else StoredNetwork.model_validate(stored)

@@ -1,0 +1,1 @@
+"""A finished run's model, built again from the results folder."""

@@ -1,0 +1,91 @@
+"""A record without a `StoredNetwork`: working out what that would hold."""
+
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from pydantic import ValidationError
+from torch import Tensor
+
+from ...datasets.base import Dataset, Examples
+from ...datasets.builtin.shifts.study import ShiftStudy
+from ...datasets.catalogue import DATASETS
+from ...datasets.custom.encoding import Encoding
+from ...datasets.custom.image_dataset import ImageDataset
+from ...datasets.custom.table import Table
+from ...datasets.unlabelled.arrays import layout_of
+from ...datasets.unlabelled.formats import InputFormat, TableFormat, table_format
+from ..models import MLP, Model
+from ..settings import Settings
+from ..store.files import ResultsError
+from ..store.layout import RunFile
+from ..store.networks import Adaptation
+from ..store.records import Record
+from ..store.results import Results
+from ..training.setup import sampler_for
+from .classes import Rebuilder
+from .finding import planned
+
+
+class UnknownShape(ResultsError):
+    """Some inputs would settle it."""
+
+
+def earlier_format(
+    rebuilder: Rebuilder,
+    record: Record,
+    model: Model,
+    weights: dict[str, Tensor],
+    fitted: dict[str, Any] | None,
+    like: np.ndarray | None,
+) -> InputFormat:
+    stored = record.spec.dataset
+    kind = rebuilder.kind(stored, DATASETS.values())
+    options = stored.options | (_table_options(rebuilder.results, record) if issubclass(kind, Table) else {})
+    # Without validation, since the record has none of its paths.
+    dataset = kind.model_construct(**options)
+    if table_format(dataset):
+        if not fitted:
+            raise ResultsError(f"run {record.key} lacks its {RunFile.PREPROCESSING}. Restore it from a copy.")
+        return InputFormat.of(dataset, (Encoding.model_validate(fitted).width,), False)
+    if not fitted and (shape := _image_shape(dataset)):
+        return InputFormat.of(dataset, (shape[2], *shape[:2]), True)
+    if like is not None:
+        return InputFormat.of(dataset, *layout_of(like))
+    if type(model) is MLP:
+        first_layer = next(weight for weight in weights.values() if weight.ndim == 2)
+        return InputFormat.of(dataset, (first_layer.shape[1],), None)
+    raise UnknownShape(
+        f"run {record.key} has no record of its inputs' shape. Give it an npy or npz file, "
+        "or in Python pass some of its dataset's inputs as `like=ARRAY`."
+    )
+
+
+def earlier_adaptation(results: Results, record: Record) -> Adaptation:
+    """The sampler needs only the training examples' labels and attributes, which were saved beside their logits."""
+    saved = results.predictions(record.key, ending="/labels") | results.predictions(record.key, ending="/attributes")
+    training = {}
+    for name in record.spec.train_envs:
+        labels, attributes = saved[f"id_train/{name}/labels"], saved.get(f"id_train/{name}/attributes")
+        training[name] = Examples(labels, labels, np.arange(len(labels)), all_attributes=attributes)
+    sampler = sampler_for(Settings.model_construct(**record.spec.settings), {"id_train": training})
+    return Adaptation(environments=len(sampler.pools), batch_size=sampler.smallest_part)
+
+
+def _image_shape(dataset: Dataset) -> tuple[int, ...] | None:
+    if isinstance(dataset, ImageDataset):
+        return dataset.decoding().shape
+    if isinstance(dataset, ShiftStudy):
+        return dataset.shape
+    outline = dataset.outline()
+    return outline.shape if outline and len(outline.shape) == 3 else None
+
+
+def _table_options(results: Results, record: Record) -> dict[str, Any]:
+    """They are not in the key, so only the sweep file has them."""
+    if found := planned(results, record.key):
+        launch, run = found
+        block = launch.sweep.get("datasets", {}).get(run.dataset) or {}
+        with suppress(ValidationError):
+            return dict(TableFormat(**{name: block[name] for name in TableFormat.model_fields if name in block}))
+    raise ResultsError(f"no launch in {results.root} says how run {record.key} read its table. Launch its sweep again.")

@@ -1,0 +1,166 @@
+"""`load_model`: from a run's key to its trained model."""
+
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ...datasets.core.options import file_digest
+from ...datasets.core.streams import stream_seed
+from ...datasets.storage.folders import Folders
+from ...datasets.unlabelled.formats import InputFormat
+from ...datasets.unlabelled.sources import Reader
+from ..algorithms import ALGORITHMS, Algorithm, Shapes
+from ..metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator
+from ..models import MODELS, Model, Network
+from ..models.backbones import frozen_backbone
+from ..store.files import ResultsError
+from ..store.layout import RunFile
+from ..store.networks import Adaptation, network_of
+from ..store.records import Record
+from ..store.results import Results
+from ..training.seeding import remember_generators, seed_globals
+from .classes import Rebuilder, with_options
+from .earlier_runs import earlier_adaptation, earlier_format
+from .finding import find_run
+from .model import TrainedModel
+
+CPU = torch.device("cpu")
+
+
+def load_model(
+    key: str,
+    results: str | Path = "results",
+    *,
+    calibrate: str | bool | None = None,
+    own_code: bool = True,
+    files: Iterable[str | Path] = (),
+    like: np.ndarray | None = None,
+) -> TrainedModel:
+    """A finished run's network, on the CPU, with its preprocessing and class names. It needs no training data.
+
+    Args:
+        key: the run's key, or its first few characters. `shiftsweep status` lists them.
+        results: the results folder.
+        calibrate: `temperature` (or True), `vector`, `isotonic` or `robust-isotonic`. It is fitted on the run's saved
+            `id_valid` logits, as in a table.
+        own_code: a model of your own is built by running the copy of its file in the results folder. With False, such
+            a run is refused. Nothing is ever unpickled.
+        files: if an option of your model names a file that has since moved, its new path.
+        like: some inputs of the run's dataset. Only an earlier version's run on your own arrays may need them.
+    """
+    folder = Results(results)
+    record = find_run(folder, str(key))
+    calibrator = _calibrator(folder, record, TEMPERATURE if calibrate is True else calibrate) if calibrate else None
+    weights, fitted = read_weights(folder, record.key), _preprocessing(folder, record)
+    rebuilder, described = Rebuilder(folder, own_code), network_of(record)
+    moved = [Path(file).expanduser() for file in ([files] if isinstance(files, str | os.PathLike) else files)]
+    paths = {digest: Path(path) for digest, path in (described.files if described else {}).items()}
+    paths |= {file_digest(path): path.resolve() for path in moved}
+
+    rewind = remember_generators(np.random.default_rng(), CPU)
+    try:
+        model = with_options(rebuilder.kind(record.spec.model, MODELS.values()), record.spec.model, paths)
+        if described:
+            form = InputFormat.model_validate(described.inputs)
+        else:
+            form = earlier_format(rebuilder, record, model, weights, fitted, like)
+        network = _network(record, model, _adaptation(rebuilder, record, paths), form.shape, weights)
+    finally:
+        rewind()
+    return TrainedModel(record, network, Reader(form, fitted), calibrator)
+
+
+def read_weights(results: Results, key: str) -> dict[str, Tensor]:
+    path = results.run_file(key, RunFile.WEIGHTS)
+    try:
+        weights = torch.load(path, map_location=CPU, weights_only=True)
+    except OSError:
+        raise
+    except Exception:
+        weights = None
+    if not isinstance(weights, dict):
+        raise ResultsError(f"{path} is damaged, or holds more than weights. Restore it from a copy.")
+    return weights
+
+
+class _OnFrozenBackbone(Network):
+    """Its `head` is the whole network that was trained on the features."""
+
+    def __init__(self, backbone: nn.Module, trained: Network) -> None:
+        super().__init__(backbone, trained)
+        self.context_size = trained.context_size
+
+    def outputs_from(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head(features)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).body.eval()
+        return self
+
+
+def _network(
+    record: Record,
+    model: Model,
+    adapted: tuple[Algorithm, Adaptation] | None,
+    shape: tuple[int, ...],
+    weights: dict[str, Tensor],
+) -> Network:
+    classes, seed, backbone = len(record.classes), record.spec.seed, None
+    if frozen := frozen_backbone(model):
+        # Only these pretrained weights are needed. Any other network's are among the run's own.
+        backbone = frozen.alone().extractor(shape, frozen.prepare(Folders.choose()))
+        shape = tuple(backbone(torch.zeros(1, *shape)).shape[1:])
+    # Seeded as in training, for whatever a network draws and keeps outside its state dict.
+    seed_globals(stream_seed(seed, "weights"), CPU)
+    network = model.build(shape, classes)
+    if adapted:
+        algorithm, sizes = adapted
+        seed_globals(stream_seed(seed, "modules"), CPU)
+        network = algorithm.adapt_network(Shapes(shape, classes, sizes.environments, sizes.batch_size, network))
+    try:
+        network.load_state_dict(weights)
+    except RuntimeError as error:
+        raise ResultsError(
+            f"the weights of run {record.key} do not fit the network that is built here for inputs of shape {shape}. "
+            f"It was trained with {record.provenance.versions}. {str(error)[:600]}"
+        ) from None
+    return _OnFrozenBackbone(backbone, network) if backbone else network
+
+
+def _adaptation(rebuilder: Rebuilder, record: Record, paths: dict[str, Path]) -> tuple[Algorithm, Adaptation] | None:
+    """None if the algorithm left the network as the model built it. A user's file is then not run."""
+    if (described := network_of(record)) and not described.adapted:
+        return None
+    stored = record.spec.algorithm
+    kind = rebuilder.kind(stored, ALGORITHMS.values())
+    if kind.adapt_network is Algorithm.adapt_network:
+        return None
+    sizes = described.adapted if described else None
+    return with_options(kind, stored, paths), sizes or earlier_adaptation(rebuilder.results, record)
+
+
+def _preprocessing(results: Results, record: Record) -> dict[str, Any] | None:
+    path = results.run_file(record.key, RunFile.PREPROCESSING)
+    if not (path.exists() or ((described := network_of(record)) and described.fitted)):
+        return None
+    try:
+        return json.loads(path.read_bytes())
+    except (FileNotFoundError, ValueError):
+        raise ResultsError(f"{path} is missing or damaged. Restore it from a copy.") from None
+
+
+def _calibrator(results: Results, record: Record, name: str) -> Calibrator:
+    if name not in CALIBRATORS:
+        raise ResultsError(f"there is no calibrator {name!r}; choose one of {', '.join(CALIBRATORS)}")
+    if "id_valid" not in record.scores:
+        raise ResultsError(f"a calibrator is fitted on id_valid, but run {record.key} has valid_fraction 0")
+    saved = results.predictions(record.key)
+    return CALIBRATORS[name](
+        [(saved[f"id_valid/{env}/logits"], saved[f"id_valid/{env}/labels"]) for env in record.scores["id_valid"]]
+    )

@@ -1,0 +1,110 @@
+"""What `load_model` returns."""
+
+import logging
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+from scipy.special import softmax
+from torch import Tensor, nn
+
+from ...datasets.core.errors import InputError
+from ...datasets.loading.batches import Feed
+from ...datasets.unlabelled.formats import Unlabelled
+from ...datasets.unlabelled.sources import Reader, Source
+from ..backend.engine import Engine
+from ..backend.gpu_options import NO_GPU_OPTIONS
+from ..metrics.calibrators import Calibrator, TemperatureScaling
+from ..models import Network
+from ..store.records import Record
+from ..training.evaluation import Diverged, Evaluator
+
+log = logging.getLogger("shiftsweep")
+
+
+class TrainedModel(nn.Module):
+    """A run's network at its reported step, in evaluation mode. Calling it on a batch of tensors gives the logits.
+
+        model = load_model("3f2a")
+        model.predict("photos/")                 # a DataFrame: id, prediction, confidence
+        model(model.preprocess("photos/a.jpg"))  # logits, one for each of model.classes
+
+    `preprocess`, `logits` and `predict` take paths, Pillow images, an array or a DataFrame, as suits the run's data.
+    A tensor counts as already preprocessed.
+    """
+
+    def __init__(self, record: Record, network: Network, reader: Reader, calibrator: Calibrator | None) -> None:
+        super().__init__()
+        self.record, self.key, self.classes = record, record.key, list(record.classes)
+        self.network = network
+        """From preprocessed inputs to the uncalibrated logits and the features. It includes any frozen backbone."""
+        self.reader, self.calibrator = reader, calibrator
+        self.eval()
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """Of one preprocessed example."""
+        return self.reader.form.shape
+
+    @property
+    def preprocessing(self) -> dict[str, Any] | None:
+        """What the dataset fitted on the training examples, such as a table's means."""
+        return self.reader.fitted
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.parameters()).device
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        """Gradients pass through a temperature, but through no other calibrator."""
+        logits = self.network(inputs)[0]
+        if self.calibrator is None:
+            return logits
+        if isinstance(self.calibrator, TemperatureScaling):
+            return logits / self.calibrator.temperature
+        return torch.from_numpy(self.calibrator(logits.detach().cpu().numpy())).to(logits)
+
+    def preprocess(self, source: Source | Tensor) -> Tensor:
+        """All of its examples as one batch, on the model's device."""
+        return torch.cat([Feed(self.device)(part.examples) for part in self._read(source)])
+
+    def logits(self, source: Source | Tensor) -> np.ndarray:
+        """Of shape (n, classes), computed batch by batch as the run's own were."""
+        return np.concatenate([logits for _, logits in self._scored(source)])
+
+    def predict(self, source: Source | Tensor, probabilities: bool = False) -> pd.DataFrame:
+        """A row for each example: `id`, `prediction`, `confidence`, and with `probabilities` each `p:CLASS`."""
+        frames = []
+        for part, logits in self._scored(source):
+            chances = softmax(logits.astype(np.float64), axis=1)
+            names = np.array(self.classes, object)[logits.argmax(axis=1)]
+            columns = {"id": part.ids, "prediction": names, "confidence": chances.max(axis=1)}
+            if probabilities:
+                columns |= {f"p:{name}": chances[:, number] for number, name in enumerate(self.classes)}
+            frames.append(pd.DataFrame(columns))
+        return pd.concat(frames, ignore_index=True)
+
+    def _read(self, source: Source | Tensor) -> list[Unlabelled]:
+        if isinstance(source, Tensor):
+            if not source.is_floating_point():
+                raise InputError("a tensor counts as preprocessed, so it must hold floats. Give raw inputs as an array")
+            return [Unlabelled(list(range(len(source))), source.detach().float().cpu().numpy())]
+        return self.reader.read(source)
+
+    def _scored(self, source: Source | Tensor) -> Iterator[tuple[Unlabelled, np.ndarray]]:
+        # Not `running`, which would change the threads and the allocator of the caller's process.
+        evaluator = Evaluator(Engine(self.network, self.device, "float32", None, 1, NO_GPU_OPTIONS))
+        for part in self._read(source):
+            if len(part.ids) < (context := self.network.context_size or 0):
+                log.warning(
+                    "This network takes its context from batches of %d examples, and got only %d.",
+                    context,
+                    len(part.ids),
+                )
+            try:
+                logits = evaluator.logits(part.examples)
+            except Diverged:
+                raise InputError("the network's logits are not finite. Are the inputs on its data's scale?") from None
+            yield part, self.calibrator(logits) if self.calibrator else logits
