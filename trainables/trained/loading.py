@@ -25,6 +25,7 @@ from ..store.networks import Adaptation, network_of
 from ..store.records import Record
 from ..store.results import Results
 from ..training.seeding import remember_generators, seed_globals
+from ..trial.weights import read_weights
 from .classes import Rebuilder, with_options
 from .earlier_runs import earlier_adaptation, earlier_format
 from .finding import find_run
@@ -74,19 +75,6 @@ def load_model(
     finally:
         rewind()
     return TrainedModel(record, network, Reader(form, fitted), calibrator)
-
-
-def read_weights(results: Results, key: str) -> dict[str, Tensor]:
-    path = results.run_file(key, RunFile.WEIGHTS)
-    try:
-        weights = torch.load(path, map_location=CPU, weights_only=True)
-    except OSError:
-        raise
-    except Exception:
-        weights = None
-    if not isinstance(weights, dict):
-        raise ResultsError(f"{path} is damaged, or holds more than weights. Restore it from a copy.")
-    return weights
 
 
 class _OnFrozenBackbone(Network):

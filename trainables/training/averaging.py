@@ -9,10 +9,9 @@ import torch
 from torch import Tensor
 from torch.optim.swa_utils import get_ema_multi_avg_fn
 
-from ...datasets.core.streams import stream_seed
 from ..backend.engine import Engine
-from ..models.base import BATCH_NORM
 from ..settings import Average
+from .batch_norm import measure_batch_norm
 from .evaluation import Evaluator
 from .setup import Setup
 from .state import AverageState, RunState
@@ -61,23 +60,5 @@ class AveragedNetwork:
         if mean := self._state.average.mean:
             for parameter, value in zip(self.engine.parameters, mean.weights, strict=True):
                 parameter.copy_(value)
-            self._measure_batch_norm()
+            measure_batch_norm(self._setup, self.engine, self._options.bn_batches, self._heartbeat)
         self._refreshed_at = step
-
-    def _measure_batch_norm(self) -> None:
-        """Training's statistics belong to other weights. torch's `update_bn` would also reset frozen layers."""
-        network, spec = self.engine.network.train(), self._setup.spec
-        layers = [layer for layer in network.modules() if isinstance(layer, BATCH_NORM) and layer.training]
-        if not (layers := [layer for layer in layers if layer.track_running_stats]):
-            return
-        # Dropout stays off, as it is in scoring.
-        network.eval()
-        for layer in layers:
-            layer.reset_running_stats()
-            layer.training, layer.momentum = True, None
-        batches_differ = spec.settings.batch_size != "full" or spec.settings.augment
-        seed = stream_seed(spec.seed, "batch norm")
-        for number in range(self._options.bn_batches if batches_differ else 1):
-            batch = self._setup.batch(seed, number, self.engine.feed)
-            self.engine.whole_batch(network, batch.inputs, batch.sizes, layers=False)
-            self._heartbeat()
