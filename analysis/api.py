@@ -14,7 +14,7 @@ from .render.exports import cells_json, prose_json
 from .summary.columns import Column, assignments, read_columns
 from .summary.examples import prediction_blocks
 from .summary.ids import DataAtHand
-from .summary.launches import choose_launch
+from .summary.launches import choose_launch, choose_launches
 from .summary.runs import ScoredRun
 from .summary.scoring import Scorer
 from .summary.summarize import View, summarize
@@ -27,12 +27,12 @@ SCORE_COLUMNS = ["split", "environment", "n", "metric", "value"]
 
 
 def table(
-    sweep: str | None = None, results: str | Path = "results", launch: str | None = None, **view: Any
+    sweep: str | Sequence[str] | None = None, results: str | Path = "results", launch: str | None = None, **view: Any
 ) -> "DataFrame":
     """The cells that `shiftsweep table` prints, one to a row.
 
     Args:
-        sweep: The sweep's name. Default: the sweep launched last.
+        sweep: The sweep's name, or a list of names to join. Default: the sweep launched last.
         results: The results folder.
         launch: The start of an earlier launch's id. Default: the latest launch.
         **view: Any of these.
@@ -72,7 +72,7 @@ def table(
 
     folder = Results(results)
     view.setdefault("average", False)
-    summary = summarize(folder, choose_launch(folder, sweep, launch), View(**view))
+    summary = summarize(folder, choose_launches(folder, sweep, launch), View(**view))
     frame = DataFrame(cells_json(summary))
     frame.attrs = prose_json(summary)
     for note in frame.attrs["warnings"]:
@@ -142,7 +142,7 @@ def predictions(
     """What every run predicted for every example, before any selection or calibration.
 
     Args:
-        sweep: The sweep's name. Default: the sweep launched last.
+        sweep: The sweep's name, or a list of names to join. Default: the sweep launched last.
         results: The results folder.
         launch: The start of an earlier launch's id. Default: the latest launch.
         splits: Such as `"ood_test"`, or a list. Default: all of them.

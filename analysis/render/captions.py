@@ -3,13 +3,15 @@
 from ..summary.cells import SPREADS
 from ..summary.columns import unscaled
 from ..summary.domainbed import SOURCE
-from ..summary.launches import overrides_of
 from ..summary.summarize import Summary
 from .choices import setting_rules, step_rules
 from .data_sentences import sampler_sentences
 from .entries import CHANGED_CODE_MARK, lacks_seeds
 from .frozen_sentences import frozen_sentences
+from .import_sentences import import_sentences
+from .join_sentences import for_each_sweep, sweep_names
 from .method_notes import differing_test_environments, other_differences
+from .phrases import value_range
 from .protocol_sentences import protocol_in_brief
 from .verdicts import findings
 
@@ -21,15 +23,28 @@ def caption(summary: Summary) -> str:
 def caption_sentences(summary: Summary) -> list[str]:
     return [
         *_measures(summary),
-        *frozen_sentences(summary.columns),
-        *sampler_sentences(summary.columns),
-        *(protocol_in_brief(summary) if summary.launch.protocol else step_rules(summary, brief=True)),
-        *setting_rules(summary),
+        *for_each_sweep(summary, _training),
+        *import_sentences(summary),
         *_differences(summary),
         *findings(summary),
         *_marks(summary),
         *_published(summary),
     ]
+
+
+def _training(summary: Summary) -> list[str]:
+    averaged = _averaged(summary)
+    return [
+        *frozen_sentences(summary.columns),
+        *sampler_sentences(summary.columns),
+        *(protocol_in_brief(summary) if summary.launch.protocol else step_rules(summary, brief=True)),
+        *setting_rules(summary),
+        *(["The weights are a mean over steps."] if averaged and all(averaged) else []),
+    ]
+
+
+def _averaged(summary: Summary) -> list[bool]:
+    return [bool(column.spec.average) for column in unscaled(summary.columns) if column.spec]
 
 
 def _measures(summary: Summary) -> list[str]:
@@ -38,12 +53,9 @@ def _measures(summary: Summary) -> list[str]:
         metric.title for name, metric in summary.launch.metrics.items() if name in metrics and not metric.percent
     ]:
         units += f" ({' and '.join(plain)} as {'they are' if len(plain) > 1 else 'it is'})"
-    seeds = len(summary.columns[0].runs)
-    spread = (
-        f"mean ± {SPREADS[summary.view.spread].title} over n={seeds} seeds" if seeds > 1 else "n=1 seed, so no spread"
-    )
-    overrides = "".join(f" --set {override}" for override in overrides_of(summary.launch))
-    sentences = [f"{summary.launch.name}{overrides and f', launched with{overrides}'}: {spread}, {units}."]
+    seeds = {len(column.runs) for column in unscaled(summary.columns)}
+    spread = f"mean ± {SPREADS[summary.view.spread].title} over n={value_range(seeds)} seeds"
+    sentences = [f"{sweep_names(summary)}: {spread if max(seeds) > 1 else 'n=1 seed, so no spread'}, {units}."]
     if "ece" in metrics:
         sentences.append(f"ECE: {summary.view.estimator.describe()}.")
     return sentences
@@ -51,16 +63,15 @@ def _measures(summary: Summary) -> list[str]:
 
 def _differences(summary: Summary) -> list[str]:
     """What a reader would not guess from the columns' titles."""
-    averaged = [bool(column.spec.average) for column in unscaled(summary.columns) if column.spec]
+    averaged = _averaged(summary)
     applies = {
         "run settings": other_differences(summary),
         "test environments": differing_test_environments(summary.columns),
+        "test data": summary.join.separated,
         "weight averaging": any(averaged) and not all(averaged),
     }
-    sentences = ["The weights are a mean over steps."] if averaged and all(averaged) else []
-    if names := [name for name, found in applies.items() if found]:
-        sentences.append(f"The runs shown also differ in {' and '.join(names)} (see the notes).")
-    return sentences
+    names = [name for name, found in applies.items() if found]
+    return [f"The runs shown also differ in {' and '.join(names)} (see the notes)."] if names else []
 
 
 def _marks(summary: Summary) -> list[str]:

@@ -26,7 +26,8 @@ def class_notes(summary: Summary) -> list[str]:
         classes = runs[0][0].classes
         for guess in _constant_guesses(column, runs, classes):
             matched[column.data_title][guess].append(column.title)
-        untrained[column.data_title] |= dict.fromkeys(_untrained([counts for _, counts in runs], classes))
+        if not column.is_imported:
+            untrained[column.data_title] |= dict.fromkeys(_untrained([counts for _, counts in runs], classes))
     return [
         *(
             f"{data}: a constant guess does as well as, or better than, "

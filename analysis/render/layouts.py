@@ -138,7 +138,7 @@ def comparison_grid(comparisons: Sequence[Comparison]) -> Grid:
         decimals, interval = max(row.decimals, MIN_DIFFERENCE_DECIMALS), difference.interval
         texts = [
             row.title,
-            str(difference.n),
+            str(difference.n) if comparison.is_paired else "none ({} vs {})".format(*map(len, comparison.compared)),
             number(difference.mean, decimals, signed=True),
             " to ".join(number(end, decimals, signed=True) for end in interval) if interval else EMPTY,
             EMPTY if comparison.adjusted_p is None else f"{comparison.adjusted_p:.2g}",

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+from ...trainables.store.launches import DRAW
 from ...trainables.store.records import StoredSpec
 from ..summary.columns import Column, unscaled
 from ..summary.comparisons import with_baselines
@@ -12,6 +13,7 @@ from ..summary.summarize import Summary
 from .averaging import averaging_sentences
 from .choices import chosen_settings, optimism_sentences, step_sentences, temperature_sentences
 from .data_sentences import split_sentences
+from .join_sentences import for_each_sweep, join_sentences
 from .method_sentences import method_sentences
 from .metric_sentences import metric_sentences
 from .phrases import listed
@@ -26,19 +28,24 @@ def method_notes(summary: Summary) -> list[str]:
     return [
         *_measures(summary),
         *metric_sentences(summary),
-        *split_sentences(summary.columns),
-        *(protocol_sentences(summary) if summary.launch.protocol else step_sentences(summary)),
+        *join_sentences(summary),
+        *for_each_sweep(summary, _splits_and_steps),
         *method_sentences(summary),
         *averaging_sentences(summary),
         *chosen_settings(summary),
         *differing_test_environments(summary.columns),
         *other_differences(summary),
-        *optimism_sentences(summary),
+        *for_each_sweep(summary, optimism_sentences),
         *_shift_caveats(summary.columns),
         *temperature_sentences(summary),
         *statistics_sentences(summary),
-        *_published(summary),
+        *for_each_sweep(summary, _published),
     ]
+
+
+def _splits_and_steps(summary: Summary) -> list[str]:
+    steps = protocol_sentences(summary) if summary.launch.protocol else step_sentences(summary)
+    return [*split_sentences(summary.columns), *steps]
 
 
 def _measures(summary: Summary) -> list[str]:
@@ -70,9 +77,6 @@ def differing_test_environments(columns: Sequence[Column]) -> list[str]:
 
 def other_differences(summary: Summary) -> list[str]:
     """Run settings in which a column differs from its baseline. They may explain a gap as well as the algorithm."""
-    if summary.launch.protocol:
-        # Each trial chose settings of its own, and those that the file gives are listed as departures.
-        return []
     pairs = {
         cell.column.key: (cell.column, base.column) for cell, base in with_baselines(summary.cells, summary.baseline)
     }
@@ -85,7 +89,8 @@ def other_differences(summary: Summary) -> list[str]:
 
 
 def _differing_settings(column: Column, base: Column) -> list[str]:
-    if not (column.spec and base.spec):
+    # Under a protocol, each trial chose settings of its own, and those that the file gives are listed as departures.
+    if not (column.spec and base.spec) or any(DRAW in each.setting or each.choices for each in (column, base)):
         return []
     ours, theirs = _run_settings(column.spec), _run_settings(base.spec)
     swept_in_both = column.setting.keys() & base.setting.keys()

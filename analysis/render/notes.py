@@ -7,11 +7,14 @@ from ..summary.columns import Column, unscaled
 from ..summary.comparisons import with_baselines
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import RunState, ScoredRun
+from ..summary.same_examples import comparable_values
 from ..summary.summarize import Summary
 from .averaging import averaging_notes, state_name
 from .captions import caption_sentences
 from .class_notes import class_notes
 from .entries import CHANGED_CODE_MARK
+from .import_sentences import import_notes
+from .join_sentences import for_each_sweep, join_notes
 from .method_notes import method_notes
 from .metric_sentences import metric_notes
 from .phrases import counted, listed, value_range
@@ -32,11 +35,13 @@ def warnings(summary: Summary) -> list[str]:
     """The runs that the cells lack, and other reasons to doubt them."""
     return [
         *_changed_code(summary),
-        *protocol_notes(summary),
+        *join_notes(summary),
+        *import_notes(summary),
+        *for_each_sweep(summary, protocol_notes),
         *_lost_runs(summary),
         *_warmups(summary),
         *averaging_notes(summary),
-        *_searches(summary),
+        *for_each_sweep(summary, _searches),
         *_other_examples(summary),
         *metric_notes(summary),
         *class_notes(summary),
@@ -64,10 +69,12 @@ def _lost_runs(summary: Summary) -> list[str]:
     shown = {column.key for column in unscaled(summary.columns)}
     unselected = [
         f"{column.name}, {lost}"
-        for column in summary.all_settings
+        for sweep in summary.by_sweep
+        if not sweep.launch.protocol
+        for column in sweep.all_settings
         if column.key not in shown and (lost := _lost_seeds(column, set()))
     ]
-    if unselected and not summary.launch.protocol:
+    if unselected:
         found.append(f"Among the settings not selected: {listed(unselected, '; ')}.")
     if any(run.state != RunState.OK for column in summary.columns for run in column.runs):
         found.append("A cell marked [k/n] averages only the k of its n seeds that ended as planned.")
@@ -122,7 +129,7 @@ def _searches(summary: Summary) -> list[str]:
 def _other_examples(summary: Summary) -> list[str]:
     splits: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for cell, base in with_baselines(summary.cells, summary.baseline):
-        if cell.values and base.values and cell.examples != base.examples:
+        if cell.values and base.values and not all(comparable_values(cell, base)):
             splits[cell.column.name, base.column.title][SPLIT_TITLES[cell.row.split]] = None
     pairs = [f"{name} and {base} in {', '.join(titles)}" for (name, base), titles in splits.items()]
     return [f"Scored on different examples, so not comparable: {listed(pairs, '; ')}."] if pairs else []

@@ -12,7 +12,9 @@ def verdict_sentence(comparison: Comparison) -> str:
     if comparison.holds:
         return f"{direction} than {comparison.baseline.column.title} ({comparison.verdict}); the difference holds"
     if difference.sd is None:
-        return "one paired seed cannot tell; run more"
+        return "one paired seed cannot tell; run more" if comparison.is_paired else "one seed cannot tell; run more"
+    if difference.p is None:
+        return "neither varies over its seeds, so seeds cannot tell"
     if not difference.sd:
         tied = f"{direction} by the same amount in every seed, but the seeds are too few for a test"
         return tied if comparison.is_inconclusive else "identical in every seed"
@@ -27,7 +29,7 @@ def verdict_sentence(comparison: Comparison) -> str:
 def findings(summary: Summary) -> list[str]:
     """For the caption: what the marks mean, and what their absence does not."""
     if not (tested := _tested(summary)):
-        return []
+        return ["No difference is tested (see the notes)."] if _untested_unpaired(summary) else []
     baselines = _baselines(tested)
     baseline = baselines[0] if len(baselines) == 1 else "each one's baseline"
     inconclusive = any(comparison.is_inconclusive for comparison in tested)
@@ -35,8 +37,8 @@ def findings(summary: Summary) -> list[str]:
         finding = f"Bold (or *) is better and † is worse than {baseline}"
     else:
         finding = f"No difference from {baseline} {'holds' if inconclusive else 'is detectable'}"
-    sentences = [f"{finding} (paired t-test of {_tested_rows(tested)}, Holm-corrected, 5% level)."]
-    if inconclusive or _untested(summary):
+    sentences = [f"{finding} ({_test_name(tested)} of {_tested_rows(tested)}, Holm-corrected, 5% level)."]
+    if inconclusive or _untested(summary) or _untested_unpaired(summary):
         sentences.append("Unmarked does not mean equal.")
     return sentences
 
@@ -56,6 +58,10 @@ def statistics_sentences(summary: Summary) -> list[str]:
         )
     if untested := _untested(summary):
         sentences.append(f"Not tested, for lack of two paired seeds: {listed(untested, '; ')}.")
+    if untested := _untested_unpaired(summary):
+        sentences.append(
+            f"Not tested over seeds, since one side has a single seed or neither varies: {listed(untested, '; ')}."
+        )
     return sentences
 
 
@@ -66,6 +72,16 @@ def _tested(summary: Summary) -> list[Comparison]:
 def _untested(summary: Summary) -> list[str]:
     # With one seed, the caption has already said that there is no spread.
     return [column.name for column in untested_columns(summary.cells, summary.baseline) if len(column.runs) > 1]
+
+
+def _untested_unpaired(summary: Summary) -> list[str]:
+    untested = [pair for pair in summary.comparisons if pair.adjusted_p is None and not pair.is_paired]
+    return list(dict.fromkeys(pair.cell.column.name for pair in untested))
+
+
+def _test_name(tested: list[Comparison]) -> str:
+    kinds = sorted({"paired" if comparison.is_paired else "unpaired" for comparison in tested})
+    return f"{' or '.join(kinds)} t-test"
 
 
 def _baselines(tested: list[Comparison]) -> list[str]:
@@ -81,6 +97,11 @@ def _tested_rows(tested: list[Comparison]) -> str:
 
 def _test_description(tested: list[Comparison]) -> str:
     test = "The t-test is paired over seeds"
+    unpaired = dict.fromkeys(comparison.cell.column.title for comparison in tested if not comparison.is_paired)
+    if not any(comparison.is_paired for comparison in tested):
+        test = "The t-test is Welch's, since the seeds are not paired"
+    elif unpaired:
+        test = f"The t-test is Welch's for {listed(unpaired)}, whose seeds are not the baseline's, and otherwise paired"
     if any(comparison.pooled_p is not None for comparison in tested):
         test += ", sharing the level with one that pools a row's variances"
     sizes = {comparison.family for comparison in tested}

@@ -24,7 +24,7 @@ STYLES: dict[Verdict | None, dict[str, Any]] = {
 }
 MEANINGS = {Verdict.BETTER: "Better", Verdict.WORSE: "Worse", None: "Not established"}
 CAPTION = (
-    "The mean of the differences, taken seed by seed, with its 95% interval. A filled mark also holds after the "
+    "The mean difference, with its 95% interval over seeds. A filled mark also holds after the "
     "correction for making many comparisons. A mark has no interval if it has one seed, or if all its seeds agree."
 )
 Line = tuple[str, str, str, str, str]

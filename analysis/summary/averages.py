@@ -72,7 +72,8 @@ def _over_datasets(columns: list[Column]) -> Column:
 
 def _seeds(column: Column) -> tuple[ScoredRun, ...]:
     return tuple(
-        ScoredRun("", run.seed, RunState.OK, classes=run.classes, attributes=run.attributes) for run in column.runs
+        ScoredRun("", run.seed, RunState.OK, classes=run.classes, attributes=run.attributes, imported=run.imported)
+        for run in column.runs
     )
 
 
@@ -86,6 +87,7 @@ def _average(column: Column, row: Row, parts: list[Cell], published: PublishedVa
         tuple(SeedValue(None, seed, None, fmean(values[seed] for values in by_seed)) for seed in seeds),
         published=published.find(column, row),
         examples=tuple(part.examples for part in parts),
+        parts=tuple(parts),
         in_warmup=any(part.in_warmup for part in parts),
         changed_code=tuple(sorted({module for part in parts for module in part.changed_code})),
     )

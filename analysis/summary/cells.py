@@ -45,6 +45,14 @@ class Cell:
     """The keys of the runs whose logits were needed but not kept."""
     spread: str = "sd"
     """Which of SPREADS a table prints."""
+    parts: tuple["Cell", ...] = ()
+    """The cells of which it is the average."""
+
+    def runs_of(self, seed: int) -> list[tuple["Cell", ScoredRun]]:
+        """The runs behind that seed's value, each with its own cell. Only an average has several."""
+        if self.parts:
+            return [found for part in self.parts for found in part.runs_of(seed)]
+        return [(self, run) for run in self.column.runs if run.seed == seed]
 
     @property
     def key(self) -> CellKey:

@@ -140,6 +140,11 @@ class Column:
         return next((run.spec for run in self.runs if run.spec), None)
 
     @property
+    def is_imported(self) -> bool:
+        """Some of its runs are from a file of predictions."""
+        return any(run.imported for run in self.runs)
+
+    @property
     def changed_code(self) -> tuple[str, ...]:
         return tuple(sorted({module for run in self.runs for module in run.changed_code}))
 

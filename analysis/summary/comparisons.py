@@ -1,15 +1,17 @@
-"""Each cell against the baseline's, paired by seed and corrected over all the comparisons on one dataset."""
+"""Each cell against the baseline's, paired where the seeds are, and corrected over the comparisons on one dataset."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
+from statistics import fmean
 from typing import NamedTuple
 
 from ...trainables.metrics.definitions import Parts
-from ..stats.paired import ALPHA, Difference, adjusted_p, paired_difference, pooled_p
-from .cells import Cell, CellKey
+from ..stats.paired import ALPHA, Difference, adjusted_p, paired_difference, pooled_p, unpaired_difference
+from .cells import Cell, CellKey, SeedValue
 from .columns import Column, DataKey
+from .same_examples import comparable_values
 
 # Three seeds leave a paired test two degrees of freedom, too few once a row has this many comparisons.
 POOLED_SEEDS = 3
@@ -26,13 +28,19 @@ class Comparison:
     cell: Cell
     baseline: Cell
     by_seed: dict[int, float]
-    """The cell's value less the baseline's, for the seeds that both have."""
+    """The cell's value less the baseline's, for the seeds that both have. Empty if the seeds are not paired."""
     difference: Difference
+    compared: tuple[list[SeedValue], list[SeedValue]]
+    """The cell's values and the baseline's that gave the difference."""
     pooled_p: float | None
     adjusted_p: float | None
-    """None with a single seed, which cannot be tested."""
+    """None where there is no test: with a single seed, or unpaired seeds that do not vary."""
     family: int
     """How many comparisons `adjusted_p` is corrected for."""
+
+    @property
+    def is_paired(self) -> bool:
+        return bool(self.by_seed)
 
     @property
     def holds(self) -> bool:
@@ -51,7 +59,7 @@ class Comparison:
         """None unless the difference holds."""
         if not self.holds:
             return None
-        baseline = sum(value.value for value in self.baseline.values if value.seed in self.by_seed) / len(self.by_seed)
+        baseline = fmean(value.value for value in self.compared[1])
         return Verdict.BETTER if self.cell.row.prefers(baseline + self.difference.mean, baseline) else Verdict.WORSE
 
 
@@ -60,6 +68,7 @@ class _Pair(NamedTuple):
     baseline: Cell
     by_seed: dict[int, float]
     difference: Difference
+    compared: tuple[list[SeedValue], list[SeedValue]]
 
 
 def compare(cells: Sequence[Cell], baseline: str) -> tuple[Comparison, ...]:
@@ -85,9 +94,18 @@ def untested_columns(cells: Sequence[Cell], baseline: str) -> list[Column]:
         cell.column.key: cell.column
         for cell, base in with_baselines(cells, baseline)
         if _is_tested(cell, base)
+        and are_paired(cell.column, base.column)
         and len({value.seed for value in cell.values} & {value.seed for value in base.values}) < 2
     }
     return list(columns.values())
+
+
+def are_paired(column: Column, base: Column) -> bool:
+    """Our runs of one seed share their splits and batches. Elsewhere, an equal number says nothing."""
+    if column.is_imported or base.is_imported:
+        return column.shares_runs_with(base)
+    seeds = {run.seed for run in column.runs}
+    return not (seeds and seeds.isdisjoint(run.seed for run in base.runs))
 
 
 def with_baselines(cells: Sequence[Cell], baseline: str) -> Iterator[tuple[Cell, Cell]]:
@@ -122,10 +140,41 @@ def _tested_pairs(cells: Sequence[Cell], baseline: str) -> Iterator[_Pair]:
         has_one_environment = all(len(run.scores.get(row.split, ())) <= 1 for run in cell.column.scored)
         if is_part_of_split and has_one_environment and row.parts == Parts.ENVIRONMENTS:
             continue
-        if _is_tested(cell, base) and cell.examples == base.examples:
-            ours, theirs = ({value.seed: value.value for value in side.values} for side in (cell, base))
-            if by_seed := {seed: ours[seed] - theirs[seed] for seed in ours if seed in theirs}:
-                yield _Pair(cell, base, by_seed, paired_difference(list(by_seed.values())))
+        if _is_tested(cell, base) and (pair := _pair(cell, base)):
+            yield pair
+
+
+def _pair(cell: Cell, base: Cell) -> _Pair | None:
+    ours, theirs = comparable_values(cell, base)
+    ours, theirs = _without_repeats(cell, ours), _without_repeats(base, theirs)
+    if not (ours and theirs):
+        return None
+    if not are_paired(cell.column, base.column):
+        difference = unpaired_difference(*([value.value for value in side] for side in (ours, theirs)))
+        return _Pair(cell, base, {}, difference, (ours, theirs))
+    if len({_predictions(cell, value) for value in ours}) == 1:
+        # A deterministic model against itself, recalibrated, is one pair however often it was run.
+        ours = ours[:1]
+    base_values = {value.seed: value.value for value in theirs}
+    if not (
+        by_seed := {value.seed: value.value - base_values[value.seed] for value in ours if value.seed in base_values}
+    ):
+        return None
+    ours, theirs = ([value for value in side if value.seed in by_seed] for side in (ours, theirs))
+    return _Pair(cell, base, by_seed, paired_difference(list(by_seed.values())), (ours, theirs))
+
+
+def _predictions(cell: Cell, value: SeedValue) -> object:
+    """Equal for imported seeds whose predictions are identical."""
+    return tuple(run.imported.digest for _, run in cell.runs_of(value.seed) if run.imported) or value.seed
+
+
+def _without_repeats(cell: Cell, values: list[SeedValue]) -> list[SeedValue]:
+    """A seed that repeats another is no further evidence. If all do, they stay, and show that the model is fixed."""
+    distinct: dict[object, SeedValue] = {}
+    for value in values:
+        distinct.setdefault(_predictions(cell, value), value)
+    return list(distinct.values()) if len(distinct) > 1 else values
 
 
 def _is_tested(cell: Cell, base: Cell) -> bool:

@@ -3,11 +3,13 @@
 import logging
 import time
 import unicodedata
+from collections.abc import Sequence
 
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
 from .errors import not_found
+from .joins import JoinedLaunch
 
 log = logging.getLogger("shiftsweep")
 SHORT_ID = 8
@@ -33,6 +35,17 @@ def choose_launch(results: Results, name: str | None, launch: str | None = None,
             log.info("Showing %r, the sweep launched last.", chosen.name)
         mention_earlier_launches(results, chosen)
     return chosen
+
+
+def choose_launches(results: Results, names: str | Sequence[str] | None, launch: str | None = None) -> Launch:
+    """As `choose_launch`, or for several names the latest launch of each, joined."""
+    named = [names] if isinstance(names, str) else list(names or ())
+    named = list(dict.fromkeys(unicodedata.normalize("NFC", name) for name in named))
+    if len(named) < 2:
+        return choose_launch(results, named[0] if named else None, launch)
+    if launch is not None:
+        raise ResultsError("--launch is for one sweep. A table of several shows the latest launch of each.")
+    return JoinedLaunch.of([choose_launch(results, name, quiet=True) for name in named])
 
 
 def mention_earlier_launches(results: Results, launch: Launch) -> None:

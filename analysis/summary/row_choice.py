@@ -15,13 +15,16 @@ SHOWN_ONLY_ON_REQUEST = ("nll", "brier", "overconfidence")
 """A sweep often chooses its step by one of these without meaning to report it."""
 
 
-def default_rows(columns: Sequence[Column], launch: Launch, metrics: Metrics, environments: bool) -> list[Row]:
-    """Accuracy and ECE, the worst group's accuracy, and the other metrics that the sweep file names."""
-    named = [name for name in _named_in_file(columns, launch) if parse_metric(name).metric in metrics]
+def default_rows(
+    columns: Sequence[Column], launches: Sequence[Launch], metrics: Metrics, environments: bool
+) -> list[Row]:
+    """Accuracy and ECE, the worst group's accuracy, and the other metrics that the sweep files name."""
+    named = [name for launch in launches for name in _named_in_file(columns, launch)]
+    named = [name for name in named if parse_metric(name).metric in metrics]
     further = [metric for name in named if (metric := parse_metric(name).metric) not in SHOWN_ONLY_ON_REQUEST]
-    further += launch.own_metrics
+    further += [name for launch in launches for name in launch.own_metrics]
     shown = dict.fromkeys(["acc", *(name for name in metrics if name in further and name != "ece"), "ece"])
-    if launch.is_imported:
+    if all(launch.is_imported for launch in launches):
         shown = dict.fromkeys(["acc"])
     leaves_one_out = all(column.held_out for column in columns)
     rows = named_rows([f"ood_test/{name}" if leaves_one_out else name for name in shown], columns, metrics)

@@ -79,6 +79,11 @@ class Row:
     def decimals(self) -> int:
         return self.definition.decimals
 
+    @property
+    def names_environments(self) -> bool:
+        """It is of only some of its split's environments."""
+        return self.environments is not None and self.parts == Parts.ENVIRONMENTS
+
     def weighted(self) -> "Row":
         return replace(self, scope="weighted as in training", reduction=Reduction.WEIGHTED, parts=Parts.GROUPS)
 

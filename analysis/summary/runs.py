@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
+from typing import NamedTuple
 
 from ...trainables.metrics import Scores
 from ...trainables.store.files import ResultsError
-from ...trainables.store.launches import CopyCounts, PlannedRun
+from ...trainables.store.launches import CopyCounts, ImportedPredictions, PlannedRun
 from ...trainables.store.records import Milestone, Shift, State, StoredSpec
 from ...trainables.store.results import Results
 from .errors import not_found
@@ -25,6 +26,18 @@ class RunState(StrEnum):
     INTERRUPTED = "interrupted"
     PRUNED = "pruned"
     FAILED = "failed"
+
+
+class ExampleSet(NamedTuple):
+    """Which examples one environment of one split holds."""
+
+    counts: tuple[tuple[str, int], ...]
+    """Each class that it has, by name, with its number of examples."""
+    digest: str | None
+    """Of each example's id and class, in any order. None without ids."""
+
+    def matches(self, other: "ExampleSet") -> bool:
+        return self.counts == other.counts and (None in (self.digest, other.digest) or self.digest == other.digest)
 
 
 @dataclass(frozen=True)
@@ -57,6 +70,10 @@ class ScoredRun:
     """Unix time. It tells one training of a key from another."""
     changed_code: tuple[str, ...] = ()
     """Modules that differed between this run's training and the launch."""
+    imported: ImportedPredictions | None = None
+    """Set for a run from a file of predictions, which has no `spec` and no `step`."""
+    examples: dict[str, dict[str, ExampleSet]] = field(default_factory=dict)
+    """By split and environment. Only beside imported predictions, where no spec says which examples were scored."""
 
     @property
     def is_finished(self) -> bool:
@@ -111,7 +128,7 @@ def read_run(results: Results, planned: PlannedRun) -> ScoredRun:
         planned.seed,
         state,
         record.scores,
-        step=record.step,
+        step=None if planned.imported else record.step,
         penalty_weight=record.penalty_weight,
         classes=tuple(record.classes),
         attributes=tuple(record.attributes),
@@ -119,7 +136,8 @@ def read_run(results: Results, planned: PlannedRun) -> ScoredRun:
         shifts={env: record.shifts[env] for env in record.spec.test_envs} if record.shifts else {},
         copies=planned.copies,
         official_splits=tuple(record.official_splits),
-        spec=record.spec,
+        spec=None if planned.imported else record.spec,
+        imported=planned.imported,
         milestones=tuple(record.milestones),
         finished_at=record.finished,
         changed_code=() if planned.code is None else tuple(results.changed_code(planned.key, status, planned.code)),

@@ -14,12 +14,16 @@ from .columns import Column, ColumnKey, read_columns, unscaled
 from .comparisons import Comparison, Verdict, compare
 from .domainbed import published_under
 from .errors import not_found
+from .ids import DataAtHand
+from .joins import Join, join, sweeps_of
 from .published import PublishedValues, published_values
 from .row_choice import default_rows, fitted_to_data, with_environments
 from .rows import Row, named_rows
 from .runs import ScoredRun
+from .same_examples import with_examples
 from .scoring import Scorer
 from .selection import select
+from .sweep_parts import SweepPart
 from .trial_rules import LEAVE_ONE_OUT, NEAREST_METRIC
 from .trials import rule_for, select_in_trials
 
@@ -63,6 +67,27 @@ class Summary:
     selected_on: str | None
     baseline: str
     comparisons: tuple[Comparison, ...]
+    join: Join
+    """The sweeps that it shows. With several, `selected_on` is None, and each of `by_sweep` has its own."""
+
+    @cached_property
+    def by_sweep(self) -> list["Summary"]:
+        """Each sweep's columns and cells, with its own launch."""
+        if len(self.join.parts) == 1:
+            return [self]
+        return [self._of(part) for part in self.join.parts if part.columns]
+
+    def _of(self, part: SweepPart) -> "Summary":
+        own = {(column.data, column.algorithm) for column in part.columns}
+        return replace(
+            self,
+            launch=part.launch,
+            all_settings=part.all_settings,
+            columns=tuple(column for column in self.columns if (column.data, column.algorithm) in own),
+            cells=tuple(cell for cell in self.cells if (cell.column.data, cell.column.algorithm) in own),
+            selected_on=part.selected_on,
+            join=Join(part.launch, (part,)),
+        )
 
     @cached_property
     def verdicts(self) -> dict[CellKey, Verdict]:
@@ -87,17 +112,14 @@ class Summary:
 
 
 def summarize(results: Results, launch: Launch, view: View) -> Summary:
-    all_settings = read_columns(results, launch)
-    if not all_settings:
-        raise ResultsError(f"{launch.name} has nothing to show until a search ends. See `shiftsweep status`.")
+    """`launch` may be a `JoinedLaunch`."""
     _check_view(launch, view)
-    selected_on, columns = _selected(results, launch, view, all_settings)
-    if launch.protocol and selected_on and not launch.published:
-        launch = launch.model_copy(update={"published": published_under(selected_on, launch.protocol)})
+    joined = join(results, launch, [_read_sweep(results, sweep, view) for sweep in sweeps_of(launch)])
+    launch, columns = joined.launch, with_examples(results, joined.columns, DataAtHand())
     columns = _with_temperature(columns, view.temperature, view.scaled_datasets)
 
     published = published_values(launch.published if view.published and view.at is None else None, view.estimator)
-    rows = _rows_by_dataset(columns, launch, view, published)
+    rows = _rows_by_dataset(columns, joined, view, published)
     scorer = Scorer(results, view.estimator, view.floors)
     cells = [
         make_cell(column, row, scorer, published.find(column, row))
@@ -106,7 +128,7 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     ]
     _require_some_logits(results, columns, cells, view)
     cells += average_cells(cells, launch, published)
-    if view.average or (view.average is None and has_many_methods(columns)):
+    if view.average or (view.average is None and has_many_methods(columns) and not joined.separated):
         cells += dataset_average_cells(cells, launch)
     cells = [replace(cell, spread=view.spread) for cell in cells]
 
@@ -116,13 +138,27 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
         launch=launch,
         view=view,
         scorer=scorer,
-        all_settings=tuple(all_settings),
+        all_settings=tuple(joined.all_settings),
         columns=tuple(columns),
         cells=tuple(cells),
-        selected_on=selected_on,
+        selected_on=joined.parts[0].selected_on if len(joined.parts) == 1 else None,
         baseline=baseline,
         comparisons=compare(cells, baseline),
+        join=joined,
     )
+
+
+def _read_sweep(results: Results, launch: Launch, view: View) -> SweepPart:
+    all_settings = read_columns(results, launch)
+    if not all_settings:
+        raise ResultsError(f"{launch.name} has nothing to show until a search ends. See `shiftsweep status`.")
+    # Imported predictions have neither settings nor steps to choose among.
+    selected_on, columns = (
+        (None, all_settings) if launch.imported_from else _selected(results, launch, view, all_settings)
+    )
+    if launch.protocol and selected_on and not launch.published:
+        launch = launch.model_copy(update={"published": published_under(selected_on, launch.protocol)})
+    return SweepPart(launch, tuple(all_settings), tuple(columns), selected_on)
 
 
 def has_many_methods(columns: Iterable[Column]) -> bool:
@@ -133,7 +169,7 @@ def has_many_methods(columns: Iterable[Column]) -> bool:
 def _check_view(launch: Launch, view: View) -> None:
     if view.spread not in SPREADS:
         raise not_found("spread", view.spread, list(SPREADS))
-    if launch.protocol and view.at:
+    if view.at and any(sweep.protocol for sweep in sweeps_of(launch)):
         raise ResultsError("under a protocol, --select chooses the step, so --at does not apply")
     needs_logits = view.floors or view.temperature is not None or view.estimator != DEFAULT_ESTIMATOR
     if launch.is_imported and (needs_logits or any(row.rpartition("/")[2] != "acc" for row in view.rows or ())):
@@ -179,14 +215,15 @@ def _with_temperature(
 
 
 def _rows_by_dataset(
-    columns: list[Column], launch: Launch, view: View, published: PublishedValues
+    columns: list[Column], joined: Join, view: View, published: PublishedValues
 ) -> dict[str, list[Row]]:
-    metrics = launch.metrics
+    metrics = joined.launch.metrics
     asked = None if view.rows is None else named_rows(view.rows, columns, metrics)
     by_dataset = {}
     for dataset in dict.fromkeys(column.data.dataset for column in columns):
         members = [column for column in columns if column.data.dataset == dataset]
-        rows = default_rows(members, launch, metrics, view.environments) if asked is None else asked
+        launches = [part.launch for part in joined.parts if part.on(dataset)]
+        rows = default_rows(members, launches, metrics, view.environments) if asked is None else asked
         rows = fitted_to_data(rows, members)
         if view.environments:
             rows = with_environments(rows, members)

@@ -99,8 +99,8 @@ def annotate(
             sheet, roles = sheet.take(rows), {role: column.take(rows) for role, column in roles.items()}
     problems = []
     for role in [role for role in roles if role != "split"]:
-        roles[role] = _tidied(roles[role], role, numbers_as_names and role in ("label", "environment"))
-        problems += _problems(sheet, roles[role], role)
+        roles[role] = tidied(roles[role], role, numbers_as_names and role in ("label", "environment"))
+        problems += problems_in(sheet, roles[role], role)
     if problems:
         raise InputError(listing(str(sheet.path), problems))
     # Two spellings of a unit are taken as one, since that can only prevent a leak.
@@ -145,7 +145,7 @@ def _official(sheet: Sheet, environments: Coded, column: Coded, splits: SplitVal
     return column.renamed(meanings.__getitem__)
 
 
-def _tidied(column: Coded, role: str, as_written: bool) -> Coded:
+def tidied(column: Coded, role: str, as_written: bool) -> Coded:
     """pandas writes 1.0 for 1 in a column that once had a gap, and a spreadsheet TRUE for true."""
     column = column.renamed(plain_name)
     if as_written:
@@ -156,7 +156,7 @@ def _tidied(column: Coded, role: str, as_written: bool) -> Coded:
     return whole if role != "environment" or all(value.lstrip("-").isdecimal() for value in whole.values) else column
 
 
-def _problems(sheet: Sheet, column: Coded, role: str) -> list[str]:
+def problems_in(sheet: Sheet, column: Coded, role: str) -> list[str]:
     if "" in column.values:
         rows = column.rows_with("")
         more = [f"and {len(rows) - MAX_LINES_SHOWN + 1:,} more lines"] * (len(rows) >= MAX_LINES_SHOWN)

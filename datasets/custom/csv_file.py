@@ -28,6 +28,13 @@ class Header(NamedTuple):
     names: list[str]
 
 
+class MissingColumns(InputError):
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = names
+        """Those of the line that is likeliest to be the header."""
+
+
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
     """It may be compressed, if its suffix says so."""
@@ -92,9 +99,10 @@ def _find_header(path: Path, start: list[str], needed: dict[str, str]) -> Header
         if len(roles) == len(needed):
             header = max(candidates, key=lambda each: sum(any(map(str.isalpha, name)) for name in each.names))
         example = ", ".join(f"{role}: NAME" for role in roles)
-        raise InputError(
+        raise MissingColumns(
             f"{path}, line {header.line}: {no_such_column(needed[roles[0]], f'columns.{roles[0]}', header.names)}.\n"
-            f"Name yours with `columns: {{{example}}}`, or if the file has no header, all with `header: [NAME, ...]`."
+            f"Name yours with `columns: {{{example}}}`, or if the file has no header, all with `header: [NAME, ...]`.",
+            header.names,
         )
     return header
 

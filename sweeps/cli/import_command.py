@@ -13,8 +13,17 @@ def add_import_options(parser: argparse.ArgumentParser) -> None:
     domainbed = sources.add_parser("domainbed", help="a sweep that DomainBed trained")
     domainbed.set_defaults(command=_import_domainbed)
     domainbed.add_argument("folder", type=Path, metavar="FOLDER", help="the --output_dir of DomainBed's sweep")
-    domainbed.add_argument("--name", required=True, help="what `table` and the other commands will call it")
-    add_results_option(domainbed)
+    predictions = sources.add_parser("predictions", help="any model's probabilities or logits")
+    predictions.set_defaults(command=_import_predictions)
+    predictions.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="CSV or parquet: dataset, algorithm, seed, split, environment, label, id, and p:CLASS or logit:CLASS",
+    )
+    for source in (domainbed, predictions):
+        source.add_argument("--name", required=True, help="what `table` and the other commands will call it")
+        add_results_option(source)
 
 
 def _import_domainbed(options: argparse.Namespace) -> int:
@@ -22,4 +31,12 @@ def _import_domainbed(options: argparse.Namespace) -> int:
 
     results = Results(options.results)
     print(default_table(results, import_domainbed(options.folder.expanduser(), options.name, results)), flush=True)
+    return 0
+
+
+def _import_predictions(options: argparse.Namespace) -> int:
+    from ..importing.predictions import import_predictions
+
+    results = Results(options.results)
+    print(default_table(results, import_predictions(options.file.expanduser(), options.name, results)), flush=True)
     return 0

@@ -13,7 +13,7 @@ from ...analysis.render.table import EXPORT_FORMATS, FORMATS, render
 from ...analysis.stats.calibration import ESTIMATORS, MAX_BINS, Estimator
 from ...analysis.summary.cells import DEFAULT_SPREAD, SPREADS
 from ...analysis.summary.ids import DataAtHand, keep_ids
-from ...analysis.summary.launches import choose_launch
+from ...analysis.summary.launches import choose_launches
 from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, View, summarize
 from ...analysis.summary.trial_rules import RULES
 from ...trainables.metrics import ECE_BINS
@@ -39,14 +39,18 @@ def add_results_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--results", default="results", metavar="DIR", help="the results folder (default ./results)")
 
 
-def add_sweep_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sweep_name", nargs="?", metavar="SWEEP_NAME", help="default: the sweep launched last")
+def add_sweep_options(parser: argparse.ArgumentParser, several: bool = False) -> None:
+    default = "default: the sweep launched last"
+    if several:
+        parser.add_argument("sweep_names", nargs="*", metavar="SWEEP_NAME", help=f"several are joined; {default}")
+    else:
+        parser.add_argument("sweep_name", nargs="?", metavar="SWEEP_NAME", help=default)
     parser.add_argument("--launch", metavar="ID", help="an earlier launch of the sweep; `--launch list` shows the ids")
     add_results_option(parser)
 
 
 def _add_view_options(parser: argparse.ArgumentParser) -> None:
-    add_sweep_options(parser)
+    add_sweep_options(parser, several=True)
     add = parser.add_argument
     add("--ece", choices=list(ESTIMATORS), default="equal-width", help="the estimator (default equal-width)")
     add("--ece-bins", type=positive, default=ECE_BINS, metavar="N", help=f"default {ECE_BINS}")
@@ -106,7 +110,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--label", type=latex_label, help="of the LaTeX table (default tab:SWEEP_NAME)")
     parser.add_argument("--floor", action="store_true", help="beside each ECE, its floor and its sign")
-    parser.add_argument("--compare", action="store_true", help="add paired differences, intervals and verdicts")
+    parser.add_argument("--compare", action="store_true", help="add differences, intervals and verdicts")
     parser.add_argument(
         "--keep-scores",
         action="store_true",
@@ -172,7 +176,7 @@ def _table(options: argparse.Namespace) -> int:
     if options.format in EXPORT_FORMATS:
         # A program that reads these takes every line for a dataset's, unless it asked for more.
         view = replace(view, average=bool(view.average))
-    summary = summarize(results, choose_launch(results, options.sweep_name, options.launch), view)
+    summary = summarize(results, choose_launches(results, options.sweep_names, options.launch), view)
     if options.keep_scores:
         runs = [run for column in summary.columns for run in column.scored]
         log.info("Runs whose confidences and scores were kept: %d.", summary.scorer.keep(runs))
@@ -189,7 +193,7 @@ def _report(options: argparse.Namespace) -> int:
     from ...analysis.report.page import own_page, write_report
 
     results = Results(options.results)
-    launch = choose_launch(results, options.sweep_name, options.launch)
+    launch = choose_launches(results, options.sweep_names, options.launch)
     out = Path(options.out)
     errors = (
         None if options.errors == "none" else ErrorDisplay(DataAtHand(options.data_dir), options.errors == "pictures")

@@ -34,9 +34,10 @@ def print_runs(results: Results, runs: list[PlannedRun]) -> list[RunStatus]:
     rows = [["Key", "Run", "State", "Step", "Error"]]
     for run, status in zip(runs, statuses, strict=True):
         last_line = (status.error or "").strip().splitlines()[-1:]
-        rows.append([run.key, run_name(run), state_name(status), str(status.step), "".join(last_line)])
+        state, step = ("imported", "") if run.imported and status.finished else (state_name(status), str(status.step))
+        rows.append([run.key, run_name(run), state, step, "".join(last_line)])
     print("\n".join(aligned(rows, left=(0, 1, 2, 4))), flush=True)
-    counts = ", ".join(f"{count} {name}" for name, count in Counter(map(state_name, statuses)).items())
+    counts = ", ".join(f"{count} {name}" for name, count in Counter(row[2] for row in rows[1:]).items())
     log.info("%d runs: %s", len(runs), counts or "none yet")
     return statuses
 

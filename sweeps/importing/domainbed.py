@@ -11,11 +11,11 @@ from ...analysis.summary.trial_rules import TRAINING_DOMAIN
 from ...datasets.core.errors import InputError
 from ...trainables.store.launches import DRAW, Launch, PlannedRun, StoredBenchmark, StoredProtocol
 from ...trainables.store.results import Results
-from ..config.header import check_name
 from ..planning.launch_file import store_launch
 from .domainbed_files import Attempt, read_sweep_folder
 from .domainbed_labels import departures, grouped, planned_runs
 from .domainbed_runs import ImportedRun
+from .sweep_name import checked_name
 
 log = logging.getLogger("shiftsweep")
 Labelled = tuple[ImportedRun, PlannedRun]
@@ -23,7 +23,7 @@ Labelled = tuple[ImportedRun, PlannedRun]
 
 def import_domainbed(folder: Path, name: str, results: Results) -> Launch:
     """The folder is only read. Importing it again stores what is new, and the latest import is the one shown."""
-    name = _checked_name(name, results)
+    name = checked_name(name, results, lambda launch: launch.is_imported)
     sweep = read_sweep_folder(folder)
     usable: list[Attempt] = []
     other: list[Attempt] = []
@@ -65,18 +65,6 @@ def import_domainbed(folder: Path, name: str, results: Results) -> Launch:
     unfinished = sum(not run.is_finished for run in kept)
     log.info("%s: imported %s, %d unfinished. Results: %s", name, counted(len(kept), "run"), unfinished, results.root)
     return launch
-
-
-def _checked_name(name: str, results: Results) -> str:
-    try:
-        name = check_name(name)
-    except ValueError as error:
-        raise InputError(f"--name: {error}") from None
-    if results.root.exists() and not results.root.is_dir():
-        raise InputError(f"--results {results.root} is a file, not a folder")
-    if not all(launch.is_imported for launch in results.launches(name)):
-        raise InputError(f"{results.root} already has a sweep named {name!r}, which was trained. Use another --name.")
-    return name
 
 
 def _with_states(attempts: Sequence[Attempt]) -> list[ImportedRun]:

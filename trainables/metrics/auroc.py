@@ -42,7 +42,16 @@ def log_odds(logits: np.ndarray) -> np.ndarray:
     total = others.sum(axis=1, keepdims=True)
     odds -= np.log1p(np.exp(second) * (total - others))
     odds[top] = -(second + np.log(total))[:, 0]
-    return odds
+    return keeping_ties(odds, logits, decimals=10)
+
+
+def keeping_ties(values: np.ndarray, logits: np.ndarray, decimals: int) -> np.ndarray:
+    """Values that were computed from these logits, without the noise in their last bits.
+
+    Logits in float64 may be the logarithms of probabilities such as a forest's 0.7, which many examples share and
+    which lies on a bin's edge. That noise must not rank such examples, or move them to the next bin.
+    """
+    return values.round(decimals) if logits.dtype == np.float64 else values
 
 
 def _half_wins(first: np.ndarray, second: np.ndarray) -> int:

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .auroc import auroc
+from .auroc import auroc, keeping_ties
 from .blocks import row_blocks
 from .definitions import Values
 
@@ -36,7 +36,7 @@ def outcomes_of(logits: np.ndarray, labels: np.ndarray) -> Outcomes:
         probabilities = np.exp(log_probabilities)
         true = np.arange(len(probabilities)), labels[rows]
         outcomes.predicted[rows] = logits[rows].argmax(axis=1)
-        outcomes.confidence[rows] = probabilities.max(axis=1)
+        outcomes.confidence[rows] = keeping_ties(probabilities.max(axis=1), logits, decimals=14)
         outcomes.nll[rows] = -log_probabilities[true]
         probabilities[true] -= 1
         outcomes.brier[rows] = np.square(probabilities).sum(axis=1)

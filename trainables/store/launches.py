@@ -26,6 +26,15 @@ class CopyCounts(Stored):
     """Examples that were left out because their unit is also in a later split."""
 
 
+class ImportedPredictions(Stored):
+    """What is known of a run that came from a file of predictions."""
+
+    digest: str
+    """Of its test predictions. Seeds share it if their predictions are identical."""
+    impossible: int = 0
+    """The examples whose own class it gives the probability zero."""
+
+
 class PlannedRun(Stored):
     """A run's key, and the labels that the sweep file gave it."""
 
@@ -46,6 +55,7 @@ class PlannedRun(Stored):
     """None in a launch that did not track code."""
     left_out: list[str] = []
     """Only for one of leave-one-out's extra runs, which no table shows: the environments that it holds out."""
+    imported: ImportedPredictions | None = None
 
 
 class StoredPublishedEce(Stored):
@@ -123,6 +133,8 @@ class Launch(Stored):
     """The run settings from `--set`."""
     overrides: list[str] | None = None
     """Each `--set` that can change a table, as typed. None in a launch that did not list them."""
+    imported_from: str | None = None
+    """For `import predictions`, the name of the file."""
     runs: list[PlannedRun]
     launched: float
     """Unix time."""
@@ -140,6 +152,7 @@ class Launch(Stored):
 
     @property
     def is_imported(self) -> bool:
+        """From DomainBed, and so with accuracies alone."""
         return bool(self.protocol and self.protocol.imported)
 
     @property
