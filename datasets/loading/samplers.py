@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..base import Examples
+from ..core.positions import positions_of_each
 from ..core.streams import stream
 
 SamplerName = Literal["per_environment", "pooled", "class_balanced", "group_balanced"]
@@ -31,7 +32,8 @@ class Pool:
         for piece in pieces:
             by_array.setdefault((id(piece.all_inputs), id(piece.all_labels)), []).append(piece)
         self.pieces = [
-            replace(same[0], rows=np.concatenate([each.rows for each in same])) for same in by_array.values()
+            replace(same[0], rows=np.concatenate([each.rows for each in same])) if same[1:] else same[0]
+            for same in by_array.values()
         ]
         self._starts = np.cumsum([0, *map(len, self.pieces)])
         self._by_class: tuple[np.ndarray, np.ndarray, np.ndarray] | None = None
@@ -118,7 +120,6 @@ def _groups(environments: Iterable[Examples]) -> dict[str, Pool]:
         attributes = examples.attributes
         assert attributes is not None, "group_balanced is refused for data without groups"
         pairs, group = np.unique(np.column_stack([examples.labels, attributes]), axis=0, return_inverse=True)
-        members = np.split(group.ravel().argsort(kind="stable"), np.bincount(group.ravel()).cumsum()[:-1])
-        for (label, attribute), positions in zip(pairs.tolist(), members, strict=True):
+        for (label, attribute), positions in zip(pairs.tolist(), positions_of_each(group.ravel()), strict=True):
             pieces.setdefault((label, attribute), []).append(examples.take(positions))
     return {f"group {label} {attribute}": Pool(pieces[label, attribute]) for label, attribute in sorted(pieces)}

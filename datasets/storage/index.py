@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
+from ..core.positions import positions_of_each
 from .disk import require_room_in_cache
 
 INPUTS_FILE = "inputs.npy"
@@ -81,11 +82,10 @@ def read_index(entry: Path) -> Index:
         return np.load(path, mmap_mode="r") if (path := entry / f"{name}.npy").exists() else None
 
     names, environments = json.loads((entry / "index.json").read_bytes()), np.load(entry / "environments.npy")
-    rows = np.split(environments.argsort(kind="stable"), np.bincount(environments).cumsum()[:-1])
     return Index(
         names["classes"],
         np.load(entry / "labels.npy"),
-        dict(zip(names["environments"], rows, strict=True)),
+        dict(zip(names["environments"], positions_of_each(environments), strict=True)),
         names.get("attributes", []),
         *map(optional, ("attributes", "units", "official", "ids")),
     )
