@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from ...datasets.base import DataChanged, Dataset
-from ...datasets.core.options import digest
+from ...datasets.core.options import digest, is_built_in
 from ...datasets.custom.inspection import inspect_data
 from ...datasets.custom.own import Decoded, OwnData
 from ...datasets.loading.batches import input_shape
@@ -38,8 +38,7 @@ class DataSources:
         self._decoded: dict[str, Decoded] = {}
         self._entries: dict[str, Path] = {}
         self._training_identities: dict[tuple[str, ...], str] = {}
-        # Units or copies that no `Spec.copies` stands for. With them, what is tested decides which examples train.
-        self._has_unkeyed_ties: dict[str, bool] = {}
+        self._unkeyed_ties: dict[str, bool] = {}
 
     def run(self, template: RunTemplate, seed: int) -> Run:
         """Complete a template. Nothing is downloaded for this, though a user's own data is decoded."""
@@ -52,6 +51,11 @@ class DataSources:
             divides_tests = template.settings.oracle_fraction or tests_select
             if divides_tests and not decoded.environments_with_copies.isdisjoint(template.test_envs):
                 copies_digest = digest([copies_digest, "among the tested"])
+        elif self._hides_a_choice(template):
+            if dataset_name(dataset) not in self._entries:
+                self.prepare(dataset)
+            if self._has_unkeyed_ties(dataset, seed):
+                copies_digest = digest(sorted(template.unseen_envs))
         spec = Spec(
             dataset,
             self.identity(dataset),
@@ -87,13 +91,9 @@ class DataSources:
 
     def training_identity(self, spec: Spec) -> str:
         """Of the run's `train_envs` and then its `valid_envs`, which may choose its step."""
-        dataset, name, entry = spec.dataset, dataset_name(spec.dataset), self.entry(spec.dataset)
-        identity = self._training_identities[name, *spec.train_envs, *spec.valid_envs]
-        if name not in self._has_unkeyed_ties:
-            with user_errors(None):
-                data = None if isinstance(dataset, OwnData) else dataset.load(entry, spec.seed)
-            self._has_unkeyed_ties[name] = data is not None and clusters_of(data) is not None
-        return digest([identity, spec.test_envs]) if self._has_unkeyed_ties[name] else identity
+        has_ties = self._has_unkeyed_ties(spec.dataset, spec.seed)
+        identity = self._training_identities[dataset_name(spec.dataset), *spec.train_envs, *spec.valid_envs]
+        return digest([identity, spec.test_envs]) if has_ties else identity
 
     def disk_needs(self, dataset: Dataset) -> DiskNeeds:
         if isinstance(dataset, OwnData):
@@ -125,6 +125,22 @@ class DataSources:
         """What edited code decodes goes into cache entries of its own."""
         code = self.code.of(dataset)
         return replace(self.folders, suffix=f"-{digest(code)}") if code else self.folders
+
+    def _has_unkeyed_ties(self, dataset: Dataset, seed: int) -> bool:
+        """Units or copies that planning does not count. With them, what is tested decides which examples train."""
+        if (name := dataset_name(dataset)) not in self._unkeyed_ties:
+            entry = self.entry(dataset)
+            with user_errors(None):
+                data = None if isinstance(dataset, OwnData) else dataset.load(entry, seed)
+            self._unkeyed_ties[name] = data is not None and clusters_of(data) is not None
+        return self._unkeyed_ties[name]
+
+    def _hides_a_choice(self, template: RunTemplate) -> bool:
+        """A search's trial on a user's class, whose unseen environments are not simply all that it does not use."""
+        if not template.unseen_envs or is_built_in(type(template.dataset)):
+            return False
+        unused = set(template.dataset.environments()) - {*template.train_envs, *template.valid_envs}
+        return set(template.unseen_envs) != unused
 
     def _prepare(self, dataset: Dataset) -> bool:
         """False if the identity is no longer what it was."""

@@ -2,7 +2,7 @@
 
 import numpy as np
 from annotated import annotated_sweep
-from support import arrays_sweep, blobs, jobs_of, plan, train
+from support import arrays_sweep, blobs, jobs_of, plan, sweep_plan_of, train
 
 from shiftsweep.trainables.training.setup import splits_of
 
@@ -29,6 +29,19 @@ def test_weights_are_not_scored_on_an_environment_whose_units_they_trained_on(tm
     _, [record] = train(tmp_path, text, "train_envs=[a, b]", "test_envs=[d]")
     assert "trained_as" not in record
     assert record["scores"]["id_train"]["a"]["n"] + record["scores"]["id_valid"]["a"]["n"] == 50
+
+
+def test_a_searchs_trials_have_one_key_only_if_they_train_on_the_same_examples(tmp_path):
+    def trials(text):
+        search = ("search={}", "num_samples=2", "lr={uniform: [0.01, 0.1]}", "train_envs=[a, b]")
+        hidden = ("test_envs=[c]", "test_envs=[d]", "test_envs=[c, d]")
+        return [sweep_plan_of(tmp_path, text, *search, each).searches[0].example for each in hidden]
+
+    hiding_c, hiding_d, hiding_both = trials(with_shared_units(tmp_path))
+    assert hiding_c.key not in (hiding_d.key, hiding_both.key)
+    assert hiding_both.spec.copies is None
+    without_units = annotated_sweep(tmp_path, *blobs(240)[:2], np.repeat([*"abcd"], 60))
+    assert len({trial.key for trial in trials(without_units)}) == 1
 
 
 def test_the_oracle_shares_no_unit_with_what_is_reported(tmp_path):
