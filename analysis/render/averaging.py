@@ -1,6 +1,8 @@
 """What a table says about columns whose weights are a mean over training steps."""
 
 from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import replace
 
 from ...trainables.store.records import StoredAverage
 from ..summary.columns import Column, unscaled
@@ -58,9 +60,18 @@ def _averaged_spans(summary: Summary, column: Column, average: StoredAverage) ->
     ]
 
 
-def _averaged(summary: Summary) -> list[tuple[Column, StoredAverage]]:
-    columns = unscaled(summary.columns)
-    return [(column, column.spec.average) for column in columns if column.spec and column.spec.average]
+def _averaged(summary: Summary) -> Iterator[tuple[Column, StoredAverage]]:
+    """Under a protocol, each trial may have chosen another average. A column is then divided, and its seeds named."""
+    for column in unscaled(summary.columns):
+        by_average: dict[StoredAverage | None, list[ScoredRun]] = defaultdict(list)
+        for run in column.runs:
+            if run.spec:
+                by_average[run.spec.average].append(run)
+        for average, runs in by_average.items():
+            if average:
+                seeds = {"seed": " and ".join(str(run.seed) for run in runs)}
+                part = replace(column, runs=tuple(runs), setting={**column.setting, **seeds})
+                yield part if len(by_average) > 1 else column, average
 
 
 def _method(average: StoredAverage) -> str:

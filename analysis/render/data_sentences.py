@@ -37,13 +37,13 @@ def split_sentences(columns: Sequence[Column]) -> list[str]:
 
 
 def sampler_sentences(columns: Sequence[Column]) -> list[str]:
-    sampled = [(column, _sampling(column.spec)) for column in unscaled(columns) if column.spec]
+    every = [column for column in unscaled(columns) if column.spec]
     by_text: dict[str, list[Column]] = defaultdict(list)
-    for column, text in sampled:
-        by_text[text].append(column)
+    for column in every:
+        for text in dict.fromkeys(_sampling(run.spec) for run in column.runs if run.spec):
+            by_text[text].append(column)
     if len(by_text) < 2:
         return [f"Batches are drawn {text}." for text in by_text]
-    every = [column for column, _ in sampled]
     clauses = [f"{text} for {short_names(same, every)}" for text, same in by_text.items()]
     return [f"Batches are drawn {'; '.join(clauses)}."]
 

@@ -12,7 +12,7 @@ def frozen_sentences(columns: Sequence[Column]) -> list[str]:
     columns = [column for column in unscaled(columns) if column.spec]
     by_fact: dict[str, list[Column]] = defaultdict(list)
     for column in columns:
-        for fact in _facts(column.spec) if column.spec else ():
+        for fact in dict.fromkeys(fact for run in column.runs if run.spec for fact in _facts(run.spec)):
             by_fact[fact].append(column)
     return [
         f"{fact}." if len(same) == len(columns) else f"{fact} for {short_names(same, columns)}."

@@ -62,7 +62,7 @@ def latex_text(text: str) -> str:
         return rf"\ifdefined\Umathchar {character}\else{{[U+{ord(character):04X}]}}\fi{{}}"
 
     # Two hyphens would join into a dash.
-    return "-{}-".join("".join(map(convert, part)) for part in text.split("--"))
+    return re.sub("-(?=-)", "-{}", "".join(map(convert, text)))
 
 
 def default_label(sweep: str) -> str:

@@ -246,3 +246,15 @@ def test_a_step_rule_of_the_files_own_leaves_only_the_draw_to_choose(tmp_path):
         content = shown(results, "--select", rule)
         [run] = content["cells"][0]["runs"]
         assert run["step"] == results.record(run["key"]).step and "by id_valid/ece" in content["caption"]
+
+
+def test_the_notes_describe_the_draw_that_each_trial_chose(tmp_path):
+    drawn = ("average={use: ema, decay: {uniform: [0.5, 0.9]}}", "sampler={choice: [pooled, class_balanced]}")
+    results, records = train(tmp_path, SMALL, *drawn, "num_samples=1", "seeds=[0, 1, 2]", "test_envs=[60]")
+    printed, specs = shown(results), [record["spec"] for record in records]
+    text = " ".join([printed["caption"], *printed["notes"]])
+    assert len({spec["settings"]["sampler"] for spec in specs}) == 2
+    for spec in specs:
+        decay, sampler = spec["settings"]["average"]["decay"], spec["settings"]["sampler"]
+        assert f"(seed={spec['seed']}): an exponential moving average (decay {decay})" in text
+        assert f"({sampler})" in text
