@@ -39,6 +39,7 @@ from .planning.own_scores import OwnScorer
 from .planning.review import resolve_changed_code, set_aside_damaged
 from .planning.start_check import check_runs_can_start
 from .planning.sweep_plan import SweepPlan, prepare_data
+from .process.collector import collecting_rarely
 from .process.interrupts import Signalled, StopRequest, handled_by
 from .tracking.mirror_process import mirroring
 
@@ -125,7 +126,7 @@ def _train(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> d
     # Only now is a new results folder made, so that bad input leaves none behind.
     _require_locks(results)
     work, reported, errors = plan.work(), {run.key for run in plan.reported()}, {}
-    finished = [key for key in reported if results.record(key)]
+    finished = [key for key in reported if results.outcome(key)]
     for key in finished:
         remove_leftovers(results, key)
     log.info("%s: %d runs, %d already finished. Results: %s", name, len(reported), len(finished), results.root)
@@ -189,6 +190,7 @@ def _conclude(plan: SweepPlan, errors: dict[str, str], options: LaunchOptions) -
     return 0 if normal and not errors and all(search.winner() for search in plan.searches) else 1
 
 
+@collecting_rarely()
 def _print_table(results: Results, launch: Launch, options: LaunchOptions) -> None:
     print(default_table(results, launch), flush=True)
     mention_earlier_launches(results, launch)

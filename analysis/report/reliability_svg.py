@@ -1,32 +1,31 @@
 """One run's reliability diagrams as SVG, for MLflow. By hand, since matplotlib takes longer than a small trial."""
 
 import re
+from collections.abc import Mapping
 from html import escape
 
 import numpy as np
 
 from ...trainables.metrics import ECE_BINS, ece, top_label
-from ..stats.reliability import Bins
-from ..summary.logits import TopLabels
-from .reliability import diagrams, in_drawing_order
+from ..stats.reliability import reliability
+from .reliability import drawn_splits, in_drawing_order
 
 # In pixels: a diagram's side, its margins, and the space that it takes with its labels.
 SIDE, LEFT, TOP, CELL_WIDTH, CELL_HEIGHT = 200, 44, 40, 270, 300
 PER_ROW = 3
 
 
-def reliability_svg(predictions: dict[str, np.ndarray]) -> str:
-    """From a run's saved arrays: `SPLIT/ENVIRONMENT/logits` (n, classes) and `SPLIT/ENVIRONMENT/labels` (n,)."""
-    top_labels: TopLabels = {}
-    for name in (name.removesuffix("/logits") for name in predictions if name.endswith("/logits")):
-        split, _, env = name.partition("/")
-        top_labels.setdefault(split, {})[env] = top_label(predictions[f"{name}/logits"], predictions[f"{name}/labels"])
-    bins = diagrams(top_labels, ECE_BINS)
-    panels = [
-        f'<g transform="translate({n % PER_ROW * CELL_WIDTH + LEFT} {n // PER_ROW * CELL_HEIGHT + TOP})">'
-        f"{_panel(f'{split}/{env}', bins[split, env], *top_labels[split][env])}</g>"
-        for n, (split, env) in enumerate(in_drawing_order(bins))
-    ]
+def reliability_svg(predictions: Mapping[str, np.ndarray]) -> str:
+    """From a run's saved arrays: `SPLIT/ENVIRONMENT/logits` (n, classes) and `SPLIT/ENVIRONMENT/labels` (n,).
+
+    It asks only for those that it draws, and holds one environment's at a time.
+    """
+    stored = [name.removesuffix("/logits").partition("/")[::2] for name in predictions if name.endswith("/logits")]
+    splits, panels = drawn_splits({split for split, _ in stored}), []
+    for n, name in enumerate(f"{split}/{env}" for split, env in in_drawing_order(stored) if split in splits):
+        panel = _panel(name, *top_label(predictions[f"{name}/logits"], predictions[f"{name}/labels"]))
+        x, y = n % PER_ROW * CELL_WIDTH + LEFT, n // PER_ROW * CELL_HEIGHT + TOP
+        panels.append(f'<g transform="translate({x} {y})">{panel}</g>')
     width, height = PER_ROW * CELL_WIDTH, -(-len(panels) // PER_ROW) * CELL_HEIGHT
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" font-family="sans-serif" '
@@ -34,7 +33,8 @@ def reliability_svg(predictions: dict[str, np.ndarray]) -> str:
     )
 
 
-def _panel(name: str, bins: Bins, confidence: np.ndarray, correct: np.ndarray) -> str:
+def _panel(name: str, confidence: np.ndarray, correct: np.ndarray) -> str:
+    bins = reliability(confidence, correct, ECE_BINS)
     title = escape(re.sub(r"[\x00-\x1f]", " ", name)).encode("ascii", "xmlcharrefreplace").decode()
     parts = [f'<text x="{SIDE / 2}" y="-20" font-weight="bold">{title}</text>']
     parts.append(

@@ -108,7 +108,9 @@ class _Selector:
 
     def _checks(self, run: ScoredRun) -> Checks:
         """An unfinished run has none. One that diverged has those that it reached."""
-        if has_own_step(run):
+        # Training has applied that rule to the run's own steps already, so its history need not be read.
+        is_chosen = self.rule.name == TRAINING_DOMAIN and run.spec is not None and run.state == RunState.OK
+        if is_chosen or has_own_step(run):
             return {run.step: run.scores} if run.state == RunState.OK and run.step is not None else {}
         if not run.is_finished:
             return {}

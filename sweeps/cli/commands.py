@@ -8,6 +8,7 @@ import logging
 import os
 import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import fields
 from pathlib import Path
 from typing import get_args
@@ -17,6 +18,7 @@ from ...datasets.core.imports import without_collecting
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
 from ..config.launch_options import ChangedCode, LaunchOptions
+from ..process.collector import collecting_rarely
 from ..process.interrupts import Signalled, raise_on_signals
 from ..process.terminal import start_logging
 from . import table_commands
@@ -28,7 +30,9 @@ log = logging.getLogger("shiftsweep")
 
 def main(arguments: list[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
-    return exit_status(lambda: options.command(options), resumable=options.command is _run)
+    trains = options.command is _run
+    with nullcontext() if trains else collecting_rarely():
+        return exit_status(lambda: options.command(options), resumable=trains)
 
 
 def exit_status(command: Callable[[], int], resumable: bool) -> int:

@@ -39,7 +39,7 @@ class SweepPlan:
         runs: dict[str, Run] = {}
         for run in self.reported():
             runs.setdefault(run.key, run)
-        return [run for key, run in runs.items() if not self.results.record(key)]
+        return [run for key, run in runs.items() if not self.results.outcome(key)]
 
     def work(self) -> list[Run]:
         """`unfinished()`, and for each open search an example of what its winner will be."""
@@ -47,7 +47,7 @@ class SweepPlan:
         return self.unfinished() + examples
 
     def has_work(self) -> bool:
-        return bool(self.open_searches()) or any(not self.results.record(run.key) for run in self.reported())
+        return bool(self.open_searches()) or any(not self.results.outcome(run.key) for run in self.reported())
 
     def _seeded(self, templates: list[RunTemplate]) -> list[Run]:
         """Ordered so that each column has its first seed before any has its second."""

@@ -12,6 +12,7 @@ import traceback
 from contextlib import suppress
 
 from ...trainables.store.results import Results
+from ..process.collector import collecting_rarely
 from .addresses import error_text, tracking_uri
 from .mirror import Mirror
 from .mirror_process import PROGRESS
@@ -29,6 +30,7 @@ def _wait_for_locks(results: Results) -> None:
         time.sleep(0.1)
 
 
+@collecting_rarely()
 def _follow(root: str, sweep_name: str) -> int:
     closed = threading.Event()
 

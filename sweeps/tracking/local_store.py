@@ -6,10 +6,11 @@ It writes them directly, which is several times faster than MLflow's client and 
 import shutil
 import sqlite3
 import tempfile
+import time
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 from pathlib import Path
 
 import mlflow
@@ -31,6 +32,12 @@ from .run_store import (
     listed_tags,
 )
 
+COMMIT_SECONDS = 2
+"""Metrics are ordered by name, so each run changes hundreds of pages. Runs that are committed together share them."""
+PAUSE_SECONDS = 0.11
+"""After such a commit. Another writer, such as the UI, tries for the lock every 0.1 s."""
+CACHE_KILOBYTES = 100_000
+
 
 class LocalStore(RunStore):
     def __init__(self, results: Results, before_change: Callable[[], None]) -> None:
@@ -39,6 +46,9 @@ class LocalStore(RunStore):
         super().__init__(sqlite_uri(results.mlflow_store), before_change)
         self.results = results
         self.database = sqlite3.connect(results.mlflow_store, timeout=60)
+        self.database.execute(f"PRAGMA cache_size = -{CACHE_KILOBYTES}")
+        self.database.execute("PRAGMA temp_store = MEMORY")
+        self._commits_late, self._commit_at = False, 0.0
         with self.database:
             self._update_artifact_addresses()
 
@@ -57,17 +67,51 @@ class LocalStore(RunStore):
             if tags.pop("mlflow.source.name", "").startswith(SOURCE) and ("key" in tags or SUMMARY_KEY in tags):
                 yield StoredRun(run_id, start, tags)
 
+    @contextmanager
+    def many_writes(self) -> Iterator[None]:
+        self._commits_late = True
+        try:
+            yield
+        finally:
+            self._commits_late = False
+            self.database.commit()
+
     def write(self, experiment_id: str, runs: dict[str, StoredRun], key: str, content: RunContent) -> None:
-        # After an error this rolls back, so that no run is left half written.
-        with self.database:
+        try:
             super().write(experiment_id, runs, key, content)
+        finally:
+            if not self._commits_late:
+                self.database.commit()
+            elif self.database.in_transaction and time.monotonic() > self._commit_at:
+                self.database.commit()
+                time.sleep(PAUSE_SECONDS)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """An error takes these changes back, so that no run is left half written."""
+        if not self.database.in_transaction:
+            self.database.execute("BEGIN IMMEDIATE")
+            self._commit_at = time.monotonic() + COMMIT_SECONDS
+        self.database.execute("SAVEPOINT changing")
+        try:
+            yield
+        except BaseException:
+            # After some errors, such as a full disk, SQLite has rolled everything back itself.
+            if self.database.in_transaction:
+                self.database.execute("ROLLBACK TO changing")
+            raise
+        finally:
+            if self.database.in_transaction:
+                self.database.execute("RELEASE changing")
 
     def tags_of(self, run: StoredRun) -> dict[str, str]:
         return dict(self.database.execute("SELECT key, value FROM tags WHERE run_uuid = ?", [run.id]))
 
     def set_tag(self, run: StoredRun, name: str, value: str) -> None:
-        with self.database:
-            self._set_tags(run, {name: value})
+        was_open = self.database.in_transaction
+        self._set_tags(run, {name: value})
+        if not was_open:
+            self.database.commit()
         run.tags[name] = value
 
     def upload(self, run: StoredRun, path: str, text: str) -> None:
@@ -135,7 +179,6 @@ class LocalStore(RunStore):
             # A curve's points come in the order of their steps.
             {row[1]: row for row in rows}.values(),
         )
-        self.database.commit()
 
     def _set_tags(self, run: StoredRun, tags: dict[str, str]) -> None:
         query = "INSERT OR REPLACE INTO tags (run_uuid, key, value) VALUES (?, ?, ?)"

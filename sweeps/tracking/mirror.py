@@ -73,13 +73,14 @@ class Mirror:
         with self._isolated(errors):
             experiment.sync_table(sweep, started, self.on_progress)
         self.table_seconds += time.monotonic() - began
-        for key in started:
-            self.done += 1
-            if not experiment.is_up_to_date(sweep.runs[key]):
-                # Analysis reports a damaged file, and the next launch repairs it.
-                with self._isolated(errors), suppress(ResultsError):
-                    experiment.sync_run(sweep.runs[key])
-                self.on_progress()
+        with self.store.many_writes():
+            for key in started:
+                self.done += 1
+                if not experiment.is_up_to_date(sweep.runs[key]):
+                    # Analysis reports a damaged file, and the next launch repairs it.
+                    with self._isolated(errors), suppress(ResultsError):
+                        experiment.sync_run(sweep.runs[key])
+                    self.on_progress()
 
     @contextmanager
     def _isolated(self, errors: list[Exception]) -> Iterator[None]:

@@ -6,6 +6,7 @@ import re
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from mlflow import MlflowClient
@@ -76,6 +77,11 @@ class RunStore:
             if not (token := page.token):
                 return
 
+    @contextmanager
+    def many_writes(self) -> Iterator[None]:
+        """Within it, only `write` may change the store, and its changes may show late."""
+        yield
+
     def write(self, experiment_id: str, runs: dict[str, StoredRun], key: str, content: RunContent) -> None:
         """Afterwards `runs[key]` holds the content. It may be a new run."""
         run = runs.get(key)
@@ -86,17 +92,18 @@ class RunStore:
             return
         self.before_change()
         values = {} if same_values else {at: each for at, each in content.values().items() if math.isfinite(each.value)}
-        held_tags = self.tags_of(run) if run else {}
-        if run is None:
-            run = self._create(experiment_id, content)
-        elif not same_values:
-            run = self._without_contradictions(experiment_id, run, content, values)
-        runs[key], held = run, run.values or {}
-        tags, stale = _tag_changes(held_tags, content.tags)
-        # Until the write is whole, the store may hold anything.
-        run.values, run.tags[SYNCED] = None, ""
-        new = {at: each for at, each in values.items() if held.get(at) != each.value}
-        self._log(run, content, new, tags | {SYNCED: ""}, stale)
+        with self._changing():
+            held_tags = self.tags_of(run) if run else {}
+            if run is None:
+                run = self._create(experiment_id, content)
+            elif not same_values:
+                run = self._without_contradictions(experiment_id, run, content, values)
+            runs[key], held = run, run.values or {}
+            tags, stale = _tag_changes(held_tags, content.tags)
+            # Until the write is whole, the store may hold anything.
+            run.values, run.tags[SYNCED] = None, ""
+            new = {at: each for at, each in values.items() if held.get(at) != each.value}
+            self._log(run, content, new, tags | {SYNCED: ""}, stale)
         # Last, so that a run whose upload fails still has its true status.
         for path, make in () if same_values else content.files.items():
             self.upload(run, path, make())
@@ -129,6 +136,11 @@ class RunStore:
 
     def upload(self, run: StoredRun, path: str, text: str) -> None:
         self.client.log_text(run.id, text, path)
+
+    @contextmanager
+    def _changing(self) -> Iterator[None]:
+        """Around the changes to one run, for a store that has transactions."""
+        yield
 
     def _has_files(self, run: StoredRun, content: RunContent) -> bool:
         """A server's files are its own affair, and asking would take a request for each run."""

@@ -74,13 +74,14 @@ class SweepMirror:
         self._write_table_run(sweep.launch.name, table, start)
         placements: dict[str, Placement] = {}
         keys = [f"column {digest(column.name)}" for column in table.columns]
-        for position, (key, column) in enumerate(zip(keys, table.columns, strict=True)):
-            tags = {SHOWN_IN: self.views.mark, COLOR: COLORS[position % len(COLORS)]}
-            self._write_column_run(key, column, tags, start - COLUMN_MILLISECONDS + position)
-            tags |= {"column": column.name, "mlflow.parentRunId": self.runs[key].id}
-            # Two labels may have the very same runs, and a run can have only one parent.
-            placements |= {seed: column.placement(seed, tags) for seed in column.seeds if seed not in placements}
-            on_progress()
+        with self.store.many_writes():
+            for position, (key, column) in enumerate(zip(keys, table.columns, strict=True)):
+                tags = {SHOWN_IN: self.views.mark, COLOR: COLORS[position % len(COLORS)]}
+                self._write_column_run(key, column, tags, start - COLUMN_MILLISECONDS + position)
+                tags |= {"column": column.name, "mlflow.parentRunId": self.runs[key].id}
+                # Two labels may have the very same runs, and a run can have only one parent.
+                placements |= {seed: column.placement(seed, tags) for seed in column.seeds if seed not in placements}
+                on_progress()
         for key in [key for key, run in self.runs.items() if SUMMARY_KEY in run.tags]:
             if key not in (TABLE_KEY, *keys) and not self.store.retire(self.runs[key], {"role": Role.SUPERSEDED.value}):
                 del self.runs[key]
@@ -122,7 +123,8 @@ class SweepMirror:
             return final | curves_of(self.results.history(entry.key), metrics)
 
         def diagrams() -> str:
-            return reliability_svg(self.results.predictions(entry.key))
+            with self.results.open_predictions(entry.key) as arrays:
+                return reliability_svg(arrays)
 
         own = [[name, metric.key, metric.better] for name, metric in metrics.items() if name not in METRICS]
         spec = status.latest.spec if status.latest else None

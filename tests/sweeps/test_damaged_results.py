@@ -11,7 +11,8 @@ from table_support import table
 
 from shiftsweep.sweeps.cli import main
 from shiftsweep.sweeps.cluster.merging import merge_run
-from shiftsweep.trainables.store.files import json_bytes, write_atomically
+from shiftsweep.trainables.store import results as results_module
+from shiftsweep.trainables.store.files import ResultsError, json_bytes, write_atomically
 from shiftsweep.trainables.store.launches import Journal
 from shiftsweep.trainables.trial.attempt import attempt
 
@@ -52,6 +53,37 @@ def test_the_next_launch_repairs_each_kind_of_damaged_file(tmp_path):
     assert (done.returncode, done.stderr.count("is damaged")) == (0, 5), done.stderr
     assert [bits(results, key) for key in keys] == before
     assert stored_record(results, keys[-1]) == records[-1]
+
+
+@pytest.mark.parametrize("name", ["predictions.npz", "history.json"])
+def test_whole_files_are_read_again_once_they_change_or_a_reader_fails(tmp_path, monkeypatch, name):
+    results, [record] = train(tmp_path, TINY)
+    path = results.run_folder(key := record["key"]) / name
+    whole = path.read_bytes()
+    spoilt = whole[:300] + bytes(100) + whole[400:]
+    assert results.damaged_file(key) is None
+    path.write_bytes(spoilt)
+    assert results.damaged_file(key) == path
+
+    # As on a failing disk, which changes a file and not its dates.
+    path.write_bytes(whole)
+    monkeypatch.setattr(results_module, "stamp", lambda path: (0,))
+    assert results.damaged_file(key) is None
+    path.write_bytes(spoilt)
+    assert results.damaged_file(key) is None
+    with pytest.raises(ResultsError, match="is damaged"):
+        bits(results, key)
+    assert results.damaged_file(key) == path
+
+
+def test_a_record_that_is_damaged_or_deleted_no_longer_counts_as_finished(tmp_path):
+    results, [record] = train(tmp_path, TINY)
+    path = results.run_folder(key := record["key"]) / "record.json"
+    assert results.state(key) == "step_limit"
+    path.write_bytes(b"")
+    assert (results.outcome(key), results.state(key)) == (None, "damaged")
+    path.unlink()
+    assert (results.outcome(key), results.state(key)) == (None, "pending")
 
 
 @pytest.mark.parametrize("name", ["weights.pt", "predictions.npz", "history.json"])

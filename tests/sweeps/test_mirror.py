@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy import Engine, event
 from support import TINY, assert_mirrored, jobs_of, serving, train
 
+from shiftsweep.analysis.report.reliability_svg import reliability_svg
 from shiftsweep.sweeps.tracking.addresses import experiment_name, tracking_uri
 from shiftsweep.sweeps.tracking.mirror import Mirror
 from shiftsweep.trainables.store.files import json_bytes, write_atomically
@@ -88,6 +89,29 @@ def test_a_write_that_stops_half_way_is_completed_without_repeats(results, tmp_p
     with pytest.raises(TypeError):
         mirror.sync()
     assert len(sync(results)[1]) == 4
+
+
+def test_a_run_that_cannot_be_written_takes_none_with_it_that_share_its_transaction(results):
+    _, records = train(results.root.parent, TINY, "seeds=[5, 6, 7]")
+    keys, mirror = [record["key"] for record in records], Mirror(results, tracking_uri(results), "tiny", lambda: None)
+    set_tags = mirror.store._set_tags
+    mirror.store._set_tags = lambda run, tags: 1 / 0 if tags.get("key") == keys[1] else set_tags(run, tags)
+    with pytest.raises(ZeroDivisionError):
+        mirror.sync()
+    runs = mirror.client.search_runs([mirror.experiments["tiny"].views.experiment_id])
+    assert all(run.data.tags for run in runs)
+    assert {run.data.tags.get("key") for run in runs} & set(keys) == {keys[0], keys[2]}
+
+
+def test_a_diagram_reads_only_the_logits_that_it_draws(results):
+    class Watched(dict):
+        def __getitem__(self, name):
+            read.add(name.partition("/")[0])
+            return super().__getitem__(name)
+
+    read, arrays = set(), results.predictions(results.started_keys()[0])
+    assert "ood_test/75" in reliability_svg(Watched(arrays))
+    assert read == {"ood_test", "id_valid"}
 
 
 def test_curves_are_live_while_a_run_trains(results):

@@ -58,3 +58,9 @@ def test_what_a_user_s_own_dataset_could_put_in_a_record_still_opens():
     shifts = {"a": {"kind": "blur", "name": "blur", "severity": 1, "generated": False}}
     opened = parse_json(json.dumps(record | {"classes": [False, True, 2], "shifts": shifts}).encode(), Record, "")
     assert (opened.classes, opened.shifts["a"].standard) == (["False", "True", "2"], True)
+
+
+def test_a_file_with_a_byte_order_mark_or_a_name_that_is_not_unicode_opens():
+    record = json.loads(stored("runs/*/record.json")[0].read_bytes()) | {"new": "caf\udce9"}
+    for encoding in ("ascii", "utf-8-sig"):
+        assert parse_json(json.dumps(record).encode(encoding), Record, "").to_json()["new"] == "caf\udce9"

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict
+from pydantic_core import from_json
 
 FORMAT = 1
 Json = dict[str, Any]
@@ -72,13 +73,30 @@ def json_bytes(content: Stored) -> bytes:
 def parse_json(content: bytes, kind: type[StoredT], origin: object) -> StoredT:
     """`origin` names the file in an error."""
     try:
-        fields = json.loads(content)
+        fields = _loads(content)
         if (version := int(fields["format"])) > FORMAT:
             raise ResultsError(f"{origin} has format {version}, and this shiftsweep reads up to {FORMAT}. Upgrade it.")
         del fields["format"]
         return kind.model_validate(fields)
     except (ValueError, KeyError, TypeError):
         raise _damaged(origin) from None
+
+
+def _loads(content: bytes) -> Any:
+    try:
+        return from_json(content)
+    except ValueError:
+        # Python's own parser is slower, but also takes a byte order mark, and names that are not valid Unicode.
+        return json.loads(content)
+
+
+def stamp(path: Path) -> tuple[int, ...] | None:
+    """It changes whenever the file is written or replaced. None if there is no such file."""
+    try:
+        found = path.stat()
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return found.st_ino, found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def read_json(path: Path, kind: type[StoredT]) -> StoredT | None:

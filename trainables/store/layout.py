@@ -105,6 +105,10 @@ class Layout:
     def lock_file(self, name: str) -> Path:
         return self.locks_folder / f"{name}.lock"
 
+    def checked_mark(self, key: str) -> Path:
+        """Says in what state a finished run's files were last found whole."""
+        return self.locks_folder / f"{key}.checked"
+
     def log_file(self, name: str) -> Path:
         return self.logs_folder / f"{name}.log"
 

@@ -3,24 +3,28 @@
 import logging
 import secrets
 import time
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from .files import Damaged, ResultsError, is_whole_archive, json_bytes, read_json, write_atomically
+from .files import Damaged, ResultsError, is_whole_archive, json_bytes, read_json, stamp, write_atomically
 from .launches import Launch
 from .layout import Layout, RunFile, is_key
-from .records import CodeDigests, History, HistoryPoint, Progress, Record, RunStatus, SameCode, State
+from .records import CodeDigests, History, HistoryPoint, Outcome, Progress, Record, RunStatus, SameCode, State
 
 log = logging.getLogger("shiftsweep")
+ARCHIVES = (RunFile.PREDICTIONS, RunFile.MILESTONES, RunFile.WEIGHTS)
 
 
 class Results(Layout):
     def __init__(self, root: str | Path) -> None:
         super().__init__(root)
         self._skipped: set[Path] = set()
+        self._outcomes: dict[str, tuple[object, Outcome]] = {}
+        """Each with the stamp of the record that gave it."""
 
     def started_keys(self) -> list[str]:
         """Any other folder among the runs, such as a file manager's `KEY copy`, is named and left out."""
@@ -59,6 +63,16 @@ class Results(Layout):
             return self._record(key)
         return None
 
+    def outcome(self, key: str) -> Outcome | None:
+        """None unless the run is finished. A launch asks this often, so a record is read again only if it changed."""
+        if (now := stamp(self.run_file(key, RunFile.RECORD))) is None:
+            return None
+        if key not in self._outcomes or self._outcomes[key][0] != now:
+            if not (record := self.record(key)):
+                return None
+            self._outcomes[key] = now, record.outcome
+        return self._outcomes[key][1]
+
     def _record(self, key: str) -> Record | None:
         record = read_json(path := self.run_file(key, RunFile.RECORD), Record)
         if record and record.key != key:
@@ -84,7 +98,7 @@ class Results(Layout):
         return RunStatus(state, progress=progress, error=progress.error if progress else None)
 
     def state(self, key: str) -> State:
-        return self.status(key).state
+        return self.outcome(key) or self.status(key).state
 
     def checkpoint_step(self, key: str) -> int:
         """0 without a checkpoint."""
@@ -96,25 +110,49 @@ class Results(Layout):
 
     def history(self, key: str) -> list[HistoryPoint]:
         names = [RunFile.HISTORY] if self.has(key, RunFile.RECORD) else [RunFile.HISTORY_SO_FAR, RunFile.HISTORY]
-        return next((found.points for name in names if (found := read_json(self.run_file(key, name), History))), [])
+        try:
+            return next((each.points for name in names if (each := read_json(self.run_file(key, name), History))), [])
+        except Damaged:
+            self._check_again(key)
+            raise
 
     def predictions(self, key: str, name: RunFile = RunFile.PREDICTIONS, ending: str = "") -> dict[str, np.ndarray]:
         """The arrays of one of a run's npz files whose names have that ending."""
+        with self.open_predictions(key, name) as arrays:
+            return {array: arrays[array] for array in arrays if array.endswith(ending)}
+
+    @contextmanager
+    def open_predictions(self, key: str, name: RunFile = RunFile.PREDICTIONS) -> Iterator[Mapping[str, np.ndarray]]:
+        """Each array is read when it is asked for, and is not kept."""
         path = self.run_file(key, name)
         try:
             with np.load(path, allow_pickle=False) as arrays:
-                return {array: arrays[array] for array in arrays if array.endswith(ending)}
+                yield arrays
         except FileNotFoundError:
             raise ResultsError(f"this needs the saved logits, but {path} is missing") from None
         except Exception as error:
+            self._check_again(key)
             raise ResultsError(f"{path} is damaged ({error}). Launch its sweep again to repair it.") from None
 
     def damaged_file(self, key: str) -> Path | None:
-        """A file of a finished run that cannot be read. One that is absent may have been deleted on purpose."""
-        status = self.status(key)
-        if not status.finished:
-            return self.run_file(key, RunFile.RECORD) if status.state == State.DAMAGED else None
-        for name in (RunFile.PREDICTIONS, RunFile.MILESTONES, RunFile.WEIGHTS):
+        """A file of a finished run that cannot be read. One that is absent may have been deleted on purpose.
+
+        Files that were found whole are read again only if one has changed, or a reader has since failed on one.
+        """
+        if not self.outcome(key):
+            return self.run_file(key, RunFile.RECORD) if self.status(key).state == State.DAMAGED else None
+        mark = self.checked_mark(key)
+        stamps = repr([stamp(self.run_file(key, name)) for name in (*ARCHIVES, RunFile.HISTORY)]).encode()
+        with suppress(OSError):
+            if mark.read_bytes() == stamps:
+                return None
+        if not (damaged := self._unreadable_file(key)):
+            with suppress(OSError):
+                mark.write_bytes(stamps)
+        return damaged
+
+    def _unreadable_file(self, key: str) -> Path | None:
+        for name in ARCHIVES:
             path = self.run_file(key, name)
             if path.exists() and not is_whole_archive(path, checksums=name != RunFile.WEIGHTS):
                 return path
@@ -123,6 +161,11 @@ class Results(Layout):
         except Damaged:
             return self.run_file(key, RunFile.HISTORY)
         return None
+
+    def _check_again(self, key: str) -> None:
+        """A failing disk can change a file and leave its stamp."""
+        with suppress(OSError):
+            self.checked_mark(key).unlink()
 
     def set_aside(self, path: Path) -> None:
         """Move a run's folder, or a search's journal, to where no launch looks."""
