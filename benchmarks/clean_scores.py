@@ -17,7 +17,7 @@ from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training.evaluation import Evaluator
 from shiftsweep.trainables.training.setup import set_up
-from shiftsweep.trainables.trial.attempt import Job
+from shiftsweep.trainables.trial.job import Job
 
 
 def measure(name: str, job: Job, results: Results) -> None:

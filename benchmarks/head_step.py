@@ -25,9 +25,10 @@ from torch.nn.functional import cross_entropy
 from shiftsweep.trainables.backend import engine
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training import trainer
-from shiftsweep.trainables.training.loop import train
+from shiftsweep.trainables.training.loop import Member, train
 from shiftsweep.trainables.training.state import RunState
-from shiftsweep.trainables.trial.attempt import Job
+from shiftsweep.trainables.training.watcher import Hooks
+from shiftsweep.trainables.trial.job import Job
 
 FEATURES, CLASSES, ENVIRONMENTS, BATCH, EXAMPLES = 384, 7, 3, 32, 500
 STEPS, ROUNDS = 300, 9
@@ -70,11 +71,16 @@ def bare_seconds(name: str, fused: bool) -> float:
     return (time.process_time() - started) / STEPS
 
 
-def job_of(name: str, folder: Path) -> Job:
+def write_features(folder: Path, hidden: int) -> dict[str, Any]:
+    """Returns the dataset's block of a sweep file."""
     environments = np.repeat(np.arange(len(INPUTS)), EXAMPLES)
     np.savez(folder / "a.npz", inputs=np.concatenate(INPUTS), labels=LABELS.ravel(), environments=environments)
-    model = {"use": "mlp", "depth": 1, "width": HIDDEN[name]} if HIDDEN[name] else {"use": "mlp", "depth": 0}
-    data = {"use": "Arrays", "path": "a.npz", "test_envs": [ENVIRONMENTS], "model": model, "batch_size": BATCH}
+    model = {"use": "mlp", "depth": 1, "width": hidden} if hidden else {"use": "mlp", "depth": 0}
+    return {"use": "Arrays", "path": "a.npz", "test_envs": [ENVIRONMENTS], "model": model, "batch_size": BATCH}
+
+
+def job_of(name: str, folder: Path) -> Job:
+    data = write_features(folder, HIDDEN[name])
     steps = {"max_steps": STEPS + 1, "eval_every": 10 * STEPS}
     sweep = {"seeds": [0], "datasets": {"Features": data | steps}, "algorithms": {name: {}}}
     (folder / "sweep.yaml").write_text(json.dumps(sweep))
@@ -90,14 +96,14 @@ def our_seconds(job: Job) -> float:
         if state.trainer.step in (1, STEPS + 1):
             times.setdefault(state.trainer.step, time.process_time())
 
-    train(job.set_up(), torch.device("cpu"), heartbeat=note)
+    train([Member(job.set_up(), Hooks(heartbeat=note), finish=lambda run: None)], torch.device("cpu"))
     return (times[STEPS + 1] - times[1]) / STEPS
 
 
 def shares(job: Job) -> dict[str, float]:
     """A few timers, since a profiler would slow Python's part of the step more than torch's."""
     parts = {
-        "batch": (trainer.RunTrainer, "_batch"),
+        "batch": (trainer.RunTrainer, "next_batch"),
         "seeding": (trainer, "seed_globals"),
         "forward": (engine.Engine, "whole_batch"),
         "splitting": (trainer, "make_step"),

@@ -19,7 +19,7 @@ from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training.evaluation import Evaluator
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.training.trainer import RunTrainer
-from shiftsweep.trainables.trial.attempt import Job
+from shiftsweep.trainables.trial.job import Job
 
 
 def seconds_of(work: Callable[[], object], repeats: int = 3) -> float:

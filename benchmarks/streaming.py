@@ -17,7 +17,7 @@ from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.training.trainer import RunTrainer
-from shiftsweep.trainables.trial.attempt import Job
+from shiftsweep.trainables.trial.job import Job
 
 STEPS = 5
 

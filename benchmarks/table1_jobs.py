@@ -10,7 +10,7 @@ from shiftsweep.sweeps.planning.jobs import JobFactory
 from shiftsweep.sweeps.planning.runs import Run
 from shiftsweep.sweeps.planning.sweep_plan import SweepPlan, prepare_data
 from shiftsweep.trainables.store.results import Results
-from shiftsweep.trainables.trial.attempt import Job
+from shiftsweep.trainables.trial.job import Job
 
 
 def table1_jobs(results: Results, *overrides: str, preset: str = "table1") -> Iterator[tuple[Run, Job]]:

@@ -4,13 +4,15 @@ from support import TINY, bits, jobs_of, stored_record, sweep_plan_of
 
 from shiftsweep.sweeps.execution.in_process import InProcess
 from shiftsweep.sweeps.execution.scheduling import run_reported
+from shiftsweep.sweeps.planning.branching import trajectories_of
 from shiftsweep.sweeps.planning.jobs import JobFactory
+from shiftsweep.sweeps.planning.trials import joined, places_in_trials
 from shiftsweep.sweeps.process.interrupts import StopRequest
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.trial.attempt import attempt
 
-OF_THE_ATTEMPT = {"started", "finished", "seconds", "resumed_from", "reused", "warnings"}
+OF_THE_ATTEMPT = {"started", "finished", "seconds", "resumed_from", "reused", "warnings", "companions"}
 
 
 def train_sharing(folder, text=TINY, *overrides):
@@ -19,6 +21,17 @@ def train_sharing(folder, text=TINY, *overrides):
         run_reported(sweep_plan, JobFactory(sweep_plan.data, sweep_plan.results), executor, stop, lambda starts: None)
     assert not executor.errors(), next(iter(executor.errors().values()))
     return sweep_plan
+
+
+def planned_jobs(folder, text=TINY, *overrides):
+    """One for each trial."""
+    sweep_plan, jobs = jobs_of(folder, text, *overrides)
+    trajectories = trajectories_of(sweep_plan.reported(), jobs[0].provenance.versions)
+    return joined(jobs, places_in_trials(sweep_plan.reported(), trajectories, sweep_plan.data))
+
+
+def first_job(folder, text=TINY, *overrides):
+    return planned_jobs(folder, text, *overrides)[0]
 
 
 def reused_steps(sweep_plan):

@@ -24,8 +24,11 @@ from shiftsweep.sweeps.planning.jobs import JobFactory
 from shiftsweep.sweeps.planning.launch_file import write_launch
 from shiftsweep.sweeps.planning.start_check import check_runs_can_start
 from shiftsweep.sweeps.planning.sweep_plan import SweepPlan, prepare_data
+from shiftsweep.trainables.backend.gpu_options import NO_GPU_OPTIONS
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.store.writer import Writer
+from shiftsweep.trainables.training import loop
+from shiftsweep.trainables.training.watcher import Hooks
 from shiftsweep.trainables.trial.attempt import attempt
 
 REPOSITORY = Path(__file__).resolve().parent.parent
@@ -82,6 +85,13 @@ def train(folder, text=TINY, *overrides):
         attempt(job, writer)
     assert not writer.errors(), next(iter(writer.errors().values()))
     return sweep_plan.results, [stored_record(sweep_plan.results, run.key) for run in sweep_plan.runs()]
+
+
+def train_one(setup, device, gpu_options=NO_GPU_OPTIONS, **hooks):
+    """The loop alone, with nothing stored."""
+    runs = []
+    loop.train([loop.Member(setup, Hooks(**hooks), runs.append)], device, gpu_options=gpu_options)
+    return runs[0]
 
 
 class StopsAfter(Writer):

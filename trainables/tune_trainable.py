@@ -25,8 +25,9 @@ from .code_tracking.user_code import sources_of
 from .metrics import find
 from .store.records import HistoryPoint
 from .store.writer import PIECE_BYTES
-from .trial.attempt import Job, attempt
+from .trial.attempt import attempt
 from .trial.driver_service import DriverService
+from .trial.job import Job
 
 
 class TrialConfig(TypedDict):
@@ -109,8 +110,13 @@ def _with_this_node_s_code(job: Job) -> Job:
     """A module on Python's path does not travel, so this node's copy may not be the driver's."""
     _Worker.code = _Worker.code or EditedCode()
     code = _Worker.code.of_run(job.spec.dataset, job.spec.model, job.spec.algorithm)
-    same = code == job.provenance.code
-    return job if same else replace(job, provenance=job.provenance.model_copy(update={"code": code}), training_key=None)
+    if code == job.provenance.code:
+        return job
+    provenance, companions = (
+        job.provenance.model_copy(update={"code": code}),
+        map(_with_this_node_s_code, job.companions),
+    )
+    return replace(job, provenance=provenance, training_key=None, companions=tuple(companions))
 
 
 def _local_copy(entry: Path, service: DriverService, reads_images: bool = True) -> Path:

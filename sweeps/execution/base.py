@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 
-from ...trainables.trial.attempt import Job
+from ...trainables.trial.job import Job
 from ..planning.runs import Run
 
 
@@ -24,7 +24,7 @@ class JobQueue(ABC):
         return False
 
     def job_ended(self, key: str) -> None:  # noqa: B027
-        """The results folder says how it ended."""
+        """`key` is that of the job's own run. The results folder says how it and any companions ended."""
 
 
 class Executor(ABC):
@@ -46,3 +46,7 @@ class Executor(ABC):
     @abstractmethod
     def errors(self) -> dict[str, str]:
         """The runs that have failed in this launch, by key."""
+
+    @abstractmethod
+    def separated(self) -> dict[str, str]:
+        """The runs whose job failed while they trained together, by key, with the cause."""

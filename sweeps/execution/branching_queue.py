@@ -7,11 +7,12 @@ each state: if that job ends without saving it, all who waited go on from what t
 from collections import Counter, defaultdict
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 
 from ...trainables.store.layout import StateFile
 from ...trainables.store.results import Results
 from ...trainables.training.trajectory import Trajectory
-from ...trainables.trial.attempt import Job
+from ...trainables.trial.job import Job
 from ...trainables.trial.sharing import Sharing
 from ..planning.branching import Point, branch_points
 from .base import JobQueue
@@ -23,10 +24,12 @@ class BranchingQueue(JobQueue):
     def __init__(
         self, jobs: list[Job], trajectories: dict[str, Trajectory], keeping: set[str], results: Results
     ) -> None:
-        """A job without a trajectory trains alone. The states of the runs in `keeping` outlast the launch."""
+        """A run without a trajectory shares no state. The states of the runs in `keeping` outlast the launch."""
         self.requests = {(job.cpu, job.gpu) for job in jobs}
         self._waiting = {job.spec.key: job for job in jobs}
-        self._trajectories = {key: trajectories[key] for key in self._waiting if key in trajectories}
+        self._runs = {job.spec.key: [each.spec.key for each in job.members] for job in jobs}
+        """Those of each job."""
+        self._trajectories = {key: trajectories[key] for key in chain(*self._runs.values()) if key in trajectories}
         self._keeping, self._results = keeping, results
         self._checkpoints = {key: results.checkpoint_step(key) for key in self._trajectories}
         self._unfinished = Counter(name for each in self._trajectories.values() for name in each.last_steps)
@@ -35,7 +38,7 @@ class BranchingQueue(JobQueue):
         self._stored: dict[str, dict[tuple[str, StateFile], None]] = defaultdict(dict)
         """For each name, its states in the order in which they were found."""
         self._promised: dict[str, set[Point]] = {}
-        """What each job that is under way has still to save."""
+        """What each run that is under way has still to save."""
         self._not_delivered: set[Point] = set()
         for key in self._trajectories:
             self._count_as_waiting(key, 1)
@@ -54,14 +57,22 @@ class BranchingQueue(JobQueue):
     def next_job(self) -> Job | None:
         for key in [key for key, points in self._promised.items() if points]:
             self._find_states(key)
-        if (free := next((key for key in self._waiting if not self._is_held(key)), None)) is None:
+        coming = set().union(*self._promised.values()) - self._not_delivered
+        free = (job for job in self._waiting if not any(self._is_held(key, coming) for key in self._runs[job]))
+        if (chosen := next(free, None)) is None:
             return None
-        job = self._waiting.pop(free)
-        return replace(job, sharing=self._hand_out(free)) if free in self._trajectories else job
+        first, *companions = (
+            replace(job, sharing=self._hand_out(job.spec.key)) if job.spec.key in self._trajectories else job
+            for job in self._waiting.pop(chosen).members
+        )
+        return replace(first, companions=tuple(companions))
 
     def job_ended(self, key: str) -> None:
-        if key not in self._trajectories:
-            return
+        for run in self._runs[key]:
+            if run in self._trajectories:
+                self._run_ended(run)
+
+    def _run_ended(self, key: str) -> None:
         self._find_states(key)
         self._not_delivered |= self._promised.pop(key)
         # The next attempt of a run that failed or was interrupted may need the same states.
@@ -78,10 +89,9 @@ class BranchingQueue(JobQueue):
         self._promised[key] = {Point(step, trajectory.name_at(step)) for step in steps if step > start}
         return Sharing(trajectory, self._states_for(key)[:STARTS_TRIED], steps, key in self._keeping)
 
-    def _is_held(self, key: str) -> bool:
+    def _is_held(self, key: str, coming: set[Point]) -> bool:
         if key not in self._trajectories or self._checkpoints[key]:
             return False
-        coming = set().union(*self._promised.values()) - self._not_delivered
         steps = [step for step, name in coming if self._trajectories[key].passes(name, step)]
         return bool(steps) and max(steps) > self._start(key)
 

@@ -1,4 +1,4 @@
-"""`--debug`: train in this process, one run at a time."""
+"""`--debug`: train in this process, one job at a time."""
 
 import logging
 from dataclasses import replace
@@ -14,7 +14,8 @@ from ...trainables.metrics import find
 from ...trainables.store.records import HistoryPoint
 from ...trainables.store.results import Results
 from ...trainables.store.writer import Report, Writer
-from ...trainables.trial.attempt import Job, attempt
+from ...trainables.trial.attempt import attempt
+from ...trainables.trial.job import Job
 from ...trainables.trial.stall import Silence
 from ..planning.runs import Run
 from ..process.driver_guard import raising_on_exit, raising_on_stall
@@ -68,6 +69,9 @@ class InProcess(Executor):
 
     def errors(self) -> dict[str, str]:
         return self.writer.errors()
+
+    def separated(self) -> dict[str, str]:
+        return self.writer.separated()
 
     def _attempt(self, job: Job, queue: JobQueue) -> None:
         def prune_if_poor(point: HistoryPoint) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections import Counter
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
@@ -13,6 +14,7 @@ from ..planning.disk_estimate import estimate_disk
 from ..planning.jobs import JobFactory
 from ..planning.search import Search
 from ..planning.sweep_plan import SweepPlan
+from ..planning.trials import Place, joined, places_in_trials
 from ..process.interrupts import StopRequest
 from .base import Executor
 from .branching_queue import BranchingQueue
@@ -65,13 +67,18 @@ def run_reported(
     # Those that failed before go last, in case they leave the device unusable.
     runs = sorted(plan.unfinished(), key=lambda run: results.state(run.key) == State.FAILED)
     waiting = [jobs.job(run) for run in runs]
-    to_train = [run for run, job in zip(runs, waiting, strict=True) if not job.trained_as]
-    trajectories, keeping = trajectories_of(to_train, jobs.provenance.versions), estimate_disk(plan).keeping_states
+    # Of finished runs too, since a stack must be the same after an interruption.
+    trajectories = trajectories_of(plan.reported(), jobs.provenance.versions)
+    places, keeping = places_in_trials(plan.reported(), trajectories, plan.data), estimate_disk(plan).keeping_states
+    for rescored in (job.spec.key for job in waiting if job.trained_as):
+        del trajectories[rescored]
+        places.pop(rescored, None)
     while waiting and not stop and not executor.gave_up:
         if free := [job for job in waiting if results.state(job.spec.key) != State.RUNNING]:
-            queue = BranchingQueue(free, trajectories, keeping, results)
+            queue = BranchingQueue(joined(free, places), trajectories, keeping, results)
             on_starts(queue.expected_starts())
             executor.run(queue)
+            _separate(executor.separated(), places)
         else:
             if not said_waiting:
                 log.info("Another launch is training the last %d; waiting for it.", len(waiting))
@@ -79,6 +86,12 @@ def run_reported(
             time.sleep(POLL_SECONDS)
         errors = executor.errors()
         waiting = [job for job in waiting if job.spec.key not in errors and not results.record(job.spec.key)]
+
+
+def _separate(failed: dict[str, str], places: dict[str, Place]) -> None:
+    causes = Counter(cause.strip().splitlines()[-1] for key, cause in failed.items() if places.pop(key, None))
+    for cause, runs in causes.items():
+        log.warning("%d runs could not train together, so each goes on alone: %s", runs, cause)
 
 
 def _try_to_lock(search: Search, locks: ExitStack) -> bool:

@@ -10,7 +10,7 @@ from optuna.trial import TrialState
 
 from ...trainables.store.launches import SearchTrial
 from ...trainables.store.records import State
-from ...trainables.trial.attempt import Job
+from ...trainables.trial.job import Job
 from ..config.search_space import Axis
 from ..planning.jobs import JobFactory
 from ..planning.search import Search

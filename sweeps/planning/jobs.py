@@ -8,7 +8,7 @@ from ...trainables.backend.gpu_options import GpuOptions
 from ...trainables.store.files import ResultsError, is_whole_archive
 from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
-from ...trainables.trial.attempt import Job
+from ...trainables.trial.job import Job
 from .data_sources import DataSources
 from .features import FeatureCache
 from .provenance import provenance

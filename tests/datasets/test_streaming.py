@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from support import TINY, bits, jobs_of, plan, train
+from support import TINY, bits, jobs_of, plan, train, train_one
 
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.custom import image_dataset
@@ -18,7 +18,6 @@ from shiftsweep.datasets.storage.originals import JOINED_FILE, Originals, is_str
 from shiftsweep.datasets.storage.streamed import StreamedInputs
 from shiftsweep.trainables.backend.gpu_options import GpuOptions
 from shiftsweep.trainables.store.writer import Writer
-from shiftsweep.trainables.training import loop
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.trial.attempt import attempt
 from shiftsweep.trainables.trial.driver_service import DriverService
@@ -73,7 +72,7 @@ def test_a_set_past_the_limit_or_half_the_free_space_is_streamed(tmp_path, photo
 def test_resident_data_gives_the_same_bits_when_streamed(tmp_path, photos):
     def logits(overrides, options):
         [job] = jobs_of(tmp_path, SWEEP, *overrides)[1]
-        run = loop.train(set_up(job.spec, job.data_entry, None), torch.device("cpu"), gpu_options=options)
+        run = train_one(set_up(job.spec, job.data_entry, None), torch.device("cpu"), gpu_options=options)
         return {name: np.asarray(array) for name, array in run.reported.predictions.items()}
 
     np.testing.assert_equal(logits([STREAMED], GpuOptions(resident_data=True)), logits([], GpuOptions()))

@@ -10,7 +10,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from reference import THREE_ENVIRONMENTS, setup_of, sweep_of
-from support import TINY, StopsAfter, bits, jobs_of, plan, train, weights
+from support import TINY, StopsAfter, bits, jobs_of, plan, train, train_one, weights
 from test_every_algorithm import cases_of
 from torch.nn.functional import cross_entropy
 
@@ -19,7 +19,7 @@ from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.loading.batches import Feed
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.settings import Average
-from shiftsweep.trainables.training import checkpoints, loop
+from shiftsweep.trainables.training import checkpoints
 from shiftsweep.trainables.training.averaging import add_step
 from shiftsweep.trainables.training.state import AverageState, copy_weights
 from shiftsweep.trainables.training.swad import add_check
@@ -50,7 +50,7 @@ class Net(Model):
 def trajectory(setup):
     """The trained run, and the state dict of the network in training after each step."""
     steps = {}
-    run = loop.train(
+    run = train_one(
         setup,
         torch.device("cpu"),
         heartbeat=lambda state: steps.setdefault(state.trainer.step, copy_weights(state.trainer.network)),
@@ -217,10 +217,10 @@ def test_a_check_that_a_checkpoint_has_counted_is_not_counted_again(tmp_path):
             checkpoints.save(state, "key", 0, file)
 
     overrides, cpu = (*SWAD, "eval_every=2"), torch.device("cpu")
-    whole = loop.train(setup_of(tmp_path, TINY, *overrides), cpu, heartbeat=keep_latest)
+    whole = train_one(setup_of(tmp_path, TINY, *overrides), cpu, heartbeat=keep_latest)
     for step in (2, whole.averaged_steps[1], whole.reported.step - 2, whole.reported.step):
         resume = partial(checkpoints.restore, key="key", path=str(tmp_path / f"{step}.pt"), device=cpu)
-        run = loop.train(setup_of(tmp_path, TINY, *overrides), cpu, resume=resume)
+        run = train_one(setup_of(tmp_path, TINY, *overrides), cpu, resume=resume)
         assert (run.reported.step, run.reported.scores) == (whole.reported.step, whole.reported.scores)
 
 

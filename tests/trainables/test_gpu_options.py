@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import TINY, arrays_sweep, bits, blobs, jobs_of, own_algorithm, train
+from support import TINY, arrays_sweep, bits, blobs, jobs_of, own_algorithm, train, train_one
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from shiftsweep.datasets.base import Examples
@@ -14,7 +14,6 @@ from shiftsweep.datasets.loading.augment import apply_augmentation, draw_augment
 from shiftsweep.datasets.loading.batches import Feed
 from shiftsweep.trainables.backend.gpu_options import GpuOptions
 from shiftsweep.trainables.store.writer import Writer
-from shiftsweep.trainables.training import loop
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.trial import attempt
 
@@ -23,7 +22,7 @@ CNN = "model={use: mnist_cnn, width: 8}"
 
 
 def outcome(job, device, options):
-    run = loop.train(set_up(job.spec, job.data_entry, None), torch.device(device), gpu_options=options)
+    run = train_one(set_up(job.spec, job.data_entry, None), torch.device(device), gpu_options=options)
     return run.reported.predictions | {name: tensor.numpy() for name, tensor in run.weights.items()}
 
 
@@ -57,15 +56,15 @@ def test_a_run_that_fills_a_whole_card_goes_on_without_data_that_it_did_not_ask_
     tmp_path, monkeypatch, setting, tries
 ):
     sweep_plan, [job] = jobs_of(tmp_path, TINY, *setting)
-    seen, real_train = [], attempt._train
+    seen, real_train = [], attempt._Trial.run
 
-    def fits_only_without_data(job, *arguments):
-        seen.append(job.gpu_options.resident_data)
-        if job.gpu_options.resident_data:
+    def fits_only_without_data(trial, locate):
+        seen.append(trial._job.gpu_options.resident_data)
+        if seen[-1]:
             raise torch.OutOfMemoryError
-        return real_train(job, *arguments)
+        return real_train(trial, locate)
 
-    monkeypatch.setattr(attempt, "_train", fits_only_without_data)
+    monkeypatch.setattr(attempt._Trial, "run", fits_only_without_data)
     attempt.attempt(replace(job, gpu=1), Writer(sweep_plan.results.root))
     assert seen == tries
     assert sweep_plan.results.state(job.spec.key) == ("failed" if setting else "step_limit")
@@ -88,7 +87,7 @@ def test_where_convolutions_and_matrix_products_may_use_tf32(tmp_path, precision
     setup.network.register_forward_pre_hook(
         lambda network, _: seen.add((network.training, (backends.cudnn.allow_tf32, backends.cuda.matmul.allow_tf32)))
     )
-    loop.train(setup, torch.device("cpu"))
+    train_one(setup, torch.device("cpu"))
     assert seen == {(True, training), (False, scoring)}
 
 

@@ -46,6 +46,11 @@ class Algorithm(Component):
     """Whether each step must hold all training environments, however many there are."""
     handles_drawn_environments: ClassVar[bool] = False
     """Whether your state and modules stay right when each step holds only some of the environments."""
+    stack_options: ClassVar[set[str] | None] = None
+    """A set lets runs of a small model train as a stack, and names the options that may differ within one.
+
+    `loss` then runs under `torch.func.vmap`, and gets those options as tensors. Your subclass does not inherit it.
+    """
     search_space: ClassVar[dict[str, Any]] = {}
     """A distribution for each option that is worth tuning, as a sweep file would write it."""
 

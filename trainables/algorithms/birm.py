@@ -8,6 +8,7 @@ from torch import Tensor
 from ..models.small import OneLogit
 from .irm import IRMv1
 from .penalized import Penalized
+from .stacking import choose
 from .step import Loss, Step
 
 
@@ -44,4 +45,4 @@ class BIRM(Penalized):
 
     def loss(self, step: Step) -> Loss:
         loss = super().loss(step)
-        return replace(loss, divisor=1 + loss.weight) if loss.divisor > 1 else loss
+        return replace(loss, divisor=choose(loss.divisor > 1, 1 + loss.weight, 1))

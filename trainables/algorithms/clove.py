@@ -1,8 +1,10 @@
+from typing import ClassVar
+
 import torch
 from pydantic import Field
 from torch import Tensor
 
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
 
 
@@ -14,6 +16,8 @@ class CLOvE(Penalized):
 
     kernel_width: float = Field(0.4, gt=0)
     """The width of the Laplacian kernel exp(−|c − c'| / width) between two confidences."""
+
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"kernel_width"}
 
     def penalty(self, step: Step) -> Tensor:
         errors = []

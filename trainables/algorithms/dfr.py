@@ -23,6 +23,7 @@ class DFR(ERM):
     min_group_size: int = Field(20, ge=1)
     """A group with fewer examples than this does not shrink the subsample. Its examples get more weight instead."""
 
+    stack_options: ClassVar[set[str] | None] = {"l1", "subsamples", "min_group_size"}
     search_space: ClassVar[dict[str, Any]] = {"l1": {"loguniform": [1, 100]}}
 
     def build_modules(self, shapes: Shapes) -> dict[str, nn.Module]:

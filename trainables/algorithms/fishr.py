@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from ...datasets.core.errors import InputError
 from ..models.small import OneLogit
 from .base import require_environments, require_pairs, warmup_for_run
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Environment, Step
 
 WARMUP_STEPS = 1500
@@ -29,6 +29,7 @@ class Fishr(Penalized):
     reduction: Literal["mean", "sum"] = "mean"
     """Of the squared gaps, over environments and weights. The authors take the `sum` on ColoredMNIST."""
 
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"variance_decay"}
     search_space: ClassVar[dict[str, Any]] = {
         "penalty_weight": {"loguniform": [10, 1e4]},
         "warmup_steps": {"randint": [0, 5000]},

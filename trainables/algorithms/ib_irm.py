@@ -6,6 +6,7 @@ from pydantic import Field
 
 from .base import require_pairs
 from .irm import IRMv1
+from .penalized import WEIGHT_OPTIONS
 from .step import Loss, Step
 
 
@@ -17,6 +18,7 @@ class IBIRM(IRMv1):
 
     needs_learned_features: ClassVar[bool] = True
 
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"variance_weight"}
     search_space: ClassVar[dict[str, Any]] = IRMv1.search_space | {"variance_weight": {"loguniform": [0.1, 1e5]}}
 
     def loss(self, step: Step) -> Loss:

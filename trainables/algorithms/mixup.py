@@ -15,6 +15,7 @@ class Mixup(Algorithm):
     alpha: float = Field(0.2, gt=0)
     """An example's share of a blend is drawn from Beta(alpha, alpha). Near 0, hardly anything is blended."""
 
+    stack_options: ClassVar[set[str] | None] = set()
     search_space: ClassVar[dict[str, Any]] = {"alpha": {"loguniform": [0.1, 10]}}
 
     def transform_batch(self, batch: Batch, random: np.random.Generator) -> Batch:

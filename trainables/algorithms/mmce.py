@@ -5,7 +5,7 @@ from pydantic import Field
 from torch import Tensor
 
 from ...datasets.loading.samplers import SamplerName
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
 
 
@@ -20,6 +20,7 @@ class MMCE(Penalized):
     """Give the wrong predictions as much weight in all as the right ones. A batch that lacks either has no penalty."""
 
     benchmark_sampler: ClassVar[SamplerName] = "pooled"
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"kernel_width"}
 
     def penalty(self, step: Step) -> Tensor:
         confidence, predicted = step.logits.softmax(dim=1).max(dim=1)

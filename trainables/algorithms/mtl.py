@@ -18,6 +18,7 @@ class MTL(Algorithm):
     """The newest batch's share in an environment's running mean of features. Scoring uses the batch alone."""
 
     needs_mixed_classes: ClassVar[bool] = True
+    stack_options: ClassVar[set[str] | None] = {"batch_share"}
     search_space: ClassVar[dict[str, Any]] = {"batch_share": {"choice": [0.5, 0.9, 0.99, 1]}}
 
     def adapt_network(self, shapes: Shapes) -> Network:

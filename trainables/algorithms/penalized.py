@@ -1,11 +1,14 @@
 from abc import abstractmethod
-from typing import Self
+from typing import ClassVar, Self
 
 from pydantic import Field, model_validator
 from torch import Tensor
 
 from .base import Algorithm
+from .stacking import choose
 from .step import Loss, Step
+
+WEIGHT_OPTIONS = {"penalty_weight", "warmup_steps", "warmup_weight", "rescale", "reset_optimizer"}
 
 
 class Penalized(Algorithm):
@@ -29,6 +32,8 @@ class Penalized(Algorithm):
     reset_optimizer: bool = False
     """Restart the optimizer when the warm-up ends, as DomainBed does."""
 
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS
+
     @model_validator(mode="after")
     def _default_rescale(self) -> Self:
         if self.rescale is None:
@@ -42,8 +47,9 @@ class Penalized(Algorithm):
         """A scalar, before weighting. It is computed at every step, also while its weight is 0."""
 
     def loss(self, step: Step) -> Loss:
-        weight = self.warmup_weight if step.number <= self.warmup_steps else self.penalty_weight
-        return Loss(step.risks.mean(), self.penalty(step), weight, max(weight, 1) if self.rescale else 1)
+        weight = choose(step.number <= self.warmup_steps, self.warmup_weight, self.penalty_weight)
+        divisor = choose(self.rescale, choose(weight > 1, weight, 1), 1)
+        return Loss(step.risks.mean(), self.penalty(step), weight, divisor)
 
     def restarts_optimizer(self, step: int) -> bool:
         return self.reset_optimizer and step == self.warmup_steps + 1

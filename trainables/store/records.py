@@ -192,6 +192,9 @@ class Record(RunMetadata):
     training_key: str | None = None
     trained_as: str | None = None
     reused: Reused | None = None
+    companions: int = 0
+    """The other runs of its last trial. `seconds` includes the time that they took meanwhile."""
+    stack_size: int = 0
     resumed_from: int = 0
     warnings: list[str] = []
     finished: float = 0

@@ -52,6 +52,7 @@ class Writer:
         self._tickets = 0
         # Also kept in memory, since writing an error fails on a full disk.
         self._errors: dict[str, str] = {}
+        self._separated: dict[str, str] = {}
 
     def claim(self, run: RunMetadata) -> Claim | None:
         """Take a run. None if it is finished, another launch has it, or this launch is stopping."""
@@ -159,6 +160,13 @@ class Writer:
     def errors(self) -> dict[str, str]:
         """The runs that failed in this launch, with their tracebacks."""
         return self._errors
+
+    def separate(self, keys: list[str], cause: str) -> None:
+        """These runs failed together. Only training each alone can tell which is at fault."""
+        self._separated |= dict.fromkeys(keys, cause)
+
+    def separated(self) -> dict[str, str]:
+        return self._separated
 
     def _holds(self, key: str, ticket: int) -> bool:
         return key in self._held and self._held[key].ticket == ticket

@@ -1,7 +1,7 @@
 """From a batch to the network's inputs, and from its outputs to the number that is minimised."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, SupportsFloat
 
 import torch
@@ -50,6 +50,15 @@ def make_step(trainer: Trainer, batch: Batch, outputs: Sequence[Tensor]) -> Step
     return step
 
 
+def total_loss(loss: Loss, l2: float, network_weights: Iterable[Tensor]) -> Tensor:
+    total = loss.risk
+    if loss.penalty is not None:
+        total = total + loss.weight * loss.penalty
+    if l2:
+        total = total + l2 * sum(weights.square().sum() for weights in network_weights)
+    return total / loss.divisor if isinstance(loss.divisor, Tensor) or loss.divisor != 1 else total
+
+
 class Objective:
     """It also checks what the algorithm hands over, and raises InputError for what could not train as meant."""
 
@@ -63,16 +72,18 @@ class Objective:
         """The scalar to differentiate."""
         if self._state_check:
             self._check_loss(loss, must_learn)
-        total = loss.risk
-        if loss.penalty is not None:
-            total = total + loss.weight * loss.penalty
-        if self._l2:
-            total = total + self._l2 * sum(weights.square().sum() for weights in self._network_parameters)
-        if isinstance(loss.divisor, Tensor) or loss.divisor != 1:
-            total = total / loss.divisor
+        total = total_loss(loss, self._l2, self._network_parameters)
         if self._state_check:
             self._state_check.check_loss(total)
         return total
+
+    def terms(self, loss: Loss, total: Tensor, device: torch.device) -> dict[str, Tensor]:
+        """What the curves show of a loss, by their names."""
+        penalty = {} if loss.penalty is None else {"penalty": loss.penalty}
+        return {"loss": total, "risk": loss.risk} | penalty | self.logs(loss.logs, device)
+
+    def logs(self, values: dict[str, Tensor | float], device: torch.device) -> dict[str, Tensor]:
+        return {f"algorithm/{name}": self._logged(name, value, device) for name, value in values.items()}
 
     def check_state(self, state: dict[str, Any]) -> None:
         if self._state_check:
@@ -94,7 +105,7 @@ class Objective:
             return batch.replace(numbers=(), environments=len(batch.sizes))
         return batch
 
-    def logged(self, name: str, value: Tensor | float, device: torch.device) -> Tensor:
+    def _logged(self, name: str, value: Tensor | float, device: torch.device) -> Tensor:
         if not re.fullmatch(r"\w{1,100}", name, re.ASCII):
             raise InputError(f"{self._name} logs {name!r}, but a curve's name has only letters, digits and underscores")
         if isinstance(value, Tensor) and value.numel() == 1:

@@ -1,20 +1,23 @@
 """A few small steps, so that a mistake in a user's own code, or in how it meets batch norm, shows before Ray starts."""
 
+import random
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from ...datasets.core.errors import InputError
-from ...datasets.loading.batches import Batch
+from ...datasets.loading.batches import Batch, Feed
 from ..algorithms.base import defines
 from ..backend.engine import Engine, Outputs
 from ..backend.gpu_options import NO_GPU_OPTIONS
 from ..code_tracking.user_code import sources_of
 from ..models.base import BATCH_NORM, Network
 from .setup import Setup, sampler_for
+from .state_check import unsaved_attributes
 from .trainer import RunTrainer
 
 MAX_EXAMPLES = 8
@@ -40,6 +43,21 @@ def try_one_step(setup: Setup) -> None:
         trainer.update()
     if setup.sampler.leaves_some_out and sources_of(spec.algorithm) and (trainer.state or trainer.modules):
         _require_care_for_drawn_environments(setup)
+
+
+def scoring_leaves_no_trace(setup: Setup) -> bool:
+    """Whether a user's network can be scored without changing it or drawing random numbers."""
+    network, examples = setup.network.eval(), setup.splits["id_train"][setup.spec.train_envs[0]]
+    inputs = Feed()(examples.take(slice(MAX_EXAMPLES)))
+
+    def state_after_scoring() -> object:
+        with torch.no_grad():
+            network(inputs)
+        saved = [value.tolist() for value in (torch.get_rng_state(), *network.buffers())]
+        versions = [weight._version for weight in network.parameters()]
+        return saved, versions, unsaved_attributes(network), random.getstate(), repr(np.random.get_state())
+
+    return state_after_scoring() == state_after_scoring()
 
 
 def _needs_whole_batches(setup: Setup) -> bool:

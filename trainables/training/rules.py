@@ -6,7 +6,7 @@ from ...datasets.base import Splits
 from ...datasets.core.errors import InputError
 from ..settings import Average, Settings, Stop
 from .evaluation import Diverged, Evaluator, Predictions
-from .state import AverageState, BestSoFar, RuleState, RunState, Snapshot, TrainerState, copy_weights
+from .state import AverageState, BestSoFar, RuleState, RunState, Snapshot, TrainerState, Weights, copy_weights
 from .swad import add_check
 from .threshold import Threshold
 
@@ -26,8 +26,12 @@ class StepRule:
         return None
 
     def choose(self, last: Snapshot) -> Snapshot:
-        """The step to report, once training has ended. Afterwards the scored network has that step's weights."""
+        """The step to report, once training has ended."""
         return last
+
+    def weights(self, scored: Evaluator) -> Weights:
+        """Those of the chosen step."""
+        return copy_weights(scored.engine.network)
 
 
 @dataclass
@@ -62,13 +66,21 @@ class BestStep(StepRule):
         self.state.milestones["last"] = last
         if best.step == last.step:
             return last
+        latest = copy_weights(engine.network)
         engine.network.load_state_dict(best.weights)
         try:
             # Without the heartbeat: a checkpoint now would pair these weights with a later step's optimizer.
             scores, predictions = Evaluator(engine, scoring=self.evaluator.scoring).evaluate(self.splits)
         except Diverged:
             scores, predictions = {}, {}
+        # Other runs may have yet to score this network's last step.
+        engine.network.load_state_dict(latest)
         return Snapshot(best.step, best.penalty_weight, scores, predictions)
+
+    def weights(self, scored: Evaluator) -> Weights:
+        assert self.state.best
+        # A checkpoint restores them to the device.
+        return {name: tensor.cpu() for name, tensor in self.state.best.weights.items()}
 
 
 @dataclass

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -71,6 +71,16 @@ class Setup:
         return training_batch(self.sampler, self.spec.settings.augment, seed, number, feed, len(self.data.classes))
 
 
+class _RunData(NamedTuple):
+    """The fields of `Setup` that do not depend on the networks."""
+
+    data: Data
+    splits: Splits
+    sampler: Sampler
+    refit_examples: dict[str, Examples]
+    preprocessing: dict[str, Any] | None
+
+
 def sampler_for(settings: Settings, splits: Splits) -> Sampler:
     return Sampler(
         splits["id_train"],
@@ -95,8 +105,7 @@ def _divide(spec: Spec, data: Data) -> tuple[dict[str, Examples], Splits]:
     return halve_validation(data, splits, spec.seed) if defines(spec.algorithm, "refit_head") else ({}, splits)
 
 
-def set_up(spec: Spec, data_entry: Path, weights_entry: Path | None, features: Features | None = None) -> Setup:
-    """Raises InputError if the data or the networks do not suit the spec. A frozen backbone needs `features`."""
+def _open_data(spec: Spec, data_entry: Path, features: Features | None) -> _RunData:
     settings, data = spec.settings, spec.dataset.load(data_entry, spec.seed)
     refit_examples, splits = _divide(spec, data)
     if preprocessed := spec.dataset.fit_preprocessing(data_entry, list(splits["id_train"].values())):
@@ -112,7 +121,24 @@ def set_up(spec: Spec, data_entry: Path, weights_entry: Path | None, features: F
         check_images(spec, splits["id_train"][spec.train_envs[0]])
     if settings.augment and settings.eval_augment:
         splits = scored_augmented(splits, spec.seed, settings.augment)
-    shape, sampler = input_shape(splits["id_train"][spec.train_envs[0]]), sampler_for(settings, splits)
+    fitted = preprocessed.fitted if preprocessed else None
+    return _RunData(data, splits, sampler_for(settings, splits), refit_examples, fitted)
+
+
+def set_up(
+    spec: Spec,
+    data_entry: Path,
+    weights_entry: Path | None,
+    features: Features | None = None,
+    same_data: Setup | None = None,
+) -> Setup:
+    """Raises InputError if the data or the networks do not suit the spec. A frozen backbone needs `features`.
+
+    `same_data` is the setup of a run with the same splits and batches, which the two then share.
+    """
+    opened, settings = same_data or _open_data(spec, data_entry, features), spec.settings
+    data, splits, sampler, refit_examples = opened.data, opened.splits, opened.sampler, opened.refit_examples
+    shape = input_shape(splits["id_train"][spec.train_envs[0]])
     check_data(spec, splits, sampler, data.classes)
     seed_globals(stream_seed(spec.seed, "weights"), torch.device("cpu"))
     network = spec.model.build(shape, len(data.classes))
@@ -129,7 +155,7 @@ def set_up(spec: Spec, data_entry: Path, weights_entry: Path | None, features: F
     modules = _modules(algorithm, replace(shapes, network=network))
     whole = algorithm.whole_graph or not chunks_are_exact(network)
     one_thread, chunk, stages = bool(whole and chunk), None if whole else chunk, stages_of(algorithm, settings)
-    fitted = preprocessed.fitted if preprocessed else None
+    fitted = opened.preprocessing
     return Setup(
         spec, data, splits, sampler, algorithm, network, modules, chunk, one_thread, stages, refit_examples, fitted
     )

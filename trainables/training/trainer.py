@@ -69,16 +69,9 @@ class RunTrainer(Trainer):
 
     def update(self) -> dict[str, Tensor]:
         """Train one step, without waiting for the device. Returns its `loss`, `risk`, any `penalty` and any logs."""
-        self.number, self._random, self._terms = self.checkpointed.step + 1, None, {}
-        seed_globals(stream_seed(self.setup.spec.seed, "step", self.number), self.engine.device)
-        self._enter_stage()
-        scheduled = schedule_factor(self._stage.settings, self.number - self._stage.steps_before)
-        lr = self.algorithm.lr_at(self.number, self.settings.lr) * scheduled
-        for group, factor in zip(self.optimizer.param_groups, self._lr_factors, strict=True):
-            group["lr"] = lr * factor
-        if self.algorithm.restarts_optimizer(self.number):
-            self.optimizer.state.clear()
-        self.algorithm.train_step(self, self._batch())
+        self.seed_step()
+        self.start_step()
+        self.algorithm.train_step(self, self.next_batch())
         if "loss" not in self._terms:
             raise InputError(f"{type(self.algorithm).__name__}.train_step must call trainer.backward, with record=True")
         self.objective.check_state(self.state)
@@ -86,6 +79,26 @@ class RunTrainer(Trainer):
         return {
             name: values[0] if len(values) == 1 else torch.stack(values).mean() for name, values in self._terms.items()
         }
+
+    def seed_step(self) -> None:
+        seed_globals(stream_seed(self.setup.spec.seed, "step", self.checkpointed.step + 1), self.engine.device)
+
+    def start_step(self) -> None:
+        """Set the step's number, its stage and its learning rates."""
+        self.number, self._random, self._terms = self.checkpointed.step + 1, None, {}
+        self._enter_stage()
+        scheduled = schedule_factor(self._stage.settings, self.number - self._stage.steps_before)
+        lr = self.algorithm.lr_at(self.number, self.settings.lr) * scheduled
+        for group, factor in zip(self.optimizer.param_groups, self._lr_factors, strict=True):
+            group["lr"] = lr * factor
+        if self.algorithm.restarts_optimizer(self.number):
+            self.optimizer.state.clear()
+
+    def next_batch(self) -> Batch:
+        batch = self.setup.batch(self.setup.spec.seed, self.number, self.engine.feed)
+        if not defines(self.algorithm, "transform_batch"):
+            return batch
+        return self.objective.checked_batch(self.algorithm.transform_batch(batch, self.random))
 
     def backward(
         self,
@@ -144,20 +157,13 @@ class RunTrainer(Trainer):
         return [rates[parameter] for parameter in self.parameters]
 
     def log(self, **values: Tensor | float) -> None:
-        for name, value in values.items():
-            self._add_term(f"algorithm/{name}", self.objective.logged(name, value, self.engine.device))
+        self._add_terms(self.objective.logs(values, self.engine.device))
 
     def _enter_stage(self) -> None:
         self._stage = next(stage for stage in reversed(self.setup.stages) if stage.steps_before < self.number)
         if self.number == self._stage.steps_before + 1 > 1:
             self.network.load_state_dict(self._initial_weights)
             self.optimizer.state.clear()
-
-    def _batch(self) -> Batch:
-        batch = self.setup.batch(self.setup.spec.seed, self.number, self.engine.feed)
-        if not defines(self.algorithm, "transform_batch"):
-            return batch
-        return self.objective.checked_batch(self.algorithm.transform_batch(batch, self.random))
 
     def _fixed_parameters(self, only: Sequence[nn.Module] | None) -> list[nn.Parameter]:
         body_is_fixed = self.number - self._stage.steps_before <= self.settings.head_only_steps
@@ -169,15 +175,13 @@ class RunTrainer(Trainer):
         ]
 
     def _record(self, loss: Loss, total: Tensor) -> None:
-        self._add_term("loss", total)
-        self._add_term("risk", loss.risk)
+        self._add_terms(self.objective.terms(loss, total, self.engine.device))
         if loss.penalty is not None:
-            self._add_term("penalty", loss.penalty)
             self.checkpointed.penalty_weight = float(loss.weight)
-        self.log(**loss.logs)
 
-    def _add_term(self, name: str, value: Tensor) -> None:
-        self._terms.setdefault(name, []).append(value.detach().reshape(()) if value.ndim else value.detach())
+    def _add_terms(self, terms: dict[str, Tensor]) -> None:
+        for name, value in terms.items():
+            self._terms.setdefault(name, []).append(value.detach().reshape(()) if value.ndim else value.detach())
 
     def _makes_one_plain_pass(self) -> bool:
         """A CUDA graph replays one pass of one shape, into the same memory."""

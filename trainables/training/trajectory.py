@@ -38,8 +38,7 @@ class Trajectory:
 def trajectory_of(spec: Spec, code: CodeDigests, conditions: Any = None) -> Trajectory:
     """`conditions` is anything else, as JSON, in which two runs must agree."""
     described, max_steps = spec.described, spec.settings.max_steps
-    # What the built-in classes declare was tested on the released code.
-    is_edited = any(name.startswith(f"{PACKAGE}.") and not name.startswith(CANNOT_SEE_OPTIONS) for name in code)
+    is_edited = has_edited_training(code)
     late = {} if is_edited else _late_options(spec.algorithm, max_steps)
     any_length = not is_edited and not _depends_on_length(spec, code)
     settings = described["settings"] | ({"max_steps": None} if any_length else {})
@@ -55,6 +54,11 @@ def trajectory_of(spec: Spec, code: CodeDigests, conditions: Any = None) -> Traj
 
     ends = sorted({max_steps, *(steps for steps in late.values() if 0 < steps < max_steps)})
     return Trajectory({name_at(step): step for step in ends}, any_length)
+
+
+def has_edited_training(code: CodeDigests) -> bool:
+    """What the built-in classes declare was tested on the released code, and may not hold after such an edit."""
+    return any(name.startswith(f"{PACKAGE}.") and not name.startswith(CANNOT_SEE_OPTIONS) for name in code)
 
 
 def _late_options(algorithm: Algorithm, max_steps: int) -> dict[str, int]:

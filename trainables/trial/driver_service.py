@@ -14,12 +14,14 @@ from .stall import Silence
 class PackedJob(NamedTuple):
     pickled: bytes
     """The service never opens it, so it needs neither torch nor the user's code."""
-    metadata: RunMetadata
+    runs: list[RunMetadata]
+    """The job's own, and then its companions'. The first one's key names the job."""
     stall_seconds: float
 
 
 @dataclass
 class _Worker:
+    job: str
     trial_id: str
     silence: Silence
     has_reported: bool = False
@@ -31,21 +33,32 @@ class DriverService(Writer):
         self._entries = cache / "decoded"
         self._jobs: dict[str, PackedJob] = {}
         self._workers: dict[str, _Worker] = {}
+        """By the key of each run that they train."""
         self._out_of_memory: list[str] = []
 
     def add_job(self, job: PackedJob) -> None:
-        self._jobs[job.metadata.key] = job
+        self._jobs[key := job.runs[0].key] = job
+        self.separated().pop(key, None)
 
     def take_job(self, key: str, trial_id: str) -> bytes | None:
         """None if Tune is only repeating a trial in order to replace its worker."""
-        status = self.results.status(key)
-        if key in self.errors() or key in self._out_of_memory or status.finished or status.state == State.PRUNED:
+        job, keys = self._jobs[key], self._keys_of(key)
+        failed = key in self.errors() or key in self.separated() or key in self._out_of_memory
+        statuses = map(self.results.status, keys)
+        if failed or all(each.finished or each.state == State.PRUNED for each in statuses):
             return None
-        self._workers[key] = _Worker(trial_id, Silence(self._jobs[key].stall_seconds))
-        return self._jobs[key].pickled
+        self._workers |= dict.fromkeys(keys, _Worker(key, trial_id, Silence(job.stall_seconds)))
+        return job.pickled
 
     def end_job(self, key: str) -> None:
-        self._workers.pop(key, None)
+        for each in self._keys_of(key):
+            self._workers.pop(each, None)
+
+    def release_job(self, key: str) -> None:
+        """Give up the runs that a lost worker still held."""
+        self.end_job(key)
+        for each in self._keys_of(key):
+            self.release(each, None)
 
     def report(self, key: str, ticket: int, report: Report) -> bool:
         if worker := self._workers.get(key):
@@ -60,15 +73,18 @@ class DriverService(Writer):
 
     def fail_stalled(self) -> list[str]:
         """Returns the ids of their trials, whose workers the caller ends."""
-        stalled = {key: worker for key, worker in self._workers.items() if worker.silence.is_stall()}
+        workers = {worker.job: worker for worker in self._workers.values()}
+        stalled = {key: worker for key, worker in workers.items() if worker.silence.is_stall()}
         for key, worker in stalled.items():
             self.fail(key, f"{worker.silence.describe()} `--debug` shows where it hangs.")
-            self.end_job(key)
+            self.release_job(key)
         return [worker.trial_id for worker in stalled.values()]
 
     def fail(self, key: str, error: str) -> None:
-        """Record the failure of a run whose worker could not report it."""
-        if self.claim(self._jobs[key].metadata):
+        """Record the failure of a job whose worker could not report it."""
+        if len(keys := self._keys_of(key)) > 1:
+            self.separate(keys, error)
+        elif self.claim(self._jobs[key].runs[0]):
             self.release(key, None, error)
 
     def ran_out_of_memory(self, key: str) -> None:
@@ -93,6 +109,9 @@ class DriverService(Writer):
         """Some of the files that a streamed entry is read from, starting at this row."""
         self._excuse_waiting()
         return Originals(self._entries / entry).read_from(row, PIECE_BYTES)
+
+    def _keys_of(self, job: str) -> list[str]:
+        return [run.key for run in self._jobs[job].runs]
 
     def _excuse_waiting(self) -> None:
         """A run that has not reported yet may be waiting for a copy of the data, which is no stall."""

@@ -17,8 +17,9 @@ from ..store.files import json_bytes
 from ..store.layout import RunFile
 from ..store.records import History, Milestone, Outcome, Record, Reused, RunMetadata, Shift, State
 from ..training.evaluation import Predictions
-from ..training.loop import TrainedRun
 from ..training.setup import Setup
+from ..training.watcher import TrainedRun
+from .description import describe_network
 from .transfer import Content
 
 IDS_AT_ONCE = 2**14
@@ -79,6 +80,8 @@ def make_record(
     training_key: str | None,
     resumed_from: int,
     warnings: list[str],
+    companions: int = 0,
+    stack_size: int = 0,
 ) -> Record:
     """The only place where a record is built, for trained and rescored runs alike."""
     shifts = setup.data.shifts
@@ -89,6 +92,9 @@ def make_record(
         "refit_examples": sum(map(len, setup.refit_examples.values())),
         "trained_as": outputs.trained_as,
         "reused": outputs.reused,
+        "network": describe_network(setup).to_json(),
+        "companions": companions,
+        "stack_size": stack_size,
         "attributes": setup.data.attributes,
         "official_splits": official_splits(setup.data, setup.splits),
     }

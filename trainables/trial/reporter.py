@@ -2,6 +2,7 @@
 
 import tempfile
 import time
+from collections import deque
 from collections.abc import Callable
 from functools import partial
 
@@ -16,6 +17,8 @@ from ..training.state import RunState
 from .transfer import Content, receive, send
 
 REPORT_SECONDS = 1.0
+TURN_SECONDS = 0.25
+"""Between the reports of runs that train together, so that many of them cost little more than one."""
 POINTS_PER_SECOND = 1000
 """The curves are sent and stored whole, so long ones wait a second between reports for each so many points."""
 
@@ -43,6 +46,10 @@ class Reporter:
         # None, so that the first report replaces any history of an earlier attempt, even with an empty one.
         self._points_sent: int | None = None
         self._curves_due_at = self._started_at
+
+    @property
+    def ticket(self) -> int:
+        return self._claim.ticket
 
     @property
     def seconds(self) -> float:
@@ -78,15 +85,19 @@ class Reporter:
         except (OSError, RuntimeError):
             self.warnings.append(f"its state at step {name.step} could not be saved, so no other run starts from it")
 
-    def heartbeat(self, state: RunState) -> None:
-        """Report and checkpoint when due. If the writer says to stop, checkpoint and raise Interrupted."""
+    def heartbeat(self, state: RunState) -> bool:
+        """Report and checkpoint when due, and say whether it checkpointed. If told to stop, raise Interrupted."""
         now, step = time.monotonic(), state.trainer.step
         save = now - self._saved_at >= self._checkpoint_seconds and step > self._saved_step
         # A search may prune the run at any new point, so the writer is then asked at once whether to go on.
         due = self.announce(state.curves.points) or save or now - self._reported_at >= REPORT_SECONDS
         if due and not self._report(state, save):
-            self._report(state, save=step > self._saved_step, last=True)
+            self.checkpoint(state)
             raise Interrupted
+        return save
+
+    def checkpoint(self, state: RunState) -> None:
+        self._report(state, save=state.trainer.step > self._saved_step, last=True)
 
     def rescoring_heartbeat(self) -> None:
         """Like `heartbeat`, for work that has no steps and no checkpoints."""
@@ -124,3 +135,39 @@ class Reporter:
         if save:
             self._saved_at, self._saved_step = self._reported_at, step
         return go_on
+
+
+class Reporters:
+    """Those of a trial's unfinished runs. They report in turn, and checkpoint at the same step."""
+
+    def __init__(self, checkpoint_seconds: float) -> None:
+        self._running: deque[tuple[Reporter, RunState]] = deque()
+        self._turn_seconds, self._turn_at = min(TURN_SECONDS, checkpoint_seconds), time.monotonic()
+
+    def add(self, reporter: Reporter, state: RunState) -> None:
+        self._running.append((reporter, state))
+
+    def remove(self, reporter: Reporter) -> None:
+        self._running = deque(each for each in self._running if each[0] is not reporter)
+
+    def heartbeat(self) -> None:
+        for _ in range(self._turns_due()):
+            self._running.rotate()
+            reporter, state = self._running[0]
+            try:
+                if reporter.heartbeat(state):
+                    self._checkpoint_the_others()
+            except Interrupted:
+                self._checkpoint_the_others()
+                raise
+
+    def _turns_due(self) -> int:
+        if len(self._running) == 1 or not self._turn_seconds:
+            return 1
+        turns = int((time.monotonic() - self._turn_at) / self._turn_seconds)
+        self._turn_at += turns * self._turn_seconds
+        return min(turns, len(self._running))
+
+    def _checkpoint_the_others(self) -> None:
+        for reporter, state in list(self._running)[1:]:
+            reporter.checkpoint(state)

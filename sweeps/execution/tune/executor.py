@@ -15,8 +15,8 @@ from ....datasets.storage.folders import Folders
 from ....trainables.backend.devices import find_gpus, larger_share
 from ....trainables.store.layout import RunFile
 from ....trainables.store.results import Results
-from ....trainables.trial.attempt import Job
 from ....trainables.trial.driver_service import DriverService, PackedJob
+from ....trainables.trial.job import Job
 from ....trainables.tune_trainable import ActorProxy, TrialConfig, pack, trainable
 from ...config.placement import Resources
 from ...planning.runs import Run
@@ -53,8 +53,8 @@ class TuneExecutor(Executor):
         self.session, self.local, self.results, self.stop, self.wait = session, session.local, results, stop, wait
         self.capacity = Capacity.read(session.local)
         self._errors: dict[str, str] = {}
-        self._checkpoint_times: dict[str, int | None] = {}
-        """As they were when each run was submitted."""
+        self._checkpoint_times: dict[str, dict[str, int | None]] = {}
+        """Those of each job's runs, as they were when it was submitted."""
         self._memory_classes: dict[str, MemoryClass] = {}
         self._shares: dict[MemoryClass, float] = {}
         """The share of a GPU that each class has turned out to need."""
@@ -92,7 +92,7 @@ class TuneExecutor(Executor):
     def run(self, queue: JobQueue) -> None:
         for key, cause in self._fit(queue).items():
             # A run that got further in spite of its losses is offered again.
-            if self._checkpoint_time(key) == self._checkpoint_times[key]:
+            if all(self._checkpoint_time(run) == before for run, before in self._checkpoint_times[key].items()):
                 self.service.fail(
                     key, f"It lost its worker {RETRIES + 1} times without progress. The last time:\n{cause}"
                 )
@@ -103,6 +103,11 @@ class TuneExecutor(Executor):
         with suppress(ray.exceptions.RayError):
             self._errors = self.service.errors()
         return self._errors
+
+    def separated(self) -> dict[str, str]:
+        with suppress(ray.exceptions.RayError):
+            return self.service.separated()
+        return {}
 
     def _fit(self, queue: JobQueue) -> dict[str, str]:
         """Run one Tune experiment. Returns the runs whose workers kept dying, with the cause."""
@@ -145,9 +150,10 @@ class TuneExecutor(Executor):
     def _submit(self, job: Job) -> TrialConfig:
         """Hand the job to the driver service, from which its trial will take it."""
         key, memory_class = job.spec.key, MemoryClass.of(job)
-        self._memory_classes[key], self._checkpoint_times[key] = memory_class, self._checkpoint_time(key)
+        self._memory_classes[key] = memory_class
+        self._checkpoint_times[key] = {each.spec.key: self._checkpoint_time(each.spec.key) for each in job.members}
         job = replace(job, gpu=self._shares.get(memory_class, job.gpu) if self.capacity.has_gpu() else 0)
-        self.service.add_job(PackedJob(pack(job), job.metadata(), job.stall_seconds))
+        self.service.add_job(PackedJob(pack(job), [each.metadata() for each in job.members], job.stall_seconds))
         return TrialConfig(key=key, cpu=job.cpu, gpu=job.gpu)
 
     def _enlarge_shares(self) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 from ray.tune.search import Searcher
 
-from ....trainables.trial.attempt import Job
+from ....trainables.trial.job import Job
 from ....trainables.tune_trainable import TrialConfig
 from ...process.interrupts import StopRequest
 from ..base import JobQueue

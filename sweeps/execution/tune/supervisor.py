@@ -39,20 +39,19 @@ class Supervisor(tune.Callback):
 
     def on_trial_recover(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         key = trial.config["key"]
-        self._release(key)
-        if not self.stop and ReplaceWorker.__name__ not in _last_error(trial) and key not in self.service.errors():
+        self.service.release_job(key)
+        if not self.stop and ReplaceWorker.__name__ not in _last_error(trial) and not self._has_failed(key):
             log.warning("The worker of run %s was lost. It continues from its checkpoint.", key)
 
     def on_trial_error(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         key, cause = trial.config["key"], _last_error(trial)
-        self._release(key)
+        self.service.release_job(key)
         if "memory" in cause.lower() or "OOM" in cause:
             cause += "\nIf it was killed for memory: lower batch_size, or raise resources.cpu to run fewer at once."
         self.lost[key] = cause
 
-    def _release(self, key: str) -> None:
-        self.service.end_job(key)
-        self.service.release(key, None)
+    def _has_failed(self, key: str) -> bool:
+        return key in self.service.errors() or key in self.service.separated()
 
     def on_trial_start(self, iteration: int, trials: list[Trial], trial: Trial, **info: Any) -> None:
         self._last_busy_at = time.monotonic()

@@ -1,0 +1,176 @@
+"""Which runs train together in one trial: those that watch the same steps, and small models in a stack.
+
+The answer depends on the sweep alone, and not on what has finished, so an interruption changes no run's rounding.
+"""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
+from dataclasses import replace
+from typing import NamedTuple, TypeVar
+
+from ...datasets.core.options import digest, is_built_in
+from ...trainables.algorithms.base import defines
+from ...trainables.models.backbones import frozen_backbone
+from ...trainables.models.small import MLP
+from ...trainables.training.preflight import scoring_leaves_no_trace
+from ...trainables.training.setup import Setup, set_up
+from ...trainables.training.stack import StackPlan
+from ...trainables.training.trajectory import Trajectory, has_edited_training
+from ...trainables.trial.job import Job
+from ..config.registry import user_errors
+from .data_sources import DataSources
+from .features import stand_in_features
+from .runs import Run, dataset_name
+
+WATCHING = {
+    *("stop", "best", "average", "rule_code", "select_code"),
+    *("eval_every", "eval_sample", "eval_envs", "eval_whole"),
+}
+"""What in a key's settings changes no step."""
+OF_THE_OPTIMIZER = {
+    *("optimizer", "lr", "lr_schedule", "backbone_lr_factor"),
+    *("weight_decay", "momentum", "betas", "clip_grad_norm"),
+}
+"""The settings that act only once the gradient is known."""
+MAX_WATCHERS, MAX_RUNS = 16, 128
+"""Of one network, and of one trial. Each holds a file open, and may have a copy of the network."""
+MIN_STACK = 4
+"""Fewer runs are quicker one by one."""
+MAX_STACK_PRODUCTS = 5e7
+"""In a stack's forward pass. Beyond this the time goes to arithmetic, which is better spread over the cores."""
+
+T = TypeVar("T")
+Watchers = list[Run]
+"""Runs that differ only in how they watch the same steps."""
+
+
+class Place(NamedTuple):
+    trial: str
+    position: int
+    stack: StackPlan | None
+
+
+def places_in_trials(runs: list[Run], trajectories: Mapping[str, Trajectory], data: DataSources) -> dict[str, Place]:
+    """By key, for the runs that do not train alone."""
+    runs = [run for run in {run.key: run for run in runs}.values() if not has_edited_training(run.code)]
+    probe, names = _Probe(data), Counter(name for run in runs for name in trajectories[run.key].last_steps)
+
+    def shape_of(watchers: Watchers) -> str:
+        # Runs of one stack cannot wait for each other, so those that share a warm-up go into different stacks.
+        branches = any(names[name] > 1 for run in watchers for name in trajectories[run.key].last_steps)
+        free = set() if branches else _stack_options(watchers[0])
+        return _name(watchers[0], WATCHING) if free is None else _name(watchers[0], WATCHING | OF_THE_OPTIMIZER, free)
+
+    places: dict[str, Place] = {}
+    for alike in _grouped(_same_steps(runs, probe), shape_of):
+        for networks in _even_parts(alike, _stack_size(alike, probe)):
+            stack = _stack_plan([watchers[0] for watchers in networks]) if len(networks) >= MIN_STACK else None
+            for position, watchers in enumerate(networks):
+                place = Place(networks[0][0].key, position, stack) if stack else Place(watchers[0].key, 0, None)
+                places |= {run.key: place for run in watchers if stack or len(watchers) > 1}
+    return places
+
+
+def joined(jobs: list[Job], places: Mapping[str, Place]) -> list[Job]:
+    """One job for each trial, with the trial's other runs as its companions."""
+
+    def placed(job: Job) -> Job:
+        place = places.get(job.spec.key)
+        return replace(job, position=place.position, stack=place.stack) if place else job
+
+    def trial_of(job: Job) -> Hashable:
+        return place.trial if (place := places.get(job.spec.key)) else id(job)
+
+    return [replace(first, companions=tuple(others)) for first, *others in _grouped(map(placed, jobs), trial_of)]
+
+
+def _same_steps(runs: list[Run], probe: "_Probe") -> Iterator[Watchers]:
+    for watchers in _grouped(runs, lambda run: _name(run, WATCHING)):
+        may_share = len(watchers) > 1 and probe.scoring_leaves_no_trace(watchers[0])
+        yield from _even_parts(watchers, MAX_WATCHERS if may_share else 1)
+
+
+def _name(run: Run, free_settings: set[str], free_options: Iterable[str] = ()) -> str:
+    """Equal for runs that differ only in these settings, and in the values of these options of the algorithm."""
+    described = run.spec.described
+    settings = {name: value for name, value in described["settings"].items() if name not in free_settings}
+    options = {
+        name: None if name in free_options else value for name, value in described["algorithm"]["options"].items()
+    }
+    changed = {"settings": settings, "algorithm": described["algorithm"] | {"options": options}}
+    return digest([described | changed, dataset_name(run.spec.dataset), repr(run.placement), run.code])
+
+
+def _stack_options(run: Run) -> set[str] | None:
+    """The algorithm's options that may differ within a stack. None if the run cannot be in one."""
+    algorithm, settings, kind = run.spec.algorithm, run.spec.settings, type(run.spec.algorithm)
+    is_small = is_built_in(type(model := run.spec.model)) and (isinstance(model, MLP) or frozen_backbone(model))
+    makes_one_pass = not (defines(algorithm, "train_step") or settings.sam or settings.head_only_steps)
+    # A user's subclass may read an option in a way that its parent does not.
+    is_declared = is_built_in(kind) or "stack_options" in vars(kind)
+    can_stack = is_small and makes_one_pass and is_declared and settings.precision != "bfloat16"
+    return algorithm.stack_options if can_stack else None
+
+
+def _stack_size(alike: list[Watchers], probe: "_Probe") -> int:
+    run = alike[0][0]
+    if len(alike) < MIN_STACK or _stack_options(run) is None:
+        return 1
+    limits = run.placement.stack_size, MAX_RUNS // max(map(len, alike)), MAX_STACK_PRODUCTS // probe.products(run)
+    return max(1, int(min(limits)))
+
+
+def _stack_plan(runs: list[Run]) -> StackPlan:
+    values = {name: [getattr(run.spec.algorithm, name) for run in runs] for name in _stack_options(runs[0]) or ()}
+    return StackPlan(len(runs), {name: each for name, each in sorted(values.items()) if len(set(each)) > 1})
+
+
+def _grouped(items: Iterable[T], name: Callable[[T], Hashable]) -> list[list[T]]:
+    groups: dict[Hashable, list[T]] = {}
+    for item in items:
+        groups.setdefault(name(item), []).append(item)
+    return list(groups.values())
+
+
+def _even_parts(items: list[T], limit: int) -> list[list[T]]:
+    count = math.ceil(len(items) / limit)
+    return [items[len(items) * number // count : len(items) * (number + 1) // count] for number in range(count)]
+
+
+class _Probe:
+    """Builds one run of each kind, to learn what its spec does not say."""
+
+    def __init__(self, data: DataSources) -> None:
+        self._data = data
+        self._products: dict[Hashable, float] = {}
+        self._no_trace: dict[Hashable, bool] = {}
+
+    def products(self, run: Run) -> float:
+        """About how many multiplications a forward pass and a loss take. A kernel has some for each pair of rows."""
+        spec, settings = run.spec, run.spec.settings
+        batches = settings.batch_size, settings.sampler, settings.envs_per_step, tuple(spec.train_envs)
+        kind = dataset_name(spec.dataset), repr(spec.model), type(spec.algorithm), batches
+        if kind not in self._products:
+            setup = self._set_up(run)
+            rows = sum(len(piece) for part in setup.sampler.draw(spec.seed, 1) for piece in part.pieces)
+            weights = sum(each.numel() for each in (*setup.network.parameters(), *setup.modules.parameters()))
+            self._products[kind] = rows * (weights + 16 * rows)
+        return self._products[kind]
+
+    def scoring_leaves_no_trace(self, run: Run) -> bool:
+        spec, has_own_algorithm = run.spec, not is_built_in(type(run.spec.algorithm))
+        if has_own_algorithm and defines(spec.algorithm, "refit_head"):
+            return False
+        if is_built_in(type(spec.model)) and not (has_own_algorithm and defines(spec.algorithm, "adapt_network")):
+            return True
+        kind = type(spec.model), repr(spec.model), type(spec.algorithm), repr(spec.algorithm)
+        if kind not in self._no_trace:
+            with user_errors(run.algorithm):
+                self._no_trace[kind] = scoring_leaves_no_trace(self._set_up(run))
+        return self._no_trace[kind]
+
+    def _set_up(self, run: Run) -> Setup:
+        entry = self._data.entry(run.spec.dataset)
+        with user_errors(run.algorithm):
+            return set_up(run.spec, entry, None, stand_in_features(run.spec, entry))

@@ -1,0 +1,134 @@
+"""Small models of one shape, whose losses and gradients are computed together by `torch.func.vmap`.
+
+They have one seed, so their batches and random draws are the same. Each keeps its own weights, optimizer and state.
+Every position is computed at every step, also when its run has ended or waits. The shapes, and with them the
+rounding, therefore never depend on which runs are still training.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+from ...datasets.loading.batches import Batch
+from .objective import make_step, network_inputs, total_loss
+from .trainer import RunTrainer
+
+Tensors = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class StackPlan:
+    size: int
+    options: dict[str, list[float]]
+    """The algorithm's options that differ within the stack, with their value at each position."""
+
+
+class _Outcome(NamedTuple):
+    """Of one run's loss. Outside `vmap`, each tensor has a row for each position."""
+
+    terms: Tensors
+    state: Tensors
+    penalty_weight: list[Tensor]
+    """Empty for a loss without a penalty."""
+
+
+class _Networks(nn.Module):
+    """A run's network and modules as one, so that `functional_call` can give them other weights for any function."""
+
+    def __init__(self, trainer: RunTrainer) -> None:
+        super().__init__()
+        self.network, self.own = trainer.network, trainer.modules
+        self.weights: Tensors = dict(self.named_parameters())
+        self.statistics = dict(self.named_buffers())
+
+    def forward(self, function: Callable[[], _Outcome]) -> _Outcome:
+        return function()
+
+
+class _WeightsFirst(TorchFunctionMode):
+    """With the weights on the left, a first layer is one matrix product for the whole stack, and five times as fast."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if function is not nn.functional.linear:
+            return function(*arguments, **options or {})
+        inputs, weight, bias = arguments
+        product = (weight @ inputs.T).T.contiguous()
+        return product if bias is None else product + bias
+
+
+class Stack:
+    def __init__(self, plan: StackPlan, device: torch.device) -> None:
+        self._size = plan.size
+        # In float64, because a record states the penalty's weight.
+        self._options = {
+            name: torch.tensor(values, dtype=torch.float64 if float in map(type, values) else None, device=device)
+            for name, values in plan.options.items()
+        }
+        self._networks: dict[RunTrainer, _Networks] = {}
+
+    def update(self, trainers: dict[int, RunTrainer]) -> list[Tensors]:
+        """As `RunTrainer.update`, for each of these. They are given by position, and have trained the same steps."""
+        for trainer in trainers.values():
+            trainer.start_step()
+            if trainer not in self._networks:
+                self._networks[trainer] = _Networks(trainer)
+        first = next(iter(trainers.values()))
+        filled = [trainers.get(position, first) for position in range(self._size)]
+        with torch.no_grad():
+            weights = _stacked([self._networks[each].weights for each in filled])
+            statistics = _stacked([self._networks[each].statistics for each in filled])
+        trained = [name for name, weight in self._networks[first].weights.items() if weight.requires_grad]
+        leaves = [weights[name].requires_grad_() for name in trained]
+
+        first.seed_step()
+        losses = torch.func.vmap(partial(self._loss, first, first.next_batch()), randomness="same")
+        outcome = losses(weights | statistics, _stacked([each.state for each in filled]), self._options)
+        found = torch.autograd.grad(outcome.terms["loss"].sum(), leaves, allow_unused=True)
+
+        gradients = {name: grad.contiguous() for name, grad in zip(trained, found, strict=True) if grad is not None}
+        own_gradients, own_states, own_terms = map(self._unstacked, (gradients, outcome.state, outcome.terms))
+        penalty_weights = outcome.penalty_weight[0].tolist() if outcome.penalty_weight else []
+        for position, trainer in trainers.items():
+            networks, checkpointed = self._networks[trainer], trainer.checkpointed
+            for name, weight in networks.weights.items():
+                weight.grad = own_gradients[position].get(name)
+            for name, buffer in networks.statistics.items():
+                buffer.copy_(statistics[name][position])
+            trainer.optimizer_step()
+            # A checkpoint of a view would hold the whole stack's values.
+            checkpointed.algorithm_state = {name: value.clone() for name, value in own_states[position].items()}
+            checkpointed.step = trainer.number
+            if penalty_weights:
+                checkpointed.penalty_weight = penalty_weights[position]
+        return [own_terms[position] for position in trainers]
+
+    def _loss(self, trainer: RunTrainer, batch: Batch, weights: Tensors, state: Tensors, options: Tensors) -> _Outcome:
+        """That of one position. The trainer lends it its networks."""
+
+        def with_these_weights() -> _Outcome:
+            algorithm, network = trainer.algorithm.model_copy(update=options), trainer.network.train()
+            with _WeightsFirst():
+                outputs = trainer.engine.whole_batch(network, *network_inputs(batch), algorithm.needs_layers)
+            step = make_step(trainer, batch, outputs)
+            step.state = dict(state)
+            loss = algorithm.loss(step)
+            total = total_loss(loss, trainer.settings.l2, network.parameters())
+            terms = trainer.objective.terms(loss, total, trainer.engine.device)
+            weight = [] if loss.penalty is None else [torch.as_tensor(loss.weight, dtype=torch.float64)]
+            return _Outcome({name: value.float().reshape(()) for name, value in terms.items()}, step.state, weight)
+
+        outcome: _Outcome = torch.func.functional_call(self._networks[trainer], weights, (with_these_weights,))
+        return outcome
+
+    def _unstacked(self, stacked: Tensors) -> list[Tensors]:
+        parts = {name: value.detach().unbind() for name, value in stacked.items()}
+        return [{name: values[position] for name, values in parts.items()} for position in range(self._size)]
+
+
+def _stacked(parts: list[Tensors]) -> Tensors:
+    return {name: torch.stack([part[name] for part in parts]) for name in parts[0]}

@@ -1,0 +1,120 @@
+"""One run's view of a network in training: its curves, its average and its step rule. None of them changes a step."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from ..backend.engine import Engine
+from ..store.records import HistoryPoint, Outcome, State
+from .averaging import add_step, evaluator_for
+from .curve_sample import CurveSample
+from .evaluation import Diverged, Evaluator, Predictions
+from .refit import with_refitted_head
+from .rules import rule_for
+from .setup import Setup
+from .state import RunState, Snapshot, Weights
+
+
+@dataclass(frozen=True)
+class Hooks:
+    """How a run reaches what lies outside the loop."""
+
+    resume: Callable[[RunState], None] = lambda state: None
+    """It may restore a checkpoint."""
+    heartbeat: Callable[[RunState], None] = lambda state: None
+    """It may write a checkpoint, or raise to interrupt."""
+    offer: Callable[[RunState, bool], None] = lambda state, is_last: None
+    """It gets each state from which another run could go on, and whether this run ends there."""
+
+
+@dataclass(frozen=True)
+class TrainedRun:
+    outcome: Outcome
+    reported: Snapshot
+    weights: Weights
+    """Those of the reported step. Empty if the run diverged."""
+    history: list[HistoryPoint]
+    milestones: dict[str, Snapshot]
+    averaged_steps: tuple[int, int] | None = None
+
+
+class Watcher:
+    """After each step the loop calls `count`, and then `check`. Either returns the run if it has ended."""
+
+    def __init__(self, setup: Setup, engine: Engine, state: RunState, hooks: Hooks) -> None:
+        self.state, self._engine, self._hooks, self._splits = state, engine, hooks, setup.splits
+        self._settings, self._stage = setup.spec.settings, setup.stages[-1]
+        live = Evaluator(engine, lambda: hooks.heartbeat(state), scoring=setup.scoring)
+        self._evaluator = with_refitted_head(setup, evaluator_for(setup, live, state), lambda: state.trainer.step)
+        self._rule = rule_for(self._settings, setup.splits, self._evaluator, live, state)
+        self._curve_sample = CurveSample(setup.splits, self._settings, setup.spec.seed, bool(setup.data.attributes))
+
+    def count(self, terms: dict[str, Tensor]) -> TrainedRun | None:
+        """Take in the step that has just been trained. From here on, a checkpoint may be written at any time."""
+        state, settings, step, start = self.state, self._settings, self.state.trainer.step, self._stage.steps_before
+        try:
+            # A first stage leaves no curves, so that nothing that reads them can take it for the method.
+            if step > start:
+                state.curves.add_losses(terms)
+                if settings.average:
+                    add_step(state.average, settings.average, self._engine.parameters, step, start)
+                # Reading a loss waits for a GPU, so there it is read only when the step is evaluated anyway.
+                if self._engine.device.type == "cpu":
+                    state.curves.require_finite_loss(1)
+                elif any(self._what_is_due()):
+                    state.curves.require_finite_loss(settings.eval_every)
+            elif (step == start or step % settings.eval_every == 0) and not terms["loss"].isfinite():
+                raise Diverged
+        except Diverged:
+            return self._diverged()
+        # Before the check, since the last step has one that a longer run does not make.
+        self._hooks.offer(state, step == settings.max_steps)
+        return None
+
+    def check(self) -> TrainedRun | None:
+        """Apply the step rule and score the curves, where those are due. A resumed run starts here."""
+        state, current = self.state, self.state.trainer
+        self._hooks.heartbeat(state)
+        check_due, point_due = self._what_is_due()
+        if not (check_due or point_due):
+            return None
+        try:
+            # A state that another run left may end in losses that it did not read.
+            state.curves.require_finite_loss(self._settings.eval_every)
+            passing = self._rule.check(current) if check_due else None
+            if current.step == self._settings.max_steps:
+                return self._finished(passing)
+            if passing is not None:
+                self._hooks.offer(state, True)
+                return self._finished(passing)
+            if point_due:
+                state.curves.add_point(current, self._curve_sample.scores(self._evaluator))
+        except Diverged:
+            return self._diverged()
+        return None
+
+    def _what_is_due(self) -> tuple[bool, bool]:
+        """The rule's check, and a point of the curves."""
+        step, points = self.state.trainer.step, self.state.curves.points
+        # Where runs train together, a checkpoint can follow this step's point.
+        if (in_stage := step - self._stage.steps_before) <= 0 or (points and points[-1].step == step):
+            return False, False
+        return self._stage.settings.is_check(in_stage), in_stage % self._settings.eval_every == 0
+
+    def _finished(self, passing: Predictions | None) -> TrainedRun:
+        state, current = self.state, self.state.trainer
+        scores, predictions = self._evaluator.evaluate(self._splits, known=passing)
+        state.curves.add_point(current, scores)
+        reported = self._rule.choose(Snapshot(current.step, current.penalty_weight, scores, predictions))
+        if not reported.scores:
+            return self._diverged(reported)
+        outcome: Outcome = State.STEP_LIMIT if passing is None else State.THRESHOLD
+        weights, mean = self._rule.weights(self._evaluator), state.average.mean
+        averaged_steps = (mean.first_step, min(mean.last_step, reported.step)) if mean else None
+        return TrainedRun(outcome, reported, weights, state.curves.points, state.rule.milestones, averaged_steps)
+
+    def _diverged(self, reported: Snapshot | None = None) -> TrainedRun:
+        current = self.state.trainer
+        reported = reported or Snapshot(current.step, current.penalty_weight, scores={}, predictions={})
+        return TrainedRun(State.DIVERGED, reported, {}, self.state.curves.points, self.state.rule.milestones)
