@@ -43,6 +43,12 @@ def table(
             spread: `"domainbed"` adds the column `domainbed_spread`, the population SD over √n.
             at: A threshold of `record_at` as text, such as `"0.9"`, or `"last"`.
             temperature: The algorithms that also get a column with a temperature. `[]` means all of them.
+            calibrate: One or several of `"temperature"`, `"vector"`, `"isotonic"` and `"robust-isotonic"`.
+            ensemble: True adds each algorithm's ensemble. Its `n` is 1, its `std` is the jackknife's standard error,
+                and the column `members` names its runs.
+            conformal: A promised coverage, such as 0.9. It adds the metrics `coverage` and `set_size`, and the column
+                `promised`. The rows `"aurc"` and `"risk@80"` need no option.
+            data_dir: Raw data, in which to find the ids of runs from before ids were saved.
             baseline: The column that the others are compared with.
             estimator: An `Estimator` from `shiftsweep.analysis.stats.calibration`, such as `Estimator(bins=15)`.
             floors: True fills the column `floor`.

@@ -12,6 +12,7 @@ from .import_sentences import import_sentences
 from .join_sentences import for_each_sweep, sweep_names
 from .method_notes import differing_test_environments, other_differences
 from .phrases import value_range
+from .posthoc_sentences import posthoc_in_brief
 from .protocol_sentences import protocol_in_brief
 from .verdicts import findings
 
@@ -26,6 +27,7 @@ def caption_sentences(summary: Summary) -> list[str]:
         *for_each_sweep(summary, _training),
         *import_sentences(summary),
         *_differences(summary),
+        *posthoc_in_brief(summary),
         *findings(summary),
         *_marks(summary),
         *_published(summary),
@@ -49,9 +51,8 @@ def _averaged(summary: Summary) -> list[bool]:
 
 def _measures(summary: Summary) -> list[str]:
     metrics, units = {cell.row.metric for cell in summary.cells}, "in percent"
-    if plain := [
-        metric.title for name, metric in summary.launch.metrics.items() if name in metrics and not metric.percent
-    ]:
+    known = {**summary.launch.metrics, **summary.scorer.decisions.metrics}
+    if plain := [metric.title for name, metric in known.items() if name in metrics and not metric.percent]:
         units += f" ({' and '.join(plain)} as {'they are' if len(plain) > 1 else 'it is'})"
     seeds = {len(column.runs) for column in unscaled(summary.columns)}
     spread = f"mean ± {SPREADS[summary.view.spread].title} over n={value_range(seeds)} seeds"

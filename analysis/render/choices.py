@@ -3,6 +3,7 @@
 from collections import defaultdict
 
 from ...trainables.metrics import parse_metric
+from ...trainables.metrics.calibrators import TEMPERATURE
 from ...trainables.metrics.temperature import BOUNDS
 from ...trainables.store.records import StoredSpec
 from ..summary.columns import Column, titled, unscaled
@@ -129,14 +130,14 @@ def optimism_sentences(summary: Summary) -> list[str]:
     sentences = []
     if any(column.spec and column.spec.uses_swad for column in id_valid):
         sentences.append("ID-Valid is optimistic where it chose SWAD's window, a step, a setting or a temperature.")
-    elif any(column.temperature or _chose_on("id_valid", column, summary) for column in id_valid):
+    elif any(column.calibrator == TEMPERATURE or chose_on("id_valid", column, summary) for column in id_valid):
         sentences.append("ID-Valid is optimistic where it chose a step, a setting or a temperature.")
-    if any(_chose_on("ood_valid", column, summary) for column in ood_valid):
+    if any(chose_on("ood_valid", column, summary) for column in ood_valid):
         sentences.append("OOD-Valid is optimistic where it chose a step or a setting.")
     return sentences
 
 
-def _chose_on(split: str, column: Column, summary: Summary) -> bool:
+def chose_on(split: str, column: Column, summary: Summary) -> bool:
     names = [column.spec and step_metric(column.spec, summary.view.at), column.selection and summary.selected_on]
     # A search's winner trains on fresh seeds, but those draw other examples only for a split held out at random.
     is_fixed = split == "ood_valid" or any(split in run.official_splits for run in column.runs)
@@ -148,7 +149,7 @@ def _chose_on(split: str, column: Column, summary: Summary) -> bool:
 def temperature_sentences(summary: Summary) -> list[str]:
     texts, at_bound = [], False
     for column in summary.columns:
-        if column.temperature and (fitted := list(filter(None, map(summary.scorer.temperature, column.usable)))):
+        if column.is_scaled_copy and (fitted := list(filter(None, map(summary.scorer.temperature, column.usable)))):
             texts.append((column, value_range([round(temperature, 2) for temperature in fitted])))
             at_bound |= any(temperature in BOUNDS for temperature in fitted)
     sentences = for_each_column("Temperature, fitted on id_valid alone", texts)

@@ -16,7 +16,11 @@ def number(value: float, decimals: int, signed: bool = False) -> str:
 
 def spread_text(values: Sequence[SeedValue], planned: int, decimals: int, spread: str = DEFAULT_SPREAD) -> str:
     """Such as `72.0 ± 2.3 [4/5]`."""
-    mean, std = mean_of(values), SPREADS[spread].of(values)
+    return _mean_text(values, SPREADS[spread].of(values), planned, decimals)
+
+
+def _mean_text(values: Sequence[SeedValue], std: float | None, planned: int, decimals: int) -> str:
+    mean = mean_of(values)
     text = EMPTY if mean is None else number(mean, decimals)
     if mean is not None:
         text += " (n=1)" if std is None else f" ± {number(std, decimals)}"
@@ -26,6 +30,8 @@ def spread_text(values: Sequence[SeedValue], planned: int, decimals: int, spread
 def lacks_seeds(cell: Cell) -> bool:
     """Whether it is marked [k/n]. If no seed was lost, `[0/n]` would mislead: the runs do not have this score."""
     column = cell.column
+    if column.ensemble and not cell.values:
+        return False
     has_no_such_score = not cell.values and len(column.usable) == len(column.runs) and not column.is_average
     return len(cell.values) < len(column.runs) and not has_no_such_score
 
@@ -34,7 +40,7 @@ def cell_entry(cell: Cell, verdict: Verdict | None) -> Entry:
     column, decimals = cell.column, cell.row.decimals
     if not cell.values and not lacks_seeds(cell):
         return Entry(EMPTY)
-    text = spread_text(cell.values, len(column.runs), decimals, cell.spread) + (
+    text = _mean_text(cell.values, cell.plus_minus, len(column.runs), decimals) + (
         " †" if verdict == Verdict.WORSE else ""
     )
     text += _code_mark(cell) + (" [warm-up]" if cell.in_warmup else "")

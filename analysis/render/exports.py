@@ -6,9 +6,11 @@ import json
 from dataclasses import asdict
 
 from ...trainables.store.files import Json
-from ..summary.cells import DEFAULT_SPREAD, SPREADS, Cell, mean_of, std_of
+from ..summary.cells import DEFAULT_SPREAD, Cell, mean_of, std_of
 from ..summary.columns import assignments
-from ..summary.comparisons import Comparison, Verdict
+from ..summary.comparisons import Comparison
+from ..summary.decisions import COVERAGE
+from ..summary.rows import Reduction
 from ..summary.runs import RunState
 from ..summary.summarize import Summary
 from .averaging import state_name
@@ -35,7 +37,8 @@ def as_csv(summary: Summary, comparisons: bool) -> str:
         lines = [_comparison_line(comparison) for comparison in summary.comparisons]
     else:
         fields = [*LABEL_FIELDS, *CELL_FIELDS, "changed_code", "in_warmup", *_spread_fields(summary.view.spread)]
-        lines = [_cell_line(cell, summary.verdicts.get(cell.key)) for cell in summary.cells]
+        fields += ["members"] * bool(summary.ensembles) + ["promised"] * bool(summary.view.conformal)
+        lines = [_cell_line(cell, summary) for cell in summary.cells]
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(fields)
@@ -48,7 +51,7 @@ def prose_json(summary: Summary) -> Json:
 
 
 def cells_json(summary: Summary) -> list[Json]:
-    return [_cell_json(cell, summary.verdicts.get(cell.key)) for cell in summary.cells]
+    return [_cell_json(cell, summary) for cell in summary.cells]
 
 
 def _labels(cell: Cell) -> Json:
@@ -64,14 +67,14 @@ def _labels(cell: Cell) -> Json:
     }
 
 
-def _cell_json(cell: Cell, verdict: Verdict | None) -> Json:
-    published = cell.published[0] if cell.published else None
+def _cell_json(cell: Cell, summary: Summary) -> Json:
+    published, verdict = cell.published[0] if cell.published else None, summary.verdicts.get(cell.key)
     short = {"mean": mean_of(cell.short), "std": std_of(cell.short), "runs": [asdict(value) for value in cell.short]}
     excluded = [run for run in cell.column.runs if run.state != RunState.OK]
     return _labels(cell) | {
         "mean": cell.mean,
         "std": cell.std,
-        **dict.fromkeys(_spread_fields(cell.spread), SPREADS[cell.spread].of(cell.values)),
+        **dict.fromkeys(_spread_fields(cell.spread), cell.plus_minus),
         "n": len(cell.values),
         "planned": len(cell.column.runs),
         "runs": [asdict(value) for value in cell.values],
@@ -83,7 +86,20 @@ def _cell_json(cell: Cell, verdict: Verdict | None) -> Json:
         "difference": None if published is None or cell.mean is None else cell.mean - published,
         "changed_code": list(cell.changed_code),
         "in_warmup": cell.in_warmup,
+        **_posthoc_fields(cell, summary),
     }
+
+
+def _posthoc_fields(cell: Cell, summary: Summary) -> Json:
+    fields: Json = {"members": None} if summary.ensembles else {}
+    if cell.column.ensemble:
+        # It is one model, and its pseudo-values are no run's scores.
+        members = [{"key": value.key, "seed": value.seed, "step": value.step} for value in cell.values]
+        fields = {"n": min(1, len(members)), "planned": 1, "runs": [], "members": members}
+    if level := summary.view.conformal:
+        is_coverage = cell.row.metric == COVERAGE and cell.row.reduction != Reduction.SPREAD
+        fields["promised"] = round(100 * level, 10) if is_coverage else None
+    return fields
 
 
 def _spread_fields(spread: str) -> list[str]:
@@ -94,7 +110,7 @@ def _spread_fields(spread: str) -> list[str]:
 def _comparison_json(comparison: Comparison) -> Json:
     return _labels(comparison.cell) | {
         "baseline": comparison.baseline.column.title,
-        "by_seed": comparison.by_seed,
+        "by_seed": None if comparison.has_ensemble else comparison.by_seed,
         **asdict(comparison.difference),
         "pooled_p": comparison.pooled_p,
         "family": comparison.family,
@@ -104,9 +120,10 @@ def _comparison_json(comparison: Comparison) -> Json:
     }
 
 
-def _cell_line(cell: Cell, verdict: Verdict | None) -> Json:
-    fields = _cell_json(cell, verdict)
+def _cell_line(cell: Cell, summary: Summary) -> Json:
+    fields = _cell_json(cell, summary)
     return fields | {
+        "members": len(cell.values) if cell.column.ensemble else None,
         "setting": assignments(cell.column.setting),
         "excluded": "; ".join(f"seed {run['seed']} {run['state']}" for run in fields["excluded"]),
         "changed_code": " ".join(cell.changed_code),

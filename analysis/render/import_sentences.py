@@ -56,7 +56,7 @@ def _impossible_examples(summary: Summary) -> list[str]:
     counts = {
         column.name: count
         for column in summary.columns
-        if (has_nll or column.temperature)
+        if (has_nll or column.calibrator)
         and (count := sum(run.imported.impossible for run in column.runs if run.imported))
     }
     if not counts:

@@ -17,6 +17,7 @@ from .join_sentences import for_each_sweep, join_sentences
 from .method_sentences import method_sentences
 from .metric_sentences import metric_sentences
 from .phrases import listed
+from .posthoc_sentences import posthoc_sentences
 from .protocol_sentences import protocol_sentences, published_protocol_sentences
 from .verdicts import statistics_sentences
 
@@ -38,6 +39,7 @@ def method_notes(summary: Summary) -> list[str]:
         *for_each_sweep(summary, optimism_sentences),
         *_shift_caveats(summary.columns),
         *temperature_sentences(summary),
+        *posthoc_sentences(summary),
         *statistics_sentences(summary),
         *for_each_sweep(summary, _published),
     ]

@@ -43,16 +43,24 @@ def metric_notes(summary: Summary) -> list[str]:
 def _undefined(summary: Summary, cells: list[Cell]) -> Iterator[str]:
     reasons: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     uncomputed: dict[str, set[str]] = defaultdict(set)
+    unstored: dict[str, None] = {}
     for cell in cells:
+        if cell.row.own and cell.row.metric not in summary.launch.own_metrics:
+            continue
+        if cell.row.own and cell.column.is_added and not cell.column.is_scaled_copy:
+            unstored[cell.row.own.title] = None
+            continue
         valued = {value.key for value in cell.values + cell.short} | cell.without_logits
         for run in (run for run in cell.column.scored if run.key not in valued):
-            row, scaled = cell.row, cell.column.temperature
-            if row.own and not summary.scorer.has_computed(run, row.own.key, scaled):
+            row, calibrator = cell.row, cell.column.calibrator
+            if row.own and not summary.scorer.has_computed(run, row.own.key, bool(calibrator)):
                 uncomputed[row.own.title].add(run.key)
                 continue
-            scores = summary.scorer.scores(run, [row.metric], scaled).scores
+            scores = summary.scorer.scores(run, [row.metric], calibrator).scores
             for reason in _reasons(row, scores):
                 reasons[cell.column.data_title, row.definition.title][reason] = None
+    if unstored:
+        yield f"{listed(unstored)}: an own metric is stored only for single runs, plain or with a temperature."
     for title, keys in uncomputed.items():
         yield (
             f"{title} has not been computed for {counted(len(keys), 'run')}. "
@@ -96,9 +104,9 @@ def _small_groups(summary: Summary, cells: list[Cell]) -> Iterator[str]:
     sizes: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
         row, column = cell.row, cell.column
-        if row.reduction == Reduction.WORST and row.parts != Parts.ENVIRONMENTS:
+        if row.reduction == Reduction.WORST and row.parts != Parts.ENVIRONMENTS and not column.ensemble:
             for run in column.scored:
-                scores = summary.scorer.scores(run, [row.metric], column.temperature).scores
+                scores = summary.scorer.scores(run, [row.metric], column.calibrator).scores
                 for name, values in row.counted(scores).items():
                     if values["n"] < FEW_EXAMPLES:
                         sizes[column.data_title][f"{name} in {SPLIT_TITLES[row.split]}"].append(values["n"])

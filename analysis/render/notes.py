@@ -18,6 +18,7 @@ from .join_sentences import for_each_sweep, join_notes
 from .method_notes import method_notes
 from .metric_sentences import metric_notes
 from .phrases import counted, listed, value_range
+from .posthoc_sentences import posthoc_notes
 from .protocol_sentences import protocol_notes
 
 
@@ -43,6 +44,7 @@ def warnings(summary: Summary) -> list[str]:
         *averaging_notes(summary),
         *for_each_sweep(summary, _searches),
         *_other_examples(summary),
+        *posthoc_notes(summary),
         *metric_notes(summary),
         *class_notes(summary),
         *_copies(summary),

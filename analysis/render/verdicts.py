@@ -15,14 +15,19 @@ def verdict_sentence(comparison: Comparison) -> str:
         return "one paired seed cannot tell; run more" if comparison.is_paired else "one seed cannot tell; run more"
     if difference.p is None:
         return "neither varies over its seeds, so seeds cannot tell"
+    if comparison.adjusted_p is None:
+        return "not tested"
     if not difference.sd:
         tied = f"{direction} by the same amount in every seed, but the seeds are too few for a test"
         return tied if comparison.is_inconclusive else "identical in every seed"
-    needed = seeds_needed(difference.mean, difference.sd, comparison.family)
-    amount = f"about {max(needed, difference.n + 1)}" if needed else f"over {MAX_SEEDS:,}"
     finding = "no detectable difference"
     if comparison.is_inconclusive:
         finding = f"{direction} by its own interval, but not once corrected"
+    if comparison.has_ensemble:
+        # More seeds would make another ensemble, with another difference.
+        return finding
+    needed = seeds_needed(difference.mean, difference.sd, comparison.family)
+    amount = f"about {max(needed, difference.n + 1)}" if needed else f"over {MAX_SEEDS:,}"
     return f"{finding}; {amount} seeds would resolve one of this size"
 
 
@@ -75,7 +80,7 @@ def _untested(summary: Summary) -> list[str]:
 
 
 def _untested_unpaired(summary: Summary) -> list[str]:
-    untested = [pair for pair in summary.comparisons if pair.adjusted_p is None and not pair.is_paired]
+    untested = [pair for pair in summary.comparisons if pair.difference.p is None and not pair.is_paired]
     return list(dict.fromkeys(pair.cell.column.name for pair in untested))
 
 

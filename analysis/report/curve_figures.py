@@ -1,6 +1,7 @@
 """Figures over the course of training: the curves, and ECE at matched accuracy."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ from ...trainables.metrics.definitions import Parts
 from ...trainables.store.records import HistoryPoint, StoredStop
 from ..summary.columns import Column, unscaled
 from ..summary.rows import Row
-from ..summary.runs import RunState
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice
 from .plotted_rows import plotted_rows
@@ -85,7 +85,8 @@ def _curve(history: list[HistoryPoint], name: Row | str) -> list[tuple[int, floa
 
 
 def matched_accuracy_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
-    for data, all_columns in choice.data(summary.columns if _has_record_at(summary.columns) else []):
+    single = [column for column in summary.columns if not column.ensemble]
+    for data, all_columns in choice.data(single if _has_record_at(single) else []):
         for columns in choice.lines(summary, all_columns) if _has_record_at(all_columns) else []:
             figure, ((axes,),) = new_figure(1, 1, 2.4)
             for index, column in enumerate(columns):
@@ -113,8 +114,7 @@ def _threshold_points(summary: Summary, column: Column) -> list[list[tuple[float
     points = []
     for name in next((run.milestone_names for run in column.runs if run.is_finished), []):
         runs = [as_read[run.key].at(name) for run in column.runs]
-        reached = [run for run in runs if run.state == RunState.OK]
-        values = [summary.values(reached, row, column.temperature) for row in (OOD_ACC, OOD_ECE)]
+        values = [summary.values(replace(column, runs=tuple(runs)), row) for row in (OOD_ACC, OOD_ECE)]
         # A point over only the seeds that got this far would not compare with its neighbours.
         if all(len(by_seed) == len(runs) for by_seed in values):
             points.append([mean_and_sd(by_seed) for by_seed in values])

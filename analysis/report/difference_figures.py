@@ -63,7 +63,7 @@ def _panel(comparison: Comparison) -> Row:
 
 def _panels(comparisons: list[Comparison]) -> list[Row]:
     """In the table's order, which a column with a temperature lacks the start of."""
-    return list(dict.fromkeys(map(_panel, sorted(comparisons, key=lambda pair: pair.cell.column.temperature))))
+    return list(dict.fromkeys(map(_panel, sorted(comparisons, key=lambda pair: pair.cell.column.is_scaled_copy))))
 
 
 def _overall(comparisons: list[Comparison], choice: FigureChoice) -> list[Comparison]:

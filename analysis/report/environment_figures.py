@@ -24,8 +24,8 @@ def environment_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
                 points = []
                 for env in environments_of([column], "ood_test"):
                     rows = [Row("ood_test", metric, environments=(env,)) for metric in ("acc", "ece")]
-                    values = [summary.values(column.usable, row, column.temperature) for row in rows]
-                    if all(len(by_seed) == len(column.usable) > 0 for by_seed in values):
+                    values = [summary.values(column, row) for row in rows]
+                    if all(len(by_seed) == column.model_count > 0 for by_seed in values):
                         points.append([mean_and_sd(by_seed)[0] for by_seed in values])
                 axes.plot(*zip(*points, strict=True), **series_style(index) | {"linestyle": ""}, alpha=0.6)
             axes.set(xlabel=axis_label(Row("ood_test", "acc"), 60), ylabel=axis_label(Row("ood_test", "ece"), 60))

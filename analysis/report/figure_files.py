@@ -9,6 +9,7 @@ from pathlib import Path
 
 from ..summary.summarize import Summary
 from .curve_figures import curve_plots, matched_accuracy_plots
+from .decision_figures import abstention_plots, conformal_plots
 from .difference_figures import difference_plots
 from .environment_figures import environment_plots
 from .figure_choice import FigureChoice
@@ -25,6 +26,8 @@ PLOT_MAKERS: dict[str, Callable[[Summary, FigureChoice], Iterator[Plot]]] = {
     "Test environments": environment_plots,
     "Matched accuracy": matched_accuracy_plots,
     "Reliability": reliability_plots,
+    "Conformal sets": conformal_plots,
+    "Abstention": abstention_plots,
     "Training curves": curve_plots,
 }
 """By section, in the page's order."""

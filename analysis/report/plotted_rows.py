@@ -12,6 +12,8 @@ from ..summary.summarize import Summary
 def plotted_rows(summary: Summary, columns: Sequence[Column]) -> list[Row]:
     """On each held-out split, OOD-Test first: accuracy, ECE, and whatever else the table shows of a whole split."""
     shown = [cell.row for cell in summary.cells if cell.column.data == columns[0].data]
+    # Curves do not record them.
+    shown = [row for row in shown if row.metric not in summary.scorer.decisions.metrics]
     whole = [row for row in shown if row.environments is None and row.reduction != Reduction.SPREAD]
     rows = [Row("ood_test", "acc"), *(row for row in whole if not row.estimator), Row("ood_test", "ece")]
     if summary.launch.is_imported:

@@ -45,8 +45,7 @@ def _series(summary: Summary, columns: list[Column]) -> dict[SplitEnv, dict[int,
     bin_count = min(summary.view.estimator.bins, MAX_BINS_DRAWN)
     series: dict[SplitEnv, dict[int, list[Bins]]] = defaultdict(lambda: defaultdict(list))
     for index, column in enumerate(columns):
-        for run in column.usable:
-            top_labels = summary.scorer.top_labels(run, column.temperature) or {}
+        for top_labels in summary.top_labels(column):
             for split_env, bins in diagrams(top_labels, bin_count).items():
                 series[split_env][index].append(bins)
     return series
@@ -62,7 +61,7 @@ def _caption(summary: Summary) -> str:
     caption = "Mean over seeds, with their range as a band. Under the diagonal is overconfident."
 
     def is_left_out(run: ScoredRun, column: Column) -> bool:
-        return not has_logits(summary.results, run) and summary.scorer.top_labels(run, column.temperature) is None
+        return not has_logits(summary.results, run) and summary.scorer.top_labels(run, column.calibrator) is None
 
     left_out = [
         f"{len(keys)} on {data}"

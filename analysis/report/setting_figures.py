@@ -130,11 +130,11 @@ def _draw_lines(axes: Any, summary: Summary, curves: _Curves, row: Row, position
     """Returns the legend's handles."""
     handles = {}
     for index, (title, line) in enumerate(curves.lines.items()):
-        scored = [(value, summary.values(column.usable, row)) for value, column in line]
+        scored = [(value, summary.values(column, row)) for value, column in line]
         if points := sorted((position[value], *mean_and_sd(values)) for value, values in scored if values):
             style = series_style(index) | ({} if curves.joined else {"linestyle": ""})
             handles[title] = axes.errorbar(*zip(*points, strict=True), elinewidth=0.6, **style).lines[0]
-    if curves.level and (values := summary.values(curves.level.usable, row)):
+    if curves.level and (values := summary.values(curves.level, row)):
         mean, sd = mean_and_sd(values)
         handles[curves.level.title] = axes.axhline(mean, color="#555555", linestyle=":", linewidth=0.9)
         if len(values) > 1:

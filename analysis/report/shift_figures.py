@@ -61,8 +61,8 @@ def shift_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
 
 def _mean_and_sd(summary: Summary, column: Column, metric: str, envs: tuple[str, ...]) -> tuple[float, float]:
     """NaN, which draws nothing, unless every usable run has the metric."""
-    values = summary.values(column.usable, Row("ood_test", metric, environments=envs), column.temperature)
-    return mean_and_sd(values) if len(values) == len(column.usable) else (math.nan, math.nan)
+    values = summary.values(column, Row("ood_test", metric, environments=envs))
+    return mean_and_sd(values) if len(values) == column.model_count else (math.nan, math.nan)
 
 
 def _draw_point(axes: Any, summary: Summary, column: Column, envs: tuple[str, ...], **style: Any) -> None:

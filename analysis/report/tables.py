@@ -45,7 +45,7 @@ def own_temperature_grids(summary: Summary) -> Iterator[tuple[str, Grid]]:
 def run_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
     cells = summary.cells_by_column()
     for data, columns in by_data(summary.columns):
-        yield data, [_run_grid(column, cells[column.key]) for column in columns]
+        yield data, [_run_grid(column, cells[column.key]) for column in columns if not column.ensemble]
 
 
 def _run_grid(column: Column, cells: list[Cell]) -> Grid:

@@ -2,7 +2,9 @@
 
 from dataclasses import replace
 
+from ...trainables.metrics.calibrators import TEMPERATURE
 from ..render.phrases import listed
+from ..summary.added_columns import NO_LOGITS, NO_VALIDATION
 from ..summary.columns import Column
 from ..summary.comparisons import Comparison, compare
 from ..summary.logits import has_logits
@@ -14,7 +16,8 @@ def with_scaled_baseline(plain: Summary) -> tuple[Summary, list[str]]:
     runs = [run for column in plain.columns for run in column.usable]
     # In a shift study the columns are networks, not calibration methods.
     compares_networks = any(run.shifts for run in runs) and len({column.algorithm for column in plain.columns}) > 1
-    if plain.view.temperature is not None or plain.launch.is_imported or compares_networks:
+    is_asked_for = any(column.calibrator == TEMPERATURE for column in plain.columns)
+    if is_asked_for or plain.launch.is_imported or compares_networks:
         return plain, []
     algorithm = next(column.algorithm for column in plain.columns if plain.baseline in (column.method, column.title))
     by_dataset: dict[str, list[Column]] = {}
@@ -31,25 +34,29 @@ def with_scaled_baseline(plain: Summary) -> tuple[Summary, list[str]]:
         return plain, warnings
     view = replace(plain.view, temperature=[algorithm], scaled_datasets=datasets)
     scaled = summarize(plain.results, plain.launch, view)
-    # A column that nobody asked for must not take a mark from the others, which `shiftsweep table` prints too.
+    # The table's tests have spent the whole level, and a column that nobody asked for must not take a mark from them.
     as_in_table = {comparison.cell.key: comparison for comparison in plain.comparisons}
-    comparisons = tuple(as_in_table.get(comparison.cell.key, comparison) for comparison in scaled.comparisons)
+    comparisons = tuple(as_in_table.get(pair.cell.key) or _untested(pair) for pair in scaled.comparisons)
     return replace(scaled, comparisons=comparisons), warnings
+
+
+def _untested(comparison: Comparison) -> Comparison:
+    return replace(comparison, pooled_p=None, adjusted_p=None, family=0)
 
 
 def _obstacle(summary: Summary, columns: list[Column]) -> str | None:
     runs = [run for column in columns for run in column.scored]
     if not all("id_valid" in run.scores for run in runs):
-        return "there is no ID-Valid to fit it on"
+        return NO_VALIDATION
     if not any(has_logits(summary.results, run) or summary.scorer.temperature(run) for run in runs):
-        return "its runs have no saved logits"
+        return NO_LOGITS
     return None
 
 
 def against_scaled_baseline(summary: Summary) -> tuple[str | None, list[Comparison]]:
-    """The first scaled column's title and the other methods' comparisons with it, unless it is the baseline."""
-    title = next((column.title for column in summary.columns if column.temperature), None)
+    """The first scaled column's title and the others' untested differences from it, unless it is the baseline."""
+    title = next((column.title for column in summary.columns if column.is_scaled_copy), None)
     if title is None or title == summary.baseline:
         return None, []
     comparisons = compare(summary.cells, title)
-    return title, [pair for pair in comparisons if not pair.cell.column.shares_runs_with(pair.baseline.column)]
+    return title, [_untested(pair) for pair in comparisons if not pair.cell.column.is_scaled_as(pair.baseline.column)]

@@ -65,7 +65,8 @@ def _over_datasets(columns: list[Column]) -> Column:
         algorithm=first.algorithm,
         setting={} if first.title == first.method else first.setting,
         runs=_seeds(first),
-        temperature=first.temperature,
+        calibrator=first.calibrator,
+        ensemble=first.ensemble,
         is_average=True,
     )
 
@@ -81,6 +82,9 @@ def _average(column: Column, row: Row, parts: list[Cell], published: PublishedVa
     """Taken within each seed that has all the parts."""
     by_seed = [{value.seed: value.value for value in part.values} for part in parts]
     seeds = [seed for seed in by_seed[0] if all(seed in values for values in by_seed)]
+    if column.ensemble and any(len(values) > len(seeds) for values in by_seed):
+        # Some of an ensemble's pseudo-values do not give its value.
+        seeds = []
     return Cell(
         column,
         row,

@@ -1,12 +1,15 @@
 """One cell: a row's values over a column's seeds."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev, stdev
 from typing import NamedTuple
 
+from ..stats.ensembles import MIN_JACKKNIFE
 from .columns import Column, ColumnKey
+from .ensembles import Ensemble
+from .logits import has_logits
 from .rows import Reduction, Row
 from .runs import ScoredRun
 from .scoring import FLOOR, Scorer
@@ -29,7 +32,7 @@ class Cell:
     column: Column
     row: Row
     values: tuple[SeedValue, ...] = ()
-    """Of the runs that ended as planned."""
+    """Of the runs that ended as planned. An ensemble has its members' jackknife pseudo-values."""
     short: tuple[SeedValue, ...] = ()
     """Of the runs that never passed their threshold. They are not in the mean."""
     floor: float | None = None
@@ -64,7 +67,15 @@ class Cell:
 
     @property
     def std(self) -> float | None:
-        return std_of(self.values)
+        """For an ensemble, the jackknife's estimate of its SD over sets of seeds."""
+        if not self.column.ensemble:
+            return std_of(self.values)
+        count = len(self.values)
+        return stdev(seed.value for seed in self.values) / math.sqrt(count) if count >= MIN_JACKKNIFE else None
+
+    @property
+    def plus_minus(self) -> float | None:
+        return self.std if self.column.ensemble else SPREADS[self.spread].of(self.values)
 
 
 def mean_of(seeds: Sequence[SeedValue]) -> float | None:
@@ -94,11 +105,25 @@ SPREADS = {
 DEFAULT_SPREAD = "sd"
 
 
-def make_cell(column: Column, row: Row, scorer: Scorer, published: tuple[float, ...] | None = None) -> Cell:
-    scored = {run.key: scorer.scores(run, [row.metric], column.temperature, row.estimator) for run in column.scored}
+def make_cell(
+    column: Column,
+    row: Row,
+    scorer: Scorer,
+    published: tuple[float, ...] | None = None,
+    ensemble: Ensemble | None = None,
+) -> Cell:
+    single = [] if ensemble else column.scored
+    scored = {run.key: scorer.scores(run, [row.metric], column.calibrator, row.estimator) for run in single}
+    without_logits = {key for key, found in scored.items() if found.lacks_logits}
+    if ensemble:
+        without_logits = {run.key for run in column.usable if not has_logits(scorer.results, run)}
 
     def values_of(runs: list[ScoredRun], score_name: str | None = None) -> tuple[SeedValue, ...]:
-        found = ((run, row.value(scored[run.key].scores, score_name)) for run in runs if run.key in scored)
+        found: Iterable[tuple[ScoredRun, float | None]]
+        if ensemble:
+            found = zip(ensemble.members, ensemble.values(row, score_name), strict=False)
+        else:
+            found = ((run, row.value(scored[run.key].scores, score_name)) for run in runs if run.key in scored)
         return tuple(SeedValue(run.key, run.seed, run.step, value) for run, value in found if value is not None)
 
     values, floor, overconfidence = values_of(column.usable), None, None
@@ -111,14 +136,14 @@ def make_cell(column: Column, row: Row, scorer: Scorer, published: tuple[float, 
         column,
         row,
         values,
-        short=values_of(column.short),
+        short=() if ensemble else values_of(column.short),
         floor=floor,
         overconfidence=overconfidence,
         published=published,
         examples=_examples(column, row),
         changed_code=column.changed_code,
         in_warmup=bool(column.in_warmup),
-        without_logits=frozenset(key for key, found in scored.items() if found.lacks_logits),
+        without_logits=frozenset(without_logits),
     )
 
 

@@ -6,10 +6,13 @@ from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
+from ...trainables.metrics.calibrators import TEMPERATURE
 from ...trainables.store.launches import Launch
 from ...trainables.store.records import StoredSpec
 from ...trainables.store.results import Results
 from .runs import RunState, ScoredRun, read_run
+
+ENSEMBLE = "ensemble"
 
 
 def titled(label: str, values: Mapping[str, str]) -> str:
@@ -36,7 +39,8 @@ class ColumnKey(NamedTuple):
     data: DataKey
     algorithm: str
     setting: tuple[tuple[str, str], ...]
-    temperature: bool
+    calibrator: str | None
+    ensemble: bool
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,10 @@ class Column:
     setting: Mapping[str, str]
     runs: tuple[ScoredRun, ...] = ()
     """One for each planned seed, finished or not."""
-    temperature: bool = False
-    """Its logits are divided by a temperature fitted on id_valid."""
+    calibrator: str | None = None
+    """One of CALIBRATORS, which each run fits on its id_valid."""
+    ensemble: bool = False
+    """It is one model, whose members are its runs."""
     selection: Selection | None = None
     searched: bool = False
     """The setting won an adaptive search."""
@@ -92,7 +98,17 @@ class Column:
 
     @cached_property
     def key(self) -> ColumnKey:
-        return ColumnKey(self.data, self.algorithm, tuple(self.setting.items()), self.temperature)
+        return ColumnKey(self.data, self.algorithm, tuple(self.setting.items()), self.calibrator, self.ensemble)
+
+    @property
+    def is_added(self) -> bool:
+        """It is made from the runs of another column."""
+        return bool(self.calibrator or self.ensemble)
+
+    @property
+    def is_scaled_copy(self) -> bool:
+        """It differs from another column only by a temperature, and so predicts the same classes."""
+        return self.calibrator == TEMPERATURE and not self.ensemble
 
     @property
     def spans_datasets(self) -> bool:
@@ -104,7 +120,7 @@ class Column:
 
     @property
     def method(self) -> str:
-        return self.algorithm + (" + temperature" if self.temperature else "")
+        return " + ".join(filter(None, [self.algorithm, self.calibrator, ENSEMBLE * self.ensemble]))
 
     @property
     def title(self) -> str:
@@ -119,6 +135,11 @@ class Column:
     def usable(self) -> list[ScoredRun]:
         """The runs that ended as planned."""
         return [run for run in self.runs if run.state == RunState.OK]
+
+    @property
+    def model_count(self) -> int:
+        """How many values a figure has for it, if none is missing."""
+        return 1 if self.ensemble else len(self.usable)
 
     @property
     def short(self) -> list[ScoredRun]:
@@ -149,8 +170,12 @@ class Column:
         return tuple(sorted({module for run in self.runs for module in run.changed_code}))
 
     def shares_runs_with(self, other: "Column") -> bool:
-        """The two differ at most by a temperature."""
-        return self.key._replace(temperature=other.temperature) == other.key
+        """The two differ at most by a calibrator, or in that one is an ensemble."""
+        return self.key._replace(calibrator=other.calibrator, ensemble=other.ensemble) == other.key
+
+    def is_scaled_as(self, other: "Column") -> bool:
+        """The other is this one with a temperature."""
+        return not self.is_added and other.is_scaled_copy and self.shares_runs_with(other)
 
 
 def read_columns(results: Results, launch: Launch) -> list[Column]:
@@ -171,12 +196,13 @@ def read_columns(results: Results, launch: Launch) -> list[Column]:
 
 
 def unscaled(columns: Iterable[Column]) -> list[Column]:
-    return [column for column in columns if not column.temperature]
+    """Those that show their runs as they are."""
+    return [column for column in columns if not column.is_added]
 
 
 def by_data(columns: Iterable[Column]) -> Iterator[tuple[str, list[Column]]]:
     """The title of each dataset or held-out environment, with its columns."""
     for _, group in groupby(columns, key=lambda column: column.data):
-        # Scaled columns go last, so that an algorithm has one colour in every figure.
-        members = sorted(group, key=lambda column: column.temperature)
+        # Added columns go last, so that an algorithm has one colour in every figure.
+        members = sorted(group, key=lambda column: column.is_added)
         yield members[0].data_title, members

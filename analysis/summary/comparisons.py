@@ -8,9 +8,11 @@ from statistics import fmean
 from typing import NamedTuple
 
 from ...trainables.metrics.definitions import Parts
+from ..stats.ensembles import MIN_JACKKNIFE
 from ..stats.paired import ALPHA, Difference, adjusted_p, paired_difference, pooled_p, unpaired_difference
 from .cells import Cell, CellKey, SeedValue
 from .columns import Column, DataKey
+from .decisions import CONFORMAL
 from .same_examples import comparable_values
 
 # Three seeds leave a paired test two degrees of freedom, too few once a row has this many comparisons.
@@ -34,13 +36,17 @@ class Comparison:
     """The cell's values and the baseline's that gave the difference."""
     pooled_p: float | None
     adjusted_p: float | None
-    """None where there is no test: with a single seed, or unpaired seeds that do not vary."""
+    """None where there is no test: with one seed, unpaired seeds that do not vary, or in what the report adds."""
     family: int
     """How many comparisons `adjusted_p` is corrected for."""
 
     @property
     def is_paired(self) -> bool:
         return bool(self.by_seed)
+
+    @property
+    def has_ensemble(self) -> bool:
+        return self.cell.column.ensemble or self.baseline.column.ensemble
 
     @property
     def holds(self) -> bool:
@@ -95,9 +101,21 @@ def untested_columns(cells: Sequence[Cell], baseline: str) -> list[Column]:
         for cell, base in with_baselines(cells, baseline)
         if _is_tested(cell, base)
         and are_paired(cell.column, base.column)
+        and not (cell.column.ensemble or base.column.ensemble)
         and len({value.seed for value in cell.values} & {value.seed for value in base.values}) < 2
     }
     return list(columns.values())
+
+
+def untested_ensembles(cells: Sequence[Cell], baseline: str) -> list[tuple[Column, Column]]:
+    """Each column, with its baseline, that is untested for lack of the seeds that the jackknife needs."""
+    found = {
+        cell.column.key: (cell.column, base.column)
+        for cell, base in with_baselines(cells, baseline)
+        if (cell.column.ensemble or base.column.ensemble) and _is_tested(cell, base)
+        if (pair := _pair(cell, base)) and not _suits_jackknife(pair)
+    }
+    return list(found.values())
 
 
 def are_paired(column: Column, base: Column) -> bool:
@@ -140,7 +158,7 @@ def _tested_pairs(cells: Sequence[Cell], baseline: str) -> Iterator[_Pair]:
         has_one_environment = all(len(run.scores.get(row.split, ())) <= 1 for run in cell.column.scored)
         if is_part_of_split and has_one_environment and row.parts == Parts.ENVIRONMENTS:
             continue
-        if _is_tested(cell, base) and (pair := _pair(cell, base)):
+        if _is_tested(cell, base) and (pair := _pair(cell, base)) and _suits_jackknife(pair):
             yield pair
 
 
@@ -181,17 +199,27 @@ def _is_tested(cell: Cell, base: Cell) -> bool:
     """Only OOD-Test rows and those that the user named, since every further test costs the others power."""
     if cell.row.estimator or not (cell.row.split == "ood_test" or cell.row.named):
         return False
+    # Smaller sets are no better if they cover less, nor is more coverage than was promised. A sweep's own metric of
+    # such a name is never `within_class`.
+    if cell.row.metric in CONFORMAL and cell.row.definition.within_class and not cell.row.named:
+        return False
     # A temperature changes no prediction, nor with two classes any ranking, so these repeat the unscaled column's.
     is_binary_auroc = cell.row.metric == "auroc" and any(len(run.classes) == 2 for run in cell.column.runs)
     is_unchanged = cell.row.definition.ignores_confidence or is_binary_auroc
-    return not (is_unchanged and (cell.column.temperature or cell.column.shares_runs_with(base.column)))
+    return not (is_unchanged and (cell.column.is_scaled_copy or cell.column.is_scaled_as(base.column)))
+
+
+def _suits_jackknife(pair: _Pair) -> bool:
+    """Whether any ensemble in the pair has enough members for it, and all of them are compared."""
+    sides = zip((pair.cell, pair.baseline), pair.compared, strict=True)
+    return all(MIN_JACKKNIFE <= len(side.values) == len(used) for side, used in sides if side.column.ensemble)
 
 
 def _pooled_p_values(pairs: list[_Pair]) -> dict[int, float]:
     """By position in `pairs`. Pairs are pooled if they have the same baseline cell and the same seeds."""
     groups: dict[tuple[CellKey, tuple[int, ...]], list[int]] = defaultdict(list)
     for index, pair in enumerate(pairs):
-        if len(pair.by_seed) == POOLED_SEEDS:
+        if len(pair.by_seed) == POOLED_SEEDS and not (pair.cell.column.ensemble or pair.baseline.column.ensemble):
             groups[pair.baseline.key, tuple(sorted(pair.by_seed))].append(index)
     pooled: dict[int, float] = {}
     for (_, seeds), indices in groups.items():

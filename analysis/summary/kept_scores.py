@@ -28,6 +28,10 @@ class ScoringMethod(Stored):
     floors: bool
     scaled: bool
     """Whether a temperature was applied."""
+    calibrator: str | None = None
+    """Any other."""
+    decisions: tuple[str, ...] = ()
+    """The keys of the measures of conformal sets and abstention, if the entry is for those."""
 
 
 class KeptEntry(Stored):
@@ -44,6 +48,10 @@ class KeptScores(Stored):
 
 def find(results: Results, run: ScoredRun, method: ScoringMethod) -> KeptEntry | None:
     return next((entry for entry in _entries(results, run) if entry.method == method), None)
+
+
+def has_any(results: Results, run: ScoredRun, calibrator: str | None) -> bool:
+    return any(entry.method.calibrator == calibrator for entry in _entries(results, run))
 
 
 def keep(results: Results, run: ScoredRun, entry: KeptEntry) -> None:

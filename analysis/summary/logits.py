@@ -50,6 +50,7 @@ def with_attributes(results: Results, run: ScoredRun, top_labels: TopLabels) -> 
     return top_labels | {
         Parts.ATTRIBUTES.entry(split): dict(by_attribute(list(top_labels[split].values()), numbers, run.attributes))
         for split, numbers in read_attributes(results, run).items()
+        if split in top_labels
     }
 
 

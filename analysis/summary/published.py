@@ -33,7 +33,7 @@ class PublishedValues:
         if row.metric == "ece" and row.estimator != self.estimator:
             return None
         # A paper's value for a dataset says nothing of its other variants or held-out environments.
-        if column.temperature or column.variant or row.reduction == Reduction.SPREAD:
+        if column.is_added or column.variant or row.reduction == Reduction.SPREAD:
             return None
         scope = column.held_out if column.held_out and not column.is_average else row.scope
         if row.reduction != Reduction.MEAN:

@@ -1,4 +1,4 @@
-"""A run's scores under the estimator and temperature that the user asked for.
+"""A run's scores under the estimator and calibrator that the user asked for.
 
 They come from the first source that has them: the record, the logits, the kept scores, the kept confidences.
 A score that none of them has is left out, and never replaced by one of another estimator.
@@ -10,21 +10,23 @@ from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
 from ...trainables.metrics import METRICS, Scores, by_environment
+from ...trainables.metrics.calibrators import TEMPERATURE, TemperatureScaling
 from ...trainables.metrics.definitions import Parts
 from ...trainables.metrics.scoring import Scoring
-from ...trainables.metrics.temperature import fit_temperature
-from ...trainables.store.files import ResultsError
 from ...trainables.store.own_scores import OwnEntry, own_entries, with_own
 from ...trainables.store.results import Results
 from ..stats.calibration import DEFAULT_ESTIMATOR, Estimator
 from . import kept_scores
+from .calibrated import Calibrations
+from .decisions import CONFORMAL, Decisions
 from .kept_scores import KeptEntry, ScoringMethod, StoredEstimator
-from .logits import TopLabels, has_logits, read_attributes, read_logits, top_labels_of, with_attributes
+from .logits import Logits, TopLabels, has_logits, read_attributes, read_logits, top_labels_of, with_attributes
 from .runs import ScoredRun
 
 FLOOR = "floor"
 """The name of an ECE's floor among an environment's scores."""
-UNCHANGED_BY_TEMPERATURE = ("n", "classes", *(name for name, metric in METRICS.items() if metric.ignores_confidence))
+COUNTS = ("n", "classes")
+UNCHANGED_BY_TEMPERATURE = (*COUNTS, *(name for name, metric in METRICS.items() if metric.ignores_confidence))
 
 
 @dataclass(frozen=True)
@@ -39,30 +41,57 @@ class _Request(NamedTuple):
     key: str
     step: int | None
     estimator: Estimator
-    scaled: bool
+    calibrator: str | None
+    decisions: bool = False
+    """It is for the scorer's `decisions`, in place of the built-in metrics."""
 
 
 class Scorer:
     """Reads and computes each run's scores once. With `floors`, every environment's scores include FLOOR."""
 
-    def __init__(self, results: Results, estimator: Estimator = DEFAULT_ESTIMATOR, floors: bool = False) -> None:
+    def __init__(
+        self,
+        results: Results,
+        estimator: Estimator = DEFAULT_ESTIMATOR,
+        floors: bool = False,
+        decisions: Decisions | None = None,
+    ) -> None:
         self.results = results
         self.estimator = estimator
         self.floors = floors
-        self._temperatures: dict[tuple[str, int | None], float] = {}
+        self.decisions = decisions or Decisions()
+        self._calibrations = Calibrations(results)
         self._scores: dict[_Request, RunScores] = {}
         self._answers: dict[tuple[_Request, bool, tuple[str, ...]], RunScores] = {}
         self._own: dict[str, list[OwnEntry]] = {}
         self._computed: dict[_Request, ScoredRun] = {}
 
     def scores(
-        self, run: ScoredRun, metrics: Collection[str], scaled: bool = False, estimator: Estimator | None = None
+        self,
+        run: ScoredRun,
+        metrics: Collection[str],
+        calibrator: str | None = None,
+        estimator: Estimator | None = None,
     ) -> RunScores:
         """Scores that include `metrics`, as far as any source has them. `estimator` replaces this scorer's own."""
-        found = self._built_in(run, metrics, scaled, estimator)
-        if METRICS.keys() >= set(metrics):
+        found = self._built_in(run, metrics, calibrator, estimator)
+        if decisions := self.decisions.metrics.keys() & set(metrics):
+            more = self._cached(run, _Request(run.key, run.step, DEFAULT_ESTIMATOR, calibrator, decisions=True))
+            # Kept confidences are enough for abstention.
+            lacks_logits = more.lacks_logits and not (more.scores and decisions.isdisjoint(CONFORMAL))
+            found = replace(found, scores=merged(found.scores, more.scores), lacks_logits=lacks_logits)
+        if METRICS.keys() | decisions >= set(metrics) or calibrator not in (None, TEMPERATURE):
             return found
-        return replace(found, scores=with_own(found.scores, self._own_entries(run), run.step, scaled))
+        return replace(found, scores=with_own(found.scores, self._own_entries(run), run.step, bool(calibrator)))
+
+    def logits(self, run: ScoredRun, calibrator: str | None = None) -> Logits:
+        """Those that its scores under that calibrator come from."""
+        return self._calibrations.logits(run, calibrator)
+
+    def score_logits(self, run: ScoredRun, logits: Logits, estimator: Estimator) -> Scores:
+        """Every score of other logits, such as an ensemble's, for the examples of some of this run's splits."""
+        scores = self._with_ece(self._metrics(run, logits), self._top_labels(run, logits), estimator, run.seed)
+        return merged(scores, self._decisions(run, logits))
 
     def has_computed(self, run: ScoredRun, key: str, scaled: bool) -> bool:
         """Whether the user's function with this key was called on that step, with whatever result."""
@@ -76,9 +105,9 @@ class Scorer:
         return self._own[run.key]
 
     def _built_in(
-        self, run: ScoredRun, metrics: Collection[str], scaled: bool, estimator: Estimator | None
+        self, run: ScoredRun, metrics: Collection[str], calibrator: str | None, estimator: Estimator | None
     ) -> RunScores:
-        request = _Request(run.key, run.step, estimator or self.estimator, scaled)
+        request = _Request(run.key, run.step, estimator or self.estimator, calibrator)
         # Finding what is absent goes through every environment, and each of them may have a row that asks.
         if (asked := (request, run.has_logits, tuple(metrics))) not in self._answers:
             self._answers[asked] = self._answer(run, metrics, request)
@@ -92,14 +121,14 @@ class Scorer:
 
     def temperature(self, run: ScoredRun) -> float | None:
         """None if neither the logits nor their scores were kept."""
-        return self._cached(run, _Request(run.key, run.step, self.estimator, scaled=True)).temperature
+        return self._cached(run, _Request(run.key, run.step, self.estimator, TEMPERATURE)).temperature
 
-    def top_labels(self, run: ScoredRun, scaled: bool = False) -> TopLabels | None:
-        """None if neither the logits nor, for an unscaled run, its confidences were kept."""
+    def top_labels(self, run: ScoredRun, calibrator: str | None = None) -> TopLabels | None:
+        """None if neither the logits nor, without a calibrator, the confidences were kept."""
         if not has_logits(self.results, run):
-            kept = None if scaled else kept_scores.find_top_labels(self.results, run)
+            kept = None if calibrator else kept_scores.find_top_labels(self.results, run)
             return kept and by_environment(kept)
-        return top_labels_of(read_logits(self.results, run, self.fit_temperature(run) if scaled else 1.0))
+        return top_labels_of(self.logits(run, calibrator))
 
     def keep(self, runs: Iterable[ScoredRun]) -> int:
         """Store these runs' confidences, and all that has been computed from logits. Returns the number of runs."""
@@ -110,7 +139,7 @@ class Scorer:
         with_logits = {run.key: run for run in runs if has_logits(self.results, run)}
         for run in with_logits.values():
             if not run.is_milestone:
-                top_labels = with_attributes(self.results, run, top_labels_of(read_logits(self.results, run)))
+                top_labels = self._top_labels(run, read_logits(self.results, run))
                 kept_scores.keep_top_labels(self.results, run, top_labels)
         return len(with_logits)
 
@@ -124,28 +153,45 @@ class Scorer:
         return self._scores[request]
 
     def _from_logits(self, run: ScoredRun, request: _Request) -> RunScores:
-        temperature = self.fit_temperature(run) if request.scaled else None
-        logits, scores = read_logits(self.results, run, temperature or 1.0), run.scores
-        if request.scaled or _lacks(scores, METRICS):
-            scoring, attributes = Scoring(run.classes, run.attributes), read_attributes(self.results, run)
-            scores = {}
-            for split, envs in logits.items():
-                scores |= scoring.split(split, envs, attributes.get(split, ()))
-            if not request.scaled:
-                # The recorded values stand, and only the absent metrics are new.
-                scores = merged(scores, run.scores)
-        top_labels = with_attributes(self.results, run, top_labels_of(logits))
-        return RunScores(self._with_ece(scores, top_labels, request.estimator, run.seed), temperature)
+        logits, scores = self.logits(run, request.calibrator), run.scores
+        if request.decisions:
+            return RunScores(self._decisions(run, logits))
+        if request.calibrator:
+            scores = self._metrics(run, logits)
+        elif _lacks(scores, METRICS):
+            # The recorded values stand, and only the absent metrics are new.
+            scores = merged(self._metrics(run, logits), run.scores)
+        scores = self._with_ece(scores, self._top_labels(run, logits), request.estimator, run.seed)
+        return RunScores(scores, self.fit_temperature(run) if request.calibrator == TEMPERATURE else None)
+
+    def _metrics(self, run: ScoredRun, logits: Logits) -> Scores:
+        scoring, attributes = Scoring(run.classes, run.attributes), read_attributes(self.results, run)
+        scores: Scores = {}
+        for split, envs in logits.items():
+            scores |= scoring.split(split, envs, attributes.get(split, ()))
+        return scores
+
+    def _decisions(self, run: ScoredRun, logits: Logits) -> Scores:
+        conformal = self.decisions.conformal_scores(logits, read_attributes(self.results, run), run)
+        if not self.decisions.abstention:
+            return conformal
+        return conformal | merged(self.decisions.abstention_scores(self._top_labels(run, logits)), conformal)
+
+    def _top_labels(self, run: ScoredRun, logits: Logits) -> TopLabels:
+        return with_attributes(self.results, run, top_labels_of(logits))
 
     def _without_logits(self, run: ScoredRun, request: _Request) -> RunScores:
         if kept := kept_scores.find(self.results, run, self._method(request)):
             return RunScores(kept.scores, kept.temperature)
-        if not request.scaled and (top_labels := kept_scores.find_top_labels(self.results, run)):
+        top_labels = None if request.calibrator else kept_scores.find_top_labels(self.results, run)
+        if request.decisions:
+            return RunScores(self.decisions.abstention_scores(top_labels or {}), lacks_logits=True)
+        if top_labels:
             return RunScores(self._with_ece(run.scores, top_labels, request.estimator, run.seed))
 
         def still_holds(metric: str) -> bool:
-            if request.scaled:
-                return metric in UNCHANGED_BY_TEMPERATURE
+            if request.calibrator:
+                return metric in (UNCHANGED_BY_TEMPERATURE if request.calibrator == TEMPERATURE else COUNTS)
             return metric != "ece" or request.estimator == DEFAULT_ESTIMATOR
 
         remaining = {
@@ -167,20 +213,23 @@ class Scorer:
         return estimated
 
     def fit_temperature(self, run: ScoredRun) -> float:
-        if "id_valid" not in run.scores:
-            raise ResultsError("a temperature is fitted on id_valid, but these runs have valid_fraction 0")
-        if (run.key, run.step) not in self._temperatures:
-            valid = read_logits(self.results, run)["id_valid"]
-            self._temperatures[run.key, run.step] = fit_temperature(list(valid.values()))
-        return self._temperatures[run.key, run.step]
+        fitted = self._calibrations.fitted(run, TEMPERATURE)
+        assert isinstance(fitted, TemperatureScaling)
+        return fitted.temperature
 
     def _method(self, request: _Request) -> ScoringMethod:
-        estimator = StoredEstimator(**asdict(request.estimator))
-        return ScoringMethod(step=request.step, ece=estimator, floors=self.floors, scaled=request.scaled)
+        return ScoringMethod(
+            step=request.step,
+            ece=StoredEstimator(**asdict(request.estimator)),
+            floors=self.floors and not request.decisions,
+            scaled=request.calibrator == TEMPERATURE,
+            calibrator=None if request.calibrator == TEMPERATURE else request.calibrator,
+            decisions=tuple(metric.key for metric in self.decisions.metrics.values() if request.decisions),
+        )
 
 
 def _is_recorded(request: _Request) -> bool:
-    return not request.scaled and request.estimator == DEFAULT_ESTIMATOR
+    return not request.calibrator and request.estimator == DEFAULT_ESTIMATOR
 
 
 def _lacks(scores: Scores, metrics: Collection[str]) -> bool:

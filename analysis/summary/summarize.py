@@ -1,24 +1,31 @@
 """A sweep's results as cells and comparisons, before any layout. `summarize` is the place to start reading."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
+from ...trainables.metrics.calibrators import TEMPERATURE
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
 from ..stats.calibration import DEFAULT_ESTIMATOR, Estimator
+from .added_columns import Additions, add_columns, with_baseline
 from .averages import average_cells, dataset_average_cells
 from .cells import DEFAULT_SPREAD, SPREADS, Cell, CellKey, make_cell
 from .columns import Column, ColumnKey, read_columns, unscaled
 from .comparisons import Comparison, Verdict, compare
+from .conformal_rows import where_sets_exist, with_conformal_rows
+from .decisions import Decisions, decisions_for
 from .domainbed import published_under
+from .ensembles import Ensemble
 from .errors import not_found
 from .ids import DataAtHand
 from .joins import Join, join, sweeps_of
+from .logits import Logits, TopLabels, has_logits, top_labels_of
 from .published import PublishedValues, published_values
 from .row_choice import default_rows, fitted_to_data, with_environments
-from .rows import Row, named_rows
+from .rows import Row, environments_of, named_rows
 from .runs import ScoredRun
 from .same_examples import with_examples
 from .scoring import Scorer
@@ -50,7 +57,18 @@ class View:
     average: bool | None = None
     """Over datasets. With None, a table has it if it has MANY_METHODS."""
     scaled_datasets: Collection[str] | None = None
-    """Limits `temperature` to these, each named with its variant."""
+    """For the report's own column: limits `temperature` to these, each named with its variant, and to single runs."""
+    calibrate: str | Sequence[str] = ()
+    """Calibrators that every algorithm gets a column for."""
+    ensemble: bool = False
+    conformal: float | None = None
+    data_dir: str | Path | None = None
+
+    @property
+    def additions(self) -> Additions:
+        calibrated: dict[str, Sequence[str]] = {} if self.temperature is None else {TEMPERATURE: self.temperature}
+        calibrated |= {name: [] for name in ([self.calibrate] if isinstance(self.calibrate, str) else self.calibrate)}
+        return Additions(calibrated, self.ensemble, self.scaled_datasets)
 
 
 @dataclass(frozen=True)
@@ -60,13 +78,16 @@ class Summary:
     view: View
     scorer: Scorer
     all_settings: tuple[Column, ...]
-    """Every column as it was read: before `at`, selection and temperatures."""
+    """Every column as it was read: before `at`, selection, calibrators and ensembles."""
     columns: tuple[Column, ...]
     """Those shown, without the averages over held-out environments or datasets."""
     cells: tuple[Cell, ...]
     selected_on: str | None
     baseline: str
     comparisons: tuple[Comparison, ...]
+    ensembles: Mapping[ColumnKey, Ensemble]
+    left_out: tuple[tuple[Column, str], ...]
+    """The calibrated columns and the ensembles that could not be made, each with a clause that says why."""
     join: Join
     """The sweeps that it shows. With several, `selected_on` is None, and each of `by_sweep` has its own."""
 
@@ -99,10 +120,27 @@ class Summary:
         """The keys of the runs whose logits some cell needed, but which were not kept."""
         return {key for cell in self.cells for key in cell.without_logits}
 
-    def values(self, runs: Sequence[ScoredRun], row: Row, scaled: bool = False) -> list[float]:
-        """The row's value in each of these runs that has one. For figures, which also show what no cell holds."""
-        found = (row.value(self.scorer.scores(run, [row.metric], scaled).scores) for run in runs)
+    def values(self, column: Column, row: Row) -> list[float]:
+        """The row's value in each of the column's models that has one. Figures also show what no cell holds."""
+        if column.ensemble:
+            found = [self.ensembles[column.key].value(row)]
+        else:
+            scored = (self.scorer.scores(run, [row.metric], column.calibrator) for run in column.usable)
+            found = [row.value(each.scores) for each in scored]
         return [value for value in found if value is not None]
+
+    def predictions(self, column: Column) -> Iterator[tuple[ScoredRun, Logits]]:
+        """The logits that the column's cells were scored on, each with the run whose examples they are for."""
+        if column.ensemble:
+            return self.ensembles[column.key].predictions()
+        runs = (run for run in column.usable if has_logits(self.results, run))
+        return ((run, self.scorer.logits(run, column.calibrator)) for run in runs)
+
+    def top_labels(self, column: Column) -> list[TopLabels]:
+        """As `predictions`, but also for a run that kept only its confidences."""
+        if column.ensemble:
+            return [top_labels_of(logits) for _, logits in self.predictions(column)]
+        return [found for run in column.usable if (found := self.scorer.top_labels(run, column.calibrator))]
 
     def cells_by_column(self) -> dict[ColumnKey, list[Cell]]:
         grouped: dict[ColumnKey, list[Cell]] = {}
@@ -115,20 +153,24 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     """`launch` may be a `JoinedLaunch`."""
     _check_view(launch, view)
     joined = join(results, launch, [_read_sweep(results, sweep, view) for sweep in sweeps_of(launch)])
-    launch, columns = joined.launch, with_examples(results, joined.columns, DataAtHand())
-    columns = _with_temperature(columns, view.temperature, view.scaled_datasets)
+    data = DataAtHand(view.data_dir)
+    launch, columns = joined.launch, with_examples(results, joined.columns, data)
+    scorer = Scorer(results, view.estimator, view.floors, decisions_for(launch, view.conformal, view.rows))
+    added = add_columns(columns, with_baseline(view.additions, columns, view.baseline), scorer, data)
+    columns = added.columns
 
     published = published_values(launch.published if view.published and view.at is None else None, view.estimator)
-    rows = _rows_by_dataset(columns, joined, view, published)
-    scorer = Scorer(results, view.estimator, view.floors)
+    rows = _rows_by_dataset(columns, joined, view, published, scorer.decisions)
     cells = [
-        make_cell(column, row, scorer, published.find(column, row))
+        make_cell(column, row, scorer, published.find(column, row), added.ensembles.get(column.key))
         for column in columns
         for row in rows[column.data.dataset]
     ]
-    _require_some_logits(results, columns, cells, view)
+    _require_some_logits(results, columns, cells, view, scorer.decisions)
+    if view.conformal:
+        cells = where_sets_exist(cells)
     cells += average_cells(cells, launch, published)
-    if view.average or (view.average is None and has_many_methods(columns) and not joined.separated):
+    if view.average or (view.average is None and has_many_methods(unscaled(columns)) and not joined.separated):
         cells += dataset_average_cells(cells, launch)
     cells = [replace(cell, spread=view.spread) for cell in cells]
 
@@ -144,6 +186,8 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
         selected_on=joined.parts[0].selected_on if len(joined.parts) == 1 else None,
         baseline=baseline,
         comparisons=compare(cells, baseline),
+        ensembles=added.ensembles,
+        left_out=tuple(added.left_out),
         join=joined,
     )
 
@@ -163,7 +207,7 @@ def _read_sweep(results: Results, launch: Launch, view: View) -> SweepPart:
 
 def has_many_methods(columns: Iterable[Column]) -> bool:
     """A temperature does not count, so that adding one leaves the layout as it was."""
-    return len({column.title for column in unscaled(columns)}) >= MANY_METHODS
+    return len({column.title for column in columns if not column.is_scaled_copy}) >= MANY_METHODS
 
 
 def _check_view(launch: Launch, view: View) -> None:
@@ -171,7 +215,8 @@ def _check_view(launch: Launch, view: View) -> None:
         raise not_found("spread", view.spread, list(SPREADS))
     if view.at and any(sweep.protocol for sweep in sweeps_of(launch)):
         raise ResultsError("under a protocol, --select chooses the step, so --at does not apply")
-    needs_logits = view.floors or view.temperature is not None or view.estimator != DEFAULT_ESTIMATOR
+    needs_logits = view.floors or view.estimator != DEFAULT_ESTIMATOR
+    needs_logits |= bool(view.additions.calibrated or view.ensemble or view.conformal)
     if launch.is_imported and (needs_logits or any(row.rpartition("/")[2] != "acc" for row in view.rows or ())):
         raise ResultsError(
             f"{launch.name} was imported from DomainBed, which records only accuracy. It has no logits, and so no "
@@ -197,33 +242,20 @@ def _selected(results: Results, launch: Launch, view: View, settings: list[Colum
     return metric, select(results, columns, metric, view.at, launch.metrics)
 
 
-def _with_temperature(
-    columns: list[Column], algorithms: Sequence[str] | None, datasets: Collection[str] | None
-) -> list[Column]:
-    if algorithms is None:
-        return columns
-    known = list(dict.fromkeys(column.algorithm for column in columns))
-    for name in algorithms:
-        if name not in known:
-            raise not_found("algorithm", name, known)
-    expanded = []
-    for column in columns:
-        expanded.append(column)
-        if column.algorithm in (algorithms or known) and (datasets is None or column.data.dataset in datasets):
-            expanded.append(replace(column, temperature=True))
-    return expanded
-
-
 def _rows_by_dataset(
-    columns: list[Column], joined: Join, view: View, published: PublishedValues
+    columns: list[Column], joined: Join, view: View, published: PublishedValues, decisions: Decisions
 ) -> dict[str, list[Row]]:
     metrics = joined.launch.metrics
-    asked = None if view.rows is None else named_rows(view.rows, columns, metrics)
+    asked = None if view.rows is None else named_rows(view.rows, columns, {**metrics, **decisions.metrics})
+    if view.conformal and environments_of(columns, "ood_test") and not environments_of(columns, "id_valid"):
+        raise ResultsError("conformal sets take their threshold from id_valid, which these runs lack")
     by_dataset = {}
     for dataset in dict.fromkeys(column.data.dataset for column in columns):
         members = [column for column in columns if column.data.dataset == dataset]
         launches = [part.launch for part in joined.parts if part.on(dataset)]
         rows = default_rows(members, launches, metrics, view.environments) if asked is None else asked
+        if view.conformal:
+            rows = with_conformal_rows(rows, members, decisions, view.environments)
         rows = fitted_to_data(rows, members)
         if view.environments:
             rows = with_environments(rows, members)
@@ -231,13 +263,16 @@ def _rows_by_dataset(
     return by_dataset
 
 
-def _require_some_logits(results: Results, columns: list[Column], cells: list[Cell], view: View) -> None:
-    """Refuse an estimator or a temperature that no run has the logits for. Otherwise a note names the gaps."""
+def _require_some_logits(
+    results: Results, columns: list[Column], cells: list[Cell], view: View, decisions: Decisions
+) -> None:
+    """Refuse an estimator, temperature or row that no run has the logits for. Otherwise a note names the gaps."""
     scored = {run.key for column in columns for run in column.scored}
     rescored = [
         cell
         for cell in cells
-        if not cell.row.estimator and (cell.column.temperature or view.estimator != DEFAULT_ESTIMATOR)
+        if not cell.row.estimator
+        and (cell.column.calibrator or view.estimator != DEFAULT_ESTIMATOR or cell.row.metric in decisions.metrics)
     ]
     if scored and not view.floors and scored == {key for cell in rescored for key in cell.without_logits}:
         if not any(run.has_logits for column in columns for run in column.scored):

@@ -17,6 +17,7 @@ from ...analysis.summary.launches import choose_launches
 from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, View, summarize
 from ...analysis.summary.trial_rules import RULES
 from ...trainables.metrics import ECE_BINS
+from ...trainables.metrics.calibrators import CALIBRATORS
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
 
@@ -65,7 +66,7 @@ def _add_view_options(parser: argparse.ArgumentParser) -> None:
         dest="rows",
         action="append",
         metavar="METRIC",
-        help="such as nll or ood_test/ece; repeat for more",
+        help="such as nll, ood_test/ece, aurc or risk@80; repeat for more",
     )
     add("--environments", action="store_true", help="add rows for each environment, the worst and the spread")
     add(
@@ -101,6 +102,20 @@ def _add_view_options(parser: argparse.ArgumentParser) -> None:
         nargs="?",
         metavar="ALGORITHM",
         help="add a column with a temperature fitted on id_valid, for one algorithm or all",
+    )
+    add(
+        "--calibrate",
+        action="append",
+        choices=list(CALIBRATORS),
+        metavar="METHOD",
+        help=f"add columns with a calibrator fitted on id_valid: {', '.join(CALIBRATORS)}; repeat for more",
+    )
+    add("--ensemble", action="store_true", help="add columns that average the seeds' probabilities")
+    add(
+        "--conformal",
+        type=float,
+        metavar="LEVEL",
+        help="add the coverage and size of conformal sets that promise this coverage, such as 0.9",
     )
 
 
@@ -144,7 +159,11 @@ def _view_of(options: argparse.Namespace) -> View:
         environments=options.environments,
         select=None if options.select in ("none", "null") else options.select,
         at=_milestone_name(options.at),
-        temperature=_scaled_algorithms(options.temperature, options.baseline),
+        temperature=_scaled_algorithms(options.temperature),
+        calibrate=options.calibrate or (),
+        ensemble=options.ensemble,
+        conformal=options.conformal,
+        data_dir=options.data_dir,
         baseline=options.baseline,
         floors=options.floor,
         published=not options.no_published,
@@ -153,10 +172,8 @@ def _view_of(options: argparse.Namespace) -> View:
     )
 
 
-def _scaled_algorithms(named: list[str | None] | None, baseline: str | None) -> list[str] | None:
+def _scaled_algorithms(named: list[str | None] | None) -> list[str] | None:
     """A bare `--temperature` arrives as None and means all algorithms, which a View writes as an empty list."""
-    if baseline and baseline.endswith(" + temperature"):
-        named = [*(named or []), baseline.removesuffix(" + temperature")]
     if named is None:
         return None
     return [] if None in named else [name for name in named if name is not None]
@@ -178,6 +195,8 @@ def _table(options: argparse.Namespace) -> int:
         view = replace(view, average=bool(view.average))
     summary = summarize(results, choose_launches(results, options.sweep_names, options.launch), view)
     if options.keep_scores:
+        if summary.ensembles:
+            raise ResultsError("--keep-scores cannot keep an ensemble, which needs its members' logits")
         runs = [run for column in summary.columns for run in column.scored]
         log.info("Runs whose confidences and scores were kept: %d.", summary.scorer.keep(runs))
         keep_ids(results, runs, DataAtHand(options.data_dir))

@@ -43,7 +43,7 @@ def test_the_report_is_one_page_with_a_pdf_for_every_figure(trained, tmp_path):
     ] == []
     assert set(re.findall(r'src="(\w+):', page)) == {"data"}
     pdfs = re.findall(r'href="([^#].*?)"', page)
-    assert len(pdfs) == page.count("<img") == 10
+    assert len(pdfs) == page.count("<img") == 11
     assert all((tmp_path / pdf).read_bytes().startswith(b"%PDF") for pdf in pdfs)
 
 
@@ -125,9 +125,9 @@ def test_the_plot_of_differences_has_the_intervals_and_verdicts_of_compare(sweep
 
 def test_a_dataset_without_logits_does_not_cost_another_its_temperature():
     summary, warnings = with_scaled_baseline(plain := summary_of(RESULTS, "table1"))
-    assert [column.name for column in summary.columns if column.temperature] == ["PACS ERM + temperature"]
+    assert [column.name for column in summary.columns if column.is_scaled_copy] == ["PACS ERM + temperature"]
     assert warnings == ["ERM + temperature is left out for RotatedMNIST, where its runs have no saved logits."]
-    assert [pair for pair in summary.comparisons if not pair.cell.column.temperature] == list(plain.comparisons)
+    assert [pair for pair in summary.comparisons if not pair.cell.column.is_scaled_copy] == list(plain.comparisons)
 
 
 def test_a_report_replaces_only_its_own_sweep_s_files(tmp_path):

@@ -113,6 +113,18 @@ def test_the_replication_s_paired_tests_are_scipy_s(title, options, digits):
     assert f"| {' | '.join(row)} |".replace("-", "−") in TABLE1_PAGE
 
 
+def test_the_calibrators_and_ensembles_on_sketches_are_those_of_the_logits():
+    [command] = re.findall(r"table (table1) --results docs/results (--no-published --ensemble [^`]*)", TABLE1_PAGE)
+    rows = {}
+    for cell in cells_of(*" ".join(command).replace("\\", "").split()):
+        if cell["dataset"] == "PACS" and (digits := {"acc": 1, "ece": 2, "nll": 3, "coverage": 1}.get(cell["metric"])):
+            text = f"{cell['mean']:.{digits}f} ± {cell['std']:.{digits}f}" if cell["n"] else "–"
+            rows.setdefault(cell["algorithm"], []).append(text)
+            assert cell["verdict"] is None
+    assert "\n".join(f"| {name} | {' | '.join(texts)} |" for name, texts in rows.items()) in TABLE1_PAGE
+    assert len(rows) == 20
+
+
 def test_the_readme_has_the_recorded_headline():
     columns = {}
     for cell in the_24_cells():

@@ -38,24 +38,30 @@ Only a temperature is sure to leave the predicted class as it was.
 """
 
 
-def out_of_fold(name: str, environments: Sequence[Pair]) -> list[np.ndarray]:
-    """Each environment's calibrated logits, where no example's come from a fit that saw it.
-
-    The folds ignore the labels, so that a held-out example is to its fit what a new one would be.
-    """
-    sizes = [len(labels) for _, labels in environments]
-    random = np.random.default_rng(0)
-    folds = [(start + random.permutation(size)) % FOLDS for start, size in zip(np.cumsum(sizes), sizes, strict=True)]
-    calibrated = [np.array(logits, np.float64) for logits, _ in environments]
-    for fold in range(FOLDS):
-        held = [each == fold for each in folds]
+def fit_folds(name: str, environments: Sequence[Pair]) -> list[Calibrator]:
+    """For each fold of the examples, a calibrator that was fitted on the others."""
+    fitted: list[Calibrator] = []
+    for held_out in _folds(environments):
         rest = [
             (logits[~rows], labels[~rows])
-            for (logits, labels), rows in zip(environments, held, strict=True)
+            for (logits, labels), rows in zip(environments, held_out, strict=True)
             if not rows.all()
         ]
-        if rest:
-            calibrator = CALIBRATORS[name](rest)
-            for logits, rows in zip(calibrated, held, strict=True):
-                logits[rows] = calibrator(logits[rows])
+        fitted.append(CALIBRATORS[name](rest) if rest else TemperatureScaling(1))
+    return fitted
+
+
+def out_of_fold(fitted: Sequence[Calibrator], environments: Sequence[Pair]) -> list[np.ndarray]:
+    """Each environment's logits after `fit_folds`, where no example's come from a fit that saw it."""
+    calibrated = [np.array(logits, np.float64) for logits, _ in environments]
+    for calibrator, held_out in zip(fitted, _folds(environments), strict=True):
+        for logits, rows in zip(calibrated, held_out, strict=True):
+            logits[rows] = calibrator(logits[rows])
     return calibrated
+
+
+def _folds(environments: Sequence[Pair]) -> list[list[np.ndarray]]:
+    """For each fold, a mask for each environment. They ignore the labels, so a held-out example is like a new one."""
+    sizes, random = [len(labels) for _, labels in environments], np.random.default_rng(0)
+    fold_of = [(end + random.permutation(size)) % FOLDS for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
+    return [[each == fold for each in fold_of] for fold in range(FOLDS)]

@@ -1,0 +1,42 @@
+"""Split conformal prediction. A set holds every class whose probability reaches a threshold."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+
+def _misses_allowed(n: int, level: float) -> int:
+    # In floating point, 0.7 × 10 is above 7.
+    return n - math.ceil((n + 1) * Fraction(str(level)))
+
+
+def examples_needed(level: float) -> int:
+    """With fewer, only the set of all classes keeps the promise."""
+    exact = Fraction(str(level))
+    return math.ceil(exact / (1 - exact))
+
+
+def threshold(scores: np.ndarray, level: float) -> float:
+    """From the true class's log-probability (n,) in held-out examples.
+
+    A new example that is exchangeable with those reaches it with a probability of at least `level`.
+    """
+    misses = _misses_allowed(len(scores), level)
+    return float(np.partition(scores, misses)[misses]) if misses >= 0 else -math.inf
+
+
+def leave_one_out_thresholds(scores: np.ndarray, level: float) -> np.ndarray:
+    """For each of those examples (n,), the threshold that the others give."""
+    if (misses := _misses_allowed(len(scores) - 1, level)) < 0:
+        return np.full(len(scores), -math.inf)
+    lower, upper = np.sort(scores)[misses : misses + 2]
+    return np.where(scores > lower, float(lower), float(upper))
+
+
+def covered_and_sizes(
+    log_probabilities: np.ndarray, labels: np.ndarray, thresholds: float | np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Whether each example's set has its label (n,), and how many classes it has (n,). A set may be empty."""
+    sets = log_probabilities >= np.reshape(thresholds, (-1, 1))
+    return sets[np.arange(len(labels)), labels], sets.sum(axis=1)

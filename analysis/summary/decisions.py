@@ -1,0 +1,105 @@
+"""The measures of acting on a confidence: conformal sets, and abstaining. Only tables compute them."""
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from ...trainables.metrics import Metric, Scores, Values, log_softmax, parse_metric
+from ...trainables.metrics.definitions import Parts
+from ...trainables.metrics.groups import Pair, by_attribute, group_name
+from ...trainables.store.files import ResultsError
+from ...trainables.store.launches import Launch
+from ..stats.abstention import risk_at, risk_curve
+from ..stats.conformal import covered_and_sizes, leave_one_out_thresholds, threshold
+from .logits import Logits, TopLabels
+from .runs import ScoredRun
+
+COVERAGE, SET_SIZE = CONFORMAL = ("coverage", "set_size")
+AURC = "aurc"
+RISK = "risk@"
+"""And a percentage."""
+
+
+@dataclass(frozen=True)
+class Decisions:
+    """Those that a table shows."""
+
+    level: float | None = None
+    """The coverage that conformal sets promise."""
+    abstention: tuple[str, ...] = ()
+    """Names such as `aurc` and `risk@80`."""
+
+    @cached_property
+    def metrics(self) -> dict[str, Metric]:
+        metrics = {}
+        if self.level:
+            title = f"Coverage of {100 * self.level:.10g}% sets"
+            coverage = Metric(f"{COVERAGE}@{self.level}", title, "higher", 0, 1, decimals=1, within_class=True)
+            size = Metric(f"{SET_SIZE}@{self.level}", "Set size", "lower", 0, math.inf, decimals=2, percent=False)
+            metrics = {COVERAGE: coverage, SET_SIZE: replace(size, within_class=True)}
+        for name in self.abstention:
+            title = "AURC" if name == AURC else f"Risk at {name.removeprefix(RISK)}% answered"
+            metrics[name] = Metric(name, title, "lower", 0, 1, decimals=2)
+        return metrics
+
+    def abstention_scores(self, top_labels: TopLabels) -> Scores:
+        def values(confidence: np.ndarray, correct: np.ndarray) -> Values:
+            curve = risk_curve(confidence, correct)
+            return {
+                name: float(curve.mean() if name == AURC else risk_at(curve, int(name.removeprefix(RISK))))
+                for name in self.abstention
+            }
+
+        return {entry: {name: values(*pair) for name, pair in parts.items()} for entry, parts in top_labels.items()}
+
+    def conformal_scores(self, logits: Logits, attributes: dict[str, list[np.ndarray]], run: ScoredRun) -> Scores:
+        """Empty without id_valid. The threshold that judges an example of id_valid comes from the others."""
+        if not self.level or "id_valid" not in logits:
+            return {}
+        valid = [log_softmax(each)[np.arange(len(labels)), labels] for each, labels in logits["id_valid"].values()]
+        pooled, ends = np.concatenate(valid), np.cumsum([len(each) for each in valid])
+        own = np.split(leave_one_out_thresholds(pooled, self.level), ends[:-1])
+        for_valid, for_others = dict(zip(logits["id_valid"], own, strict=True)), threshold(pooled, self.level)
+        keys = [self.metrics[name].key for name in CONFORMAL]
+        scores: Scores = {}
+        for split in (split for split in logits if split != "id_train"):
+            outcomes = {}
+            for env, (each, labels) in logits[split].items():
+                thresholds = for_valid[env] if split == "id_valid" else for_others
+                outcomes[env] = np.column_stack(covered_and_sizes(log_softmax(each), labels, thresholds)), labels
+            for parts, name, rows in _divided(outcomes, attributes.get(split), run):
+                means = rows.mean(axis=0).tolist()
+                scores.setdefault(parts.entry(split), {})[name] = dict(zip(keys, means, strict=True))
+        return scores
+
+
+def _divided(
+    environments: dict[str, Pair], attributes: list[np.ndarray] | None, run: ScoredRun
+) -> Iterator[tuple[Parts, str, np.ndarray]]:
+    """From each environment's rows and labels, the rows of each environment, attribute and group."""
+    yield from ((Parts.ENVIRONMENTS, env, rows) for env, (rows, _) in environments.items())
+    pooled = by_attribute(list(environments.values()), attributes, run.attributes) if attributes else ()
+    for attribute, (rows, labels) in pooled:
+        yield Parts.ATTRIBUTES, attribute, rows
+        for label in np.unique(labels).tolist():
+            yield Parts.GROUPS, group_name(run.classes[label], attribute), rows[labels == label]
+
+
+def decisions_for(launch: Launch, level: float | None, rows: Sequence[str] | None) -> Decisions:
+    """From `--conformal` and each `--row`. A sweep's own metric keeps its name."""
+    if level is not None and not 0 < level < 1:
+        raise ResultsError(f"--conformal takes the promised coverage as a fraction, such as 0.9, and not {level:g}")
+    if level and (taken := launch.own_metrics.keys() & set(CONFORMAL)):
+        raise ResultsError(f"--conformal adds the metric {min(taken)}, so give the sweep's own another name")
+    named = dict.fromkeys(parse_metric(row).metric or row for row in rows or ())
+    names = [name for name in named if name not in launch.own_metrics]
+    for name in names:
+        if name in CONFORMAL and not level:
+            raise ResultsError(f"the row {name} needs a promised coverage, such as --conformal 0.9")
+        if name.startswith(RISK) and not re.fullmatch(rf"{RISK}(100|[1-9][0-9]?)", name):
+            raise ResultsError(f"{name}: the share that is answered is a whole percentage, as in {RISK}80")
+    return Decisions(level, tuple(sorted(name for name in names if name == AURC or name.startswith(RISK))))
