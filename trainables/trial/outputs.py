@@ -1,6 +1,7 @@
 """What a finished run leaves: its record, and the files beside it."""
 
 import time
+import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
@@ -141,4 +142,9 @@ def save_predictions(predictions: Predictions, setup: Setup, file: IO[bytes]) ->
 
 
 def _save_npz(arrays: dict[str, Any], file: IO[bytes]) -> None:
-    np.savez(file, **dict(sorted(arrays.items())))
+    """As `np.savez`, but text is compressed. Paths as ids would otherwise take several times the logits' room."""
+    with zipfile.ZipFile(file, "w", compresslevel=1) as archive:
+        for name, array in sorted(arrays.items()):
+            archive.compression = zipfile.ZIP_DEFLATED if array.dtype.kind == "U" else zipfile.ZIP_STORED
+            with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                np.lib.format.write_array(member, array, allow_pickle=False)
