@@ -12,7 +12,7 @@ from ..analysis.render.table import default_table
 from ..analysis.summary.launches import mention_earlier_launches
 from ..datasets.core.errors import InputError
 from ..datasets.storage.folders import Folders
-from ..datasets.storage.locks import file_lock
+from ..datasets.storage.locks import file_lock, shared_use
 from ..trainables.store.launches import Launch
 from ..trainables.store.records import State
 from ..trainables.store.results import Results
@@ -48,16 +48,23 @@ log = logging.getLogger("shiftsweep")
 
 def launch(options: LaunchOptions) -> int:
     """Returns the exit status."""
+    with ExitStack() as in_use:
+        return _launch(options, in_use)
+
+
+def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
+    """The locks on `in_use` keep `shiftsweep clean` out of the cache and the results folder."""
     file, results, folders = _read(options), Results(options.results), Folders.choose(options.data_dir)
     if results.root.exists() and not results.root.is_dir():
         raise InputError(f"--results {options.results} is a file, not a folder")
     if folders.data.is_file():
         raise InputError(f"the data folder {folders.data} is a file")
     sweep = expand_sweep(file)
+    in_use.enter_context(shared_use(folders.use_lock))
     data, read_only = DataSources(sweep, folders), _is_read_only(results)
     if not (options.dry_run or read_only):
         if results.root.exists():
-            _require_locks(results)
+            _hold(results, in_use)
         if not options.cluster:
             require_room(estimate_disk(SweepPlan(sweep, data, results)))
             prepare_data(sweep, data, results)
@@ -77,6 +84,8 @@ def launch(options: LaunchOptions) -> int:
         check_runs_can_start(plan.work(), data)
         check_metrics_are_defined(plan.work(), file.header, data)
         FeatureCache(data).prepare(plan.work())
+        # Only now is a new results folder made, so that bad input leaves none behind.
+        _hold(results, in_use)
         return _conclude(plan, _train(plan, options, after_table), options)
 
 
@@ -91,9 +100,11 @@ def _is_read_only(results: Results) -> bool:
     return not os.access(next(path for path in [results.root, *results.root.parents] if path.exists()), os.W_OK)
 
 
-def _require_locks(results: Results) -> None:
+def _hold(results: Results, in_use: ExitStack) -> None:
+    """Raises if the folder's file system has no locks."""
     with file_lock(results.lock_file("probe")):
         pass
+    in_use.enter_context(shared_use(results.use_lock))
 
 
 def _list_runs(plan: SweepPlan) -> int:
@@ -123,8 +134,6 @@ def _train_on_cluster(plan: SweepPlan, options: LaunchOptions, after_table: Exit
 def _train(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> dict[str, str]:
     """Returns the errors of the runs that failed."""
     results, name, stop = plan.results, plan.file.header.name, StopRequest()
-    # Only now is a new results folder made, so that bad input leaves none behind.
-    _require_locks(results)
     work, reported, errors = plan.work(), {run.key for run in plan.reported()}, {}
     finished = [key for key in reported if results.outcome(key)]
     for key in finished:

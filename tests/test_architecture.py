@@ -14,7 +14,8 @@ ORDER = {
     "trainables": "metrics store models algorithms code_tracking settings spec backend training trial tune_trainable "
     "trained __init__",
     "analysis": "stats summary render report api __init__",
-    "sweeps": "process config planning importing display tracking execution cluster launch cli api __init__",
+    "sweeps": "process config planning importing display housekeeping tracking execution cluster launch cli "
+    "api __init__",
 }
 OTHER_FOLDERS = {
     "datasets": (),

@@ -88,7 +88,7 @@ class Pictures:
             (launch.name, run.held_out): run
             for launch in self.results.launches()
             for run in launch.runs
-            if run.dataset == self.dataset and not launch.is_imported and not run.searching
+            if run.dataset == self.dataset and not (launch.is_imported or run.imported or run.searching)
         }
         found = []
         for run in planned.values():

@@ -69,7 +69,7 @@ class PublishedImages(ImageDataset):
     def prepare(self, folders: Folders, train_envs: list[str], test_envs: list[str]) -> Path:
         # Download first, because the cache entry is named after a hash of the images.
         if not self._find(folders):
-            folders.entry(self._unpacked, lambda entry: self._download(folders, entry))
+            folders.entry(self.unpacked_entry, lambda entry: self._download(folders, entry))
         return super().prepare(folders, train_envs, test_envs)
 
     def raw_copies(self, folders: Folders) -> dict[str, Path]:
@@ -82,7 +82,7 @@ class PublishedImages(ImageDataset):
     def image_root(self, folders: Folders) -> Path:
         if not (root := self._find(folders)):
             raise InputError(
-                f"the images of {type(self).__name__} are gone. Delete {folders.entry_path(self._unpacked)}, "
+                f"the images of {type(self).__name__} are gone. Delete {folders.entry_path(self.unpacked_entry)}, "
                 "if it is there, and launch again."
             )
         return root
@@ -114,12 +114,12 @@ class PublishedImages(ImageDataset):
         return identity_of(in_content_order(self._counted_copy(root), folders))
 
     @property
-    def _unpacked(self) -> str:
+    def unpacked_entry(self) -> str:
         """The name of the cache entry that holds a download as image files."""
         return f"{type(self).__name__}-files"
 
     def _find(self, folders: Folders) -> Path | None:
-        places = [*self._candidates(folders), folders.entry_path(self._unpacked)]
+        places = [*self._candidates(folders), folders.entry_path(self.unpacked_entry)]
         return next(filter(None, map(self._copy_in, places)), None)
 
     def _candidates(self, folders: Folders) -> list[Path]:

@@ -58,7 +58,7 @@ def _content_digests(files: list[ImageFile], folders: Folders) -> list[str]:
         stats = [(str(file.path), (s := file.path.stat()).st_size, s.st_mtime_ns, s.st_ctime_ns) for file in files]
     except OSError as error:
         raise InputError(f"cannot read {error.filename}: {error.strerror}") from None
-    cached = folders.cache / "digests" / f"{digest(stats)}.json"
+    cached = folders.digests_folder / f"{digest(stats)}.json"
     with suppress(FileNotFoundError, ValueError):
         return json.loads(cached.read_bytes())
     digests = [file_digest(file.path) for file in tqdm(files, "Reading images", disable=None, leave=False)]

@@ -57,6 +57,15 @@ class Folders:
     def entries_folder(self) -> Path:
         return self.cache / "decoded"
 
+    @property
+    def digests_folder(self) -> Path:
+        return self.cache / "digests"
+
+    @property
+    def use_lock(self) -> Path:
+        """Every launch shares it, so that `clean` can tell when none is running."""
+        return self.cache / "in-use.lock"
+
     def entry_path(self, name: str) -> Path:
         return self.entries_folder / (name + self.suffix)
 

@@ -22,7 +22,9 @@ from ..process.collector import collecting_rarely
 from ..process.interrupts import Signalled, raise_on_signals
 from ..process.terminal import start_logging
 from . import table_commands
+from .housekeeping_commands import add_clean_options, add_list_options
 from .import_command import add_import_options
+from .platform import require_posix
 from .predict_command import add_predict_options
 
 log = logging.getLogger("shiftsweep")
@@ -61,7 +63,7 @@ def exit_status(command: Callable[[], int], resumable: bool) -> int:
 def run_sweep(options: LaunchOptions) -> int:
     if options.stop and not options.cluster:
         raise InputError("--stop needs --cluster. Stop a sweep on this machine with Ctrl-C.")
-    _require_posix()
+    require_posix()
     with without_collecting():
         from ..launch import launch
 
@@ -125,6 +127,9 @@ def _parser() -> argparse.ArgumentParser:
     table_commands.add_sweep_options(status)
     status.add_argument("--format", choices=["text", "json"], default="text")
 
+    add_list_options(subcommands.add_parser("list", help="show the sweeps and launches, with their disk use"))
+    add_clean_options(subcommands.add_parser("clean", help="free the space of weights, superseded runs and the cache"))
+
     ui = subcommands.add_parser("ui", help="bring the MLflow mirror up to date and serve its UI")
     ui.set_defaults(command=_ui)
     ui.add_argument("sweep_name", nargs="?", metavar="SWEEP_NAME", help="default: the sweep launched last")
@@ -135,11 +140,6 @@ def _parser() -> argparse.ArgumentParser:
     schema = subcommands.add_parser("schema", help="print the sweep file's JSON Schema, for editors")
     schema.set_defaults(command=_schema)
     return parser
-
-
-def _require_posix() -> None:
-    if sys.platform == "win32":
-        raise InputError("this command needs Linux or macOS. On Windows, run it under WSL 2.")
 
 
 def _run(options: argparse.Namespace) -> int:
@@ -156,7 +156,7 @@ def _status(options: argparse.Namespace) -> int:
 
 
 def _ui(options: argparse.Namespace) -> int:
-    _require_posix()
+    require_posix()
     from ..tracking.ui import serve
 
     return serve(Results(options.results), options.port, not options.no_browser, options.sweep_name)

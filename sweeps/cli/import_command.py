@@ -1,9 +1,12 @@
 """The command line of `import`."""
 
 import argparse
+from collections.abc import Callable
+from contextlib import nullcontext
 from pathlib import Path
 
 from ...analysis.render.table import default_table
+from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
 from .table_commands import add_results_option
 
@@ -29,14 +32,21 @@ def add_import_options(parser: argparse.ArgumentParser) -> None:
 def _import_domainbed(options: argparse.Namespace) -> int:
     from ..importing.domainbed import import_domainbed
 
-    results = Results(options.results)
-    print(default_table(results, import_domainbed(options.folder.expanduser(), options.name, results)), flush=True)
-    return 0
+    return _import(import_domainbed, options.folder, options)
 
 
 def _import_predictions(options: argparse.Namespace) -> int:
     from ..importing.predictions import import_predictions
 
+    return _import(import_predictions, options.file, options)
+
+
+def _import(importer: Callable[[Path, str, Results], Launch], source: Path, options: argparse.Namespace) -> int:
+    from ...datasets.storage.locks import shared_use
+
     results = Results(options.results)
-    print(default_table(results, import_predictions(options.file.expanduser(), options.name, results)), flush=True)
+    # Until their launch is stored, `clean` would take the new runs for those of none.
+    with shared_use(results.use_lock) if results.root.is_dir() else nullcontext():
+        launch = importer(source.expanduser(), options.name, results)
+    print(default_table(results, launch), flush=True)
     return 0

@@ -2,10 +2,9 @@
 
 import logging
 
-from ...analysis.summary.summarize import View, summarize
+from ...analysis.summary.shown_runs import shown_keys
 from ...trainables.store.launches import Launch
 from ...trainables.store.layout import RunFile
-from ...trainables.store.results import Results
 from .sweep_plan import SweepPlan
 
 log = logging.getLogger("shiftsweep")
@@ -17,7 +16,7 @@ def delete_unselected_weights(plan: SweepPlan, launch: Launch) -> None:
     keys = {run.key for run in runs} - {run.key for run in runs if run.keep_weights != "selected"}
     for each in [launch, *results.launches()] if keys else []:
         if keys & each.keys:
-            keys -= _selected(results, each) if each.name == launch.name else each.keys
+            keys -= shown_keys(results, each) if each.name == launch.name else each.keys
     unselected = [
         key
         for key in keys
@@ -29,10 +28,3 @@ def delete_unselected_weights(plan: SweepPlan, launch: Launch) -> None:
         results.run_file(key, RunFile.WEIGHTS).unlink(missing_ok=True)
     if unselected:
         log.info("keep_weights: deleted the weights of %d runs that were not selected.", len(unselected))
-
-
-def _selected(results: Results, launch: Launch) -> set[str]:
-    # Until every run has finished, any setting may yet be selected.
-    if not all(results.record(run.key) for run in launch.runs if not run.searching):
-        return launch.keys
-    return {run.key for column in summarize(results, launch, View()).columns for run in column.runs}

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from ...analysis.report.reliability_svg import reliability_svg
 from ...datasets.core.options import digest
 from ...trainables.metrics import METRICS
-from ...trainables.store.layout import RunFile
+from ...trainables.store.layout import RunFile, is_key
 from ...trainables.store.records import RunStatus, State
 from ...trainables.store.results import Results
 from .experiments import describe
@@ -85,10 +85,18 @@ class SweepMirror:
         for key in [key for key, run in self.runs.items() if SUMMARY_KEY in run.tags]:
             if key not in (TABLE_KEY, *keys) and not self.store.retire(self.runs[key], {"role": Role.SUPERSEDED.value}):
                 del self.runs[key]
+        self._retire_forgotten(sweep)
         self.placements, self.has_table = placements, table.summary is not None
         self.has_values = any(column.values for column in table.columns)
         self._describe(table, start)
         self.table_of, self.states = sweep, states
+
+    def _retire_forgotten(self, sweep: ListedSweep) -> None:
+        """Runs that `clean --forget` has removed would otherwise stay in the table's views."""
+        for key in [key for key, run in self.runs.items() if SUMMARY_KEY not in run.tags and key not in sweep.runs]:
+            is_gone = is_key(key) and not self.results.status(key).latest
+            if is_gone and not self.store.retire(self.runs[key], {"role": Role.SUPERSEDED.value, "key": key}):
+                del self.runs[key]
 
     def is_up_to_date(self, listed: ListedRun) -> bool:
         return self.up_to_date.get(listed.entry.key) == (listed, self._placement(listed))

@@ -25,8 +25,10 @@ from shiftsweep.analysis.stats.mistakes import top_log_odds
 from shiftsweep.analysis.summary.ids import DataAtHand
 from shiftsweep.analysis.summary.summarize import View, summarize
 from shiftsweep.sweeps.cli import main
+from shiftsweep.sweeps.importing.predictions import import_predictions
 from shiftsweep.trainables.store.files import ResultsError
 from shiftsweep.trainables.store.layout import RunFile
+from shiftsweep.trainables.store.results import Results
 
 CLASSES = ["<b>cat", "dog & co", "007"]
 
@@ -174,3 +176,29 @@ def test_the_classes_of_pacs_agree_with_scikit_learn():
             *(f"{each[name].mean():.1f} ± {each[name].std():.1f}" for each in (valid, test, test - valid)),
             f"{names[others.argmax()]} ({others.max():.1%})",
         ]
+
+
+@pytest.mark.parametrize("beside", ["its trained runs", "its files", "nothing", "nothing, and without ids"])
+def test_imported_predictions_have_their_rows_errors_and_classes(study, tmp_path, beside):
+    folder, trained = study
+    results = Results(tmp_path / "results")
+    if beside == "its trained runs":
+        shutil.copytree(trained.root, results.root)
+    frame = analysis.predictions(results=trained.root, probabilities=True)
+    frame.drop(columns=["id"] * ("without ids" in beside)).sample(frac=1, random_state=0).to_csv(
+        tmp_path / "p.csv", index=False
+    )
+    import_predictions(tmp_path / "p.csv", "outside", results)
+    columns = ["seed", "split", "label", "prediction", *["id"] * ("without ids" not in beside)]
+    found = analysis.predictions("outside", results.root)
+    assert sorted(found[columns].itertuples(index=False)) == sorted(frame[columns].itertuples(index=False))
+
+    [(_, [ours]), *_] = errors_of(trained).environments
+    [(_, [theirs]), *_] = errors_of(
+        results, "outside", folder / "images" if beside == "its files" else None
+    ).environments
+    assert theirs.cards[0][1:5] == ours.cards[0][1:5]
+    assert ([card[:-1] for card in theirs.cards] == [card[:-1] for card in ours.cards]) != ("without ids" in beside)
+    assert {bool(card.picture) for card in theirs.cards} == {"nothing" not in beside}
+    classes = [class_section(summarize(each, each.launches()[-1], View()), False) for each in (trained, results)]
+    assert classes[0] == classes[1]

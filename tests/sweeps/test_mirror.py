@@ -8,6 +8,7 @@ from sqlalchemy import Engine, event
 from support import TINY, assert_mirrored, jobs_of, serving, train
 
 from shiftsweep.analysis.report.reliability_svg import reliability_svg
+from shiftsweep.sweeps.cli import main
 from shiftsweep.sweeps.tracking.addresses import experiment_name, tracking_uri
 from shiftsweep.sweeps.tracking.mirror import Mirror
 from shiftsweep.trainables.store.files import json_bytes, write_atomically
@@ -54,6 +55,19 @@ def test_whatever_is_deleted_comes_back(results):
     client, runs = sync(results)
     client.delete_experiment(runs[0].info.experiment_id)
     sync(results)
+
+
+def test_forgotten_runs_leave_unless_they_have_a_note(results):
+    train(results.root.parent, TWO, "seeds=[1]")
+    (client, runs), (first, last) = sync(results), results.launches()
+    noted = next(run for run in runs if run.data.tags["key"] in last.keys)
+    client.set_tag(noted.info.run_id, "verdict", "odd")
+    assert main(["clean", "--forget", last.id, "--yes", "--results", str(results.root)]) == 0
+    for _ in range(2):
+        Mirror(results, tracking_uri(results), "tiny", lambda: None).sync()
+    tags = [run.data.tags for run in client.search_runs([noted.info.experiment_id])]
+    roles = {each["key"]: each["role"] for each in tags if "key" in each}
+    assert roles == dict.fromkeys(first.keys, "reported") | {noted.data.tags["key"]: "superseded"}
 
 
 def test_deleted_artifacts_come_back(results):

@@ -63,7 +63,7 @@ def test_what_ray_s_cloud_provider_prints_stays_out_of_the_table(monkeypatch, ca
 
 def test_windows_is_pointed_to_wsl(monkeypatch, caplog):
     monkeypatch.setattr("shiftsweep.sweeps.cli.commands.start_logging", lambda: None)
-    monkeypatch.setattr("shiftsweep.sweeps.cli.commands.sys", SimpleNamespace(platform="win32"))
+    monkeypatch.setattr("shiftsweep.sweeps.cli.platform.sys", SimpleNamespace(platform="win32"))
     assert main(["run", "quickstart", "--dry-run"]) == 2
     assert "WSL 2" in caplog.text
 

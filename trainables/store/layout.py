@@ -59,12 +59,15 @@ class Layout:
         self.set_aside_folder = self.root / "set-aside"
         self.locks_folder = self.root / "locks"
         self.logs_folder = self.root / "logs"
+        self.cluster_folder = self.root / "cluster"
         self.mlflow_store = self.root / "mlflow.db"
         self.mlflow_journal = self.root / "mlflow.db-journal"
         self.mlflow_drafts = self.root / ".mlflow-drafts"
         self.mlflow_artifacts = self.root / "mlartifacts"
         self.mlflow_last_writer = self.locks_folder / "mlflow.turn"
         self.mlflow_token = self.locks_folder / "mlflow.token"
+        self.use_lock = self.lock_file("in-use")
+        """Every launch and import shares it, so that `clean` can tell when none is running."""
 
     def machine_only(self) -> list[Path]:
         """What is of no use on another machine."""
@@ -114,7 +117,7 @@ class Layout:
 
     def cluster_copy(self, name: str) -> Path:
         """Where `--cluster` downloads a head's results, before whole runs move into this folder."""
-        return self.root / "cluster" / name
+        return self.cluster_folder / name
 
 
 def is_key(name: str) -> bool:

@@ -1,0 +1,1 @@
+"""`shiftsweep list` and `shiftsweep clean`: what takes disk space, and freeing it."""

@@ -1,0 +1,152 @@
+"""What can go from a results folder. Only `forgotten` takes anything that a launch's table reads."""
+
+import time
+from collections.abc import Collection, Iterable
+from pathlib import Path
+
+from ...analysis.render.phrases import counted
+from ...analysis.summary.launches import SHORT_ID, overrides_of
+from ...analysis.summary.shown_runs import shown_keys
+from ...datasets.core.errors import InputError
+from ...trainables.store.files import ResultsError
+from ...trainables.store.layout import RunFile
+from ...trainables.store.records import State
+from .inventory import Inventory, Role, run_files
+from .removals import Offer
+
+TO_TRAIN = (State.PENDING, State.RUNNING, State.INTERRUPTED)
+
+
+class RunRemovals:
+    def __init__(self, inventory: Inventory, sweep_name: str | None) -> None:
+        """With a name, only the runs of that sweep which no other sweep has."""
+        self.inventory, self.results, self.sweep_name = inventory, inventory.results, sweep_name
+        self._launch_ids = [each for each, launch in inventory.launches.items() if sweep_name in (None, launch.name)]
+        self._of_others = inventory.listed_by(inventory.launches.keys() - self._launch_ids)
+
+    def weights(self) -> Offer:
+        return self._by_sweep(Role.WEIGHTS)
+
+    def states(self) -> Offer:
+        return self._by_sweep(Role.STATES)
+
+    def unselected(self) -> Offer:
+        shown: set[str] = set()
+        for launch_id in self._launch_ids:
+            launch, keys = self.inventory.launches[launch_id], self.inventory.keys[launch_id]
+            try:
+                shown |= shown_keys(self.results, launch) if self.inventory.files(keys, Role.WEIGHTS) else keys
+            except ResultsError:
+                shown |= keys
+        return self._by_sweep(Role.WEIGHTS, spared=shown)
+
+    def superseded(self) -> Offer:
+        inventory, offer = self.inventory, Offer()
+        if inventory.unreadable:
+            offer.kept.append(self._unknown_runs())
+            return offer
+        spared = inventory.listed_by(inventory.latest.values()) | self._of_others
+        for launch_id in reversed(self._launch_ids):
+            files = inventory.files(inventory.keys[launch_id] - spared, Role.WEIGHTS, Role.STATES, Role.CHECKPOINTS)
+            offer.add(f"{self._title(launch_id)}: weights, states and checkpoints of {self._runs_of(files)}", files)
+            spared |= inventory.keys[launch_id]
+        if self.sweep_name is None:
+            self._add_unlisted(offer)
+            aside = [] if self.results.set_aside_folder.is_symlink() else [*self.results.set_aside_folder.glob("*/")]
+            files = [path for folder in aside for path in run_files(folder)]
+            offer.add(f"{self._runs_of(files)} set aside as damaged or retrained", files, aside)
+        keys = inventory.listed_by(self._launch_ids) - self._of_others
+        offer.add("files that a killed launch left half written", inventory.files(keys, Role.PARTIAL))
+        return offer
+
+    def forgotten(self, typed_ids: Iterable[str]) -> Offer:
+        """These launches, and every run that no other launch has."""
+        inventory, offer = self.inventory, Offer()
+        chosen = list(dict.fromkeys(map(self._launch_named, typed_ids)))
+        if inventory.unreadable:
+            raise InputError(self._unknown_runs())
+        spared = inventory.listed_by(inventory.launches.keys() - chosen)
+        if self.results.runs_folder.is_symlink():
+            offer.kept.append(self._linked_runs())
+            spared = inventory.listed_by(chosen)
+        for launch_id in chosen:
+            keys = {key for key in inventory.keys[launch_id] - spared if inventory.runs.get(key)}
+            own = [path for path, launch in inventory.launch_files.items() if launch.id == launch_id]
+            what = f"{self._title(launch_id)}: ITS TABLE, and {counted(len(keys), 'run')} that no other launch has"
+            offer.add(what, own + self._whole(keys), list(map(self.results.run_folder, keys)))
+            spared |= keys
+        return offer
+
+    def _by_sweep(self, role: Role, spared: Collection[str] = ()) -> Offer:
+        inventory, offer = self.inventory, Offer()
+        if inventory.unreadable:
+            offer.kept.append(self._unknown_runs())
+            return offer
+        passed = {*spared, *self._of_others}
+        names = [name for name in inventory.latest if self.sweep_name in (None, name)]
+        for name in names if self.sweep_name is None else []:
+            # Its remaining runs may start from these states, or be made of these weights.
+            if self._has_runs_to_train(latest := inventory.latest[name]):
+                passed |= inventory.keys[latest]
+                if inventory.files(inventory.keys[latest], role):
+                    offer.kept.append(f"{name} has runs left to train, so it is passed over unless you name it.")
+        for name in names:
+            keys = inventory.listed_by(each for each in self._launch_ids if inventory.launches[each].name == name)
+            if inventory.files(keys & self._of_others, role):
+                offer.kept.append(f"The runs that {name} shares with another sweep stay.")
+            files = inventory.files(keys - passed, role)
+            offer.add(f"{name}: {role} of {self._runs_of(files)}", files)
+            passed |= keys
+        return offer
+
+    def _add_unlisted(self, offer: Offer) -> None:
+        inventory = self.inventory
+        unlisted = {key for key, files in inventory.runs.items() if files} - inventory.listed_by(inventory.launches)
+        if not unlisted:
+            return
+        if self.results.runs_folder.is_symlink():
+            offer.kept.append(self._linked_runs())
+        elif not inventory.launches:
+            offer.kept.append(f"{self.results.launches_folder} has no launch, so no run is taken for superseded.")
+        else:
+            try:
+                keys = unlisted - inventory.search_trials()
+            except ResultsError as error:
+                offer.kept.append(f"Runs that no launch has stay, since they may be a search's: {error}")
+                return
+            what = f"{counted(len(keys), 'run')} that no launch has, with all their files"
+            offer.add(what, self._whole(keys), list(map(self.results.run_folder, keys)))
+
+    def _whole(self, keys: Iterable[str]) -> list[Path]:
+        """The records first, since a run that has one counts as whole."""
+        return sorted(self.inventory.files(keys), key=lambda path: path.name != RunFile.RECORD)
+
+    def _has_runs_to_train(self, launch_id: str) -> bool:
+        runs = self.inventory.launches[launch_id].runs
+        unfinished = (run.key for run in runs if not self.results.has(run.key, RunFile.RECORD))
+        return any(self.results.state(key) in TO_TRAIN for key in unfinished)
+
+    def _launch_named(self, typed: str) -> str:
+        found = [each for each in self._launch_ids if typed and each.startswith(typed)]
+        if len(found) != 1:
+            which = "several launches' ids start" if found else "no launch's id starts"
+            raise InputError(f"{which} with {typed!r}. `shiftsweep list` shows the ids.")
+        return found[0]
+
+    def _title(self, launch_id: str) -> str:
+        launch = self.inventory.launches[launch_id]
+        when = time.strftime("%Y-%m-%d %H:%M", time.localtime(launch.launched))
+        overrides = "".join(f" --set {text}" for text in overrides_of(launch))
+        return f"{launch.name}, launch {launch_id[:SHORT_ID]} of {when}{overrides}"
+
+    def _unknown_runs(self) -> str:
+        return f"No run is touched while {self.inventory.unreadable[0]} cannot be read, since it may list any of them."
+
+    def _linked_runs(self) -> str:
+        return (
+            f"No whole run is deleted from {self.results.runs_folder}: it is a link, and another folder may list them."
+        )
+
+    @staticmethod
+    def _runs_of(files: Iterable[Path]) -> str:
+        return counted(len({path.parent.name for path in files}), "run")
