@@ -4,6 +4,7 @@ import base64
 import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -65,29 +66,32 @@ class MistakeSection:
 
 
 def mistake_section(summary: Summary, display: ErrorDisplay, everything: bool) -> MistakeSection:
-    data, with_pictures = display
-    choice, section = FigureChoice(everything), MistakeSection()
-    all_data = chosen_data(summary, choice)
-    if lacking := [
-        each for each in unscaled(summary.columns) if len(runs_with_logits(summary, each)) < len(each.usable)
-    ]:
-        section.notes.append(
-            f"Runs without saved logits are left out: {short_names(lacking, unscaled(summary.columns))}."
-        )
+    choice, plain = FigureChoice(everything), unscaled(summary.columns)
+    all_data, environments, notes = chosen_data(summary, choice), [], []
+    if lacking := [column for column in plain if len(runs_with_logits(summary, column)) < len(column.usable)]:
+        notes.append(f"Runs without saved logits are left out: {short_names(lacking, plain)}.")
     for title, columns in all_data:
         shown = _shown(columns, choice, len(all_data) <= MAX_DATA_IN_FULL)
-        pictures = Pictures(summary.results, data, columns[0].dataset, shown)
-        name = columns[0].data.dataset
-        lists: dict[SplitEnv, list[MistakeList]] = {part: [] for part in shown}
-        for column in columns:
-            found = worst_mistakes(summary.results, runs_with_logits(summary, column), shown, MISTAKES_SHOWN, data)
-            section.notes += [f"A run on {name} has no ids: {cause}." for cause in found.lacking_ids]
-            for part, mistakes in found.worst.items():
-                cards = [_card(each, pictures.of(each, part) if with_pictures else None) for each in mistakes]
-                lists[part].append(MistakeList(column.title, cards))
-        section.notes += [f"Pictures would come from the data of {name}, but {each}." for each in pictures.obstacles]
-        section.environments += [(f"{title}: {SPLIT_TITLES[split]} {env}", lists[split, env]) for split, env in shown]
-    return MistakeSection(section.environments, list(dict.fromkeys(section.notes)), choice.omissions)
+        lists, more_notes = _lists(summary, columns, shown, display)
+        environments += [(f"{title}: {SPLIT_TITLES[split]} {env}", lists[split, env]) for split, env in shown]
+        notes += more_notes
+    return MistakeSection(environments, list(dict.fromkeys(notes)), choice.omissions)
+
+
+def _lists(
+    summary: Summary, columns: Sequence[Column], shown: list[SplitEnv], display: ErrorDisplay
+) -> tuple[dict[SplitEnv, list[MistakeList]], list[str]]:
+    """Of the columns on one dataset, with the notes on any ids or pictures that they lack."""
+    results, name, notes = summary.results, columns[0].data.dataset, []
+    pictures = Pictures(results, display.data, columns[0].dataset, shown)
+    lists: dict[SplitEnv, list[MistakeList]] = {part: [] for part in shown}
+    for column in columns:
+        found = worst_mistakes(results, runs_with_logits(summary, column), shown, MISTAKES_SHOWN, display.data)
+        notes += [f"A run on {name} has no ids: {cause}." for cause in found.lacking_ids]
+        images = pictures.of(chain(*found.worst.values())) if display.with_pictures else {}
+        for part, mistakes in found.worst.items():
+            lists[part].append(MistakeList(column.title, [_card(each, images.get(each.place)) for each in mistakes]))
+    return lists, notes + [f"Pictures would come from the data of {name}, but {each}." for each in pictures.obstacles]
 
 
 def _shown(columns: Sequence[Column], choice: FigureChoice, has_room: bool) -> list[SplitEnv]:

@@ -19,12 +19,11 @@ from ...trainables.metrics import by_environment
 from ...trainables.store.files import ResultsError, write_atomically
 from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
-from .logits import has_logits, read_logits
+from .logits import has_logits, read_labels
 from .runs import ScoredRun
 
 if TYPE_CHECKING:
     from ...datasets.at_hand import Described, Opener
-    from ...datasets.base import Data
     from ...datasets.storage.folders import Folders
 
 Ids = dict[str, dict[str, np.ndarray]]
@@ -112,30 +111,17 @@ def _stored(results: Results, run: ScoredRun) -> Ids | None:
     return {split: {env: arrays[f"{split}/{env}/ids"] for env in envs} for split, envs in splits.items()}
 
 
-def _recovered(results: Results, run: ScoredRun, data: DataAtHand) -> Ids:
+def _recovered(results: Results, run: ScoredRun, at_hand: DataAtHand) -> Ids:
     if not (spec := run.spec):
         raise NoIds(run, "it was imported without them")
-    labels = {name: {env: pair[1] for env, pair in envs.items()} for name, envs in read_logits(results, run).items()}
+    labels = read_labels(results, run)
     try:
-        for opener in data.openers(dataset_of(run), spec.train_envs, spec.test_envs + spec.valid_envs):
-            if ids := _checked_ids(opener(run.seed), run, labels):
-                return ids
+        openers = at_hand.openers(dataset_of(run), spec.train_envs, spec.test_envs + spec.valid_envs)
     except InputError as error:
         raise NoIds(run, f"it is from before ids were saved, so they must come from its data, but {error}") from None
+    from .resplit import splits_again
+
+    for data in (opener(run.seed) for opener in openers):
+        if splits := splits_again(data, run, labels):
+            return {name: {env: data.ids_of(splits[name][env].rows) for env in envs} for name, envs in labels.items()}
     raise NoIds(run, "it is from before ids were saved, and its data does not give its stored labels in their order")
-
-
-def _checked_ids(data: "Data", run: ScoredRun, labels: dict[str, dict[str, np.ndarray]]) -> Ids | None:
-    from ...datasets.loading.splits import split
-
-    spec = run.spec
-    assert spec
-    splits = split(data, spec.train_envs, spec.test_envs, spec.valid_fraction, run.seed, valid_envs=spec.valid_envs)
-    agree = tuple(data.classes) == run.classes and all(
-        env in splits.get(name, {}) and np.array_equal(splits[name][env].labels, stored)
-        for name, envs in labels.items()
-        for env, stored in envs.items()
-    )
-    if not agree:
-        return None
-    return {name: {env: data.ids_of(splits[name][env].rows) for env in envs} for name, envs in labels.items()}

@@ -14,6 +14,8 @@ from .runs import ClassCounts, ScoredRun
 
 Logits = dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]
 """Split, then environment, then logits (n, classes) and labels (n,)."""
+Labels = dict[str, dict[str, np.ndarray]]
+"""Split, then environment, then labels (n,)."""
 TopLabels = dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]
 """Split, then environment, then each example's top confidence (n,) and whether that prediction is right (n,)."""
 
@@ -32,6 +34,14 @@ def read_logits(results: Results, run: ScoredRun, temperature: float = 1.0) -> L
         return scaled, arrays[f"{prefix}{name}/labels"]
 
     return {split: {env: pair(f"{split}/{env}") for env in envs} for split, envs in by_environment(run.scores).items()}
+
+
+def read_labels(results: Results, run: ScoredRun) -> Labels:
+    arrays = results.predictions(run.key, _logits_file(run), ending="/labels")
+    return {
+        split: {env: arrays[f"{_prefix(run)}{split}/{env}/labels"] for env in envs}
+        for split, envs in by_environment(run.scores).items()
+    }
 
 
 def read_attributes(results: Results, run: ScoredRun) -> dict[str, list[np.ndarray]]:

@@ -17,12 +17,22 @@ from .runs import ScoredRun
 SplitEnv = tuple[str, str]
 
 
+class Place(NamedTuple):
+    """Among the saved logits."""
+
+    key: str
+    split: str
+    env: str
+    row: int
+
+
 @dataclass(frozen=True)
 class Mistake:
     """An example, as the run that was most confidently wrong about it saw it."""
 
     id: str | int | None
     run: ScoredRun
+    place: Place
     label: str
     prediction: str
     log_odds: float
@@ -57,14 +67,14 @@ def worst_mistakes(
         logits = read_logits(results, run)
         for split, env in wanted:
             if env in logits.get(split, {}):
-                tally = tallies.setdefault((split, env), _Tally(count))
+                tally = tallies.setdefault((split, env), _Tally((split, env), count))
                 tally.add(run, *logits[split][env], ids[split][env] if ids else None)
     return Mistakes({part: tally.worst() for part, tally in tallies.items()}, causes)
 
 
 class _Tally:
-    def __init__(self, count: int) -> None:
-        self.count = count
+    def __init__(self, part: SplitEnv, count: int) -> None:
+        self.part, self.count = part, count
         self.candidates: list[Mistake] = []
         self.scored: Counter[object] = Counter()
         self.wrong: Counter[object] = Counter()
@@ -77,9 +87,10 @@ class _Tally:
             self.wrong.update(set(ids[wrong].tolist()))
         odds = top_log_odds(logits[wrong])
         for position in np.argsort(-odds, kind="stable")[: self.count]:
-            row = wrong[position]
+            row = int(wrong[position])
             names = run.classes[labels[row]], run.classes[predicted[row]]
-            self.candidates.append(Mistake(None if ids is None else ids[row].item(), run, *names, odds[position]))
+            example, place = None if ids is None else ids[row].item(), Place(run.key, *self.part, row)
+            self.candidates.append(Mistake(example, run, place, *names, odds[position]))
 
     def worst(self) -> list[Mistake]:
         found: list[Mistake] = []

@@ -1,6 +1,6 @@
-"""The images of wrong predictions. One is given only if the data has it under its id, in the class that was stored."""
+"""The images of wrong predictions. They are taken only from data that gives the labels that the run stored."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
@@ -12,14 +12,16 @@ from ...datasets.core.errors import InputError
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
 from .ids import DataAtHand, dataset_of, read_ids
-from .logits import read_logits
-from .mistakes import Mistake, SplitEnv
+from .logits import Labels, read_labels
+from .mistakes import Mistake, Place, SplitEnv
 from .runs import ScoredRun, read_run
 
 if TYPE_CHECKING:
-    from ...datasets.base import Examples
+    from ...datasets.base import Data, Splits
 
 FILE_PIXELS = 128
+Images = dict[Place, np.ndarray]
+"""Each is uint8 of shape (height, width, channels)."""
 
 
 class Pictures:
@@ -29,61 +31,79 @@ class Pictures:
         self.results, self.data, self.dataset, self.shown = results, data, dataset, shown
         self.obstacles: list[str] = []
         """Why images were not found, as clauses about their data."""
-        self._parts: dict[tuple[str, SplitEnv], tuple[Examples, dict[object, int]] | None] = {}
 
-    def of(self, mistake: Mistake, part: SplitEnv) -> np.ndarray | None:
-        """uint8 of shape (height, width, channels). None if it is not found, or the data is not images."""
-        if mistake.id is None:
-            return None
-        try:
-            if (name := (mistake.run.key, part)) not in self._parts:
-                self._parts[name] = self._examples(mistake.run, *part)
-            if found := self._parts[name]:
-                examples, positions = found
-                return examples.take(np.array([positions[mistake.id]])).inputs[0]
-            return None if mistake.run.spec else self._file(mistake.id)
-        except (InputError, OSError) as error:
-            self.obstacles.append(str(error).splitlines()[0].rstrip("."))
-            return None
-
-    def _examples(self, run: ScoredRun, split: str, env: str) -> "tuple[Examples, dict[object, int]] | None":
-        """The environment's examples, and the position of each id among them."""
-        ids = read_ids(self.results, run, self.data)[split][env].tolist()
-        labels = [run.classes[label] for label in read_logits(self.results, run)[split][env][1]]
-        for source in [run] if run.spec else self._trained_runs:
+    def of(self, mistakes: Iterable[Mistake]) -> Images:
+        """Those that are found. There are none if the data is not images."""
+        by_run: dict[str, list[Mistake]] = {}
+        for mistake in mistakes:
+            by_run.setdefault(mistake.run.key, []).append(mistake)
+        images: Images = {}
+        for own in by_run.values():
             try:
-                for examples, positions, stored in self._copies(source, run.seed, split, env):
-                    if examples.all_inputs.dtype != np.uint8 or examples.all_inputs.ndim != 4:
-                        return None
-                    if [stored[positions[each]] if each in positions else None for each in ids] == labels:
-                        return examples, positions
-                if run.spec and not dataset_of(run).is_table:
-                    raise InputError("its examples no longer have the names that they had in training")
-            except InputError:
-                if run.spec:
-                    raise
-        return None
+                images |= self._of_trained(own) if own[0].run.spec else self._of_imported(own)
+            except (InputError, OSError) as error:
+                self.obstacles.append(str(error).splitlines()[0].rstrip("."))
+        return images
 
-    def _copies(
-        self, source: ScoredRun, seed: int, split: str, env: str
-    ) -> "Iterator[tuple[Examples, dict[object, int], list[str]]]":
-        """In each copy of that run's data: the environment, each id's position, and each position's class."""
-        spec, described = source.spec, dataset_of(source)
+    def _of_trained(self, mistakes: list[Mistake]) -> Images:
+        """By row and not by id, since the files may have been renamed, even to one another's names."""
+        from .resplit import splits_again
+
+        if dataset_of(run := mistakes[0].run).is_table:
+            return {}
+        labels, error = self._labels(run), InputError("it does not give the stored labels in their order")
+        for data in self._copies(run, run.seed):
+            try:
+                if splits := splits_again(data, run, labels):
+                    return _images(splits, mistakes)
+            except InputError as unreadable:
+                # Another copy may have the pixels, where this one streams them from files that are gone.
+                error = unreadable
+        raise error
+
+    def _of_imported(self, mistakes: list[Mistake]) -> Images:
+        """From the data of a trained run that has these ids in these classes, or else from the files that they name."""
+        if mistakes[0].id is None:
+            return {}
+        for source in self._trained_runs:
+            with suppress(InputError):
+                for data in () if dataset_of(source).is_table else self._copies(source, mistakes[0].run.seed):
+                    if splits := self._by_ids(data, mistakes[0].run):
+                        return _images(splits, mistakes)
+        return {each.place: image for each in mistakes if (image := self._file(each.id)) is not None}
+
+    def _labels(self, run: ScoredRun) -> Labels:
+        return {
+            split: {env: labels for env, labels in envs.items() if (split, env) in self.shown}
+            for split, envs in read_labels(self.results, run).items()
+        }
+
+    def _copies(self, source: ScoredRun, seed: int) -> "Iterator[Data]":
+        spec, shown = source.spec, {env for _, env in self.shown}
         assert spec
-        if described.is_table:
-            return
-        trained = [name for each, name in self.shown if each.startswith("id_") and name in spec.train_envs]
-        tested = [name for each, name in self.shown if name in spec.test_envs + spec.valid_envs]
-        for opener in self.data.openers(described, trained, list(dict.fromkeys(tested))):
-            data = opener(seed)
-            environments = data.views if data.views and split.startswith("id_") else data.environments
-            if (examples := environments.get(env)) is not None:
-                positions = {each: position for position, each in enumerate(data.ids_of(examples.rows).tolist())}
-                yield examples, positions, [data.classes[label] for label in examples.labels]
+        tested = [env for env in spec.test_envs + spec.valid_envs if env in shown]
+        return (opener(seed) for opener in self.data.openers(dataset_of(source), spec.train_envs, tested))
+
+    def _by_ids(self, data: "Data", run: ScoredRun) -> "Splits | None":
+        ids, splits = read_ids(self.results, run), {}
+        for split, envs in self._labels(run).items():
+            environments, found = data.views if data.views and split.startswith("id_") else data.environments, {}
+            for env, labels in envs.items():
+                if env not in environments:
+                    return None
+                known = data.ids_of(environments[env].rows).tolist()
+                positions = {each: position for position, each in enumerate(known)}
+                if not positions.keys() >= set(wanted := ids[split][env].tolist()):
+                    return None
+                found[env] = environments[env].take(np.array([positions[each] for each in wanted]))
+                if not np.array_equal(np.take(data.classes, found[env].labels), np.take(run.classes, labels)):
+                    return None
+            splits[split] = found
+        return splits
 
     @cached_property
     def _trained_runs(self) -> list[ScoredRun]:
-        """An imported run has no data, so it borrows that of runs that were trained under the same dataset label."""
+        """A few that have this dataset's label."""
         planned = {
             (launch.name, run.held_out): run
             for launch in self.results.launches()
@@ -96,14 +116,24 @@ class Pictures:
                 found.append(read_run(self.results, run))
         return [run for run in found if run.spec]
 
-    def _file(self, name: str | int) -> np.ndarray | None:
-        """An imported id may be the path of an image in the data folder, or in its folder for this dataset."""
+    def _file(self, name: str | int | None) -> np.ndarray | None:
+        """An image in the data folder, or in its folder for this dataset. An id cannot name one outside."""
+        if not isinstance(name, str):
+            return None
+        folder = self.data.folders.data
         from ...datasets.custom.decoding import Decoding, read_image
 
-        if isinstance(name, str):
-            for path in (Path(name), Path(self.dataset, name)):
-                with suppress(InputError, OSError, ValueError):
-                    if not path.is_absolute() and ".." not in path.parts:
-                        content = (self.data.folders.data / path).read_bytes()
-                        return read_image(content, Decoding(FILE_PIXELS, first_page=True)).pixels
+        for path in (Path(name), Path(self.dataset, name)):
+            with suppress(InputError, OSError, ValueError):
+                if not path.is_absolute() and ".." not in path.parts:
+                    return read_image((folder / path).read_bytes(), Decoding(FILE_PIXELS, first_page=True)).pixels
         return None
+
+
+def _images(splits: "Splits", mistakes: list[Mistake]) -> Images:
+    images = {}
+    for mistake in mistakes:
+        examples = splits[mistake.place.split][mistake.place.env]
+        if examples.all_inputs.dtype == np.uint8 and examples.all_inputs.ndim == 4:
+            images[mistake.place] = examples.take(np.array([mistake.place.row])).inputs[0]
+    return images

@@ -202,3 +202,22 @@ def test_imported_predictions_have_their_rows_errors_and_classes(study, tmp_path
     assert {bool(card.picture) for card in theirs.cards} == {"nothing" not in beside}
     classes = [class_section(summarize(each, each.launches()[-1], View()), False) for each in (trained, results)]
     assert classes[0] == classes[1]
+
+
+@pytest.mark.parametrize(
+    "overrides", [[], ["oracle_fraction=0.2"], ["algorithms={DFR: {}}", "valid_fraction=0.6"]], ids=str
+)
+def test_pictures_are_what_the_run_saw_even_after_its_files_traded_names(study, tmp_path, monkeypatch, overrides):
+    monkeypatch.setenv("SHIFTSWEEP_CACHE", str(tmp_path / "first"))
+    images, sweep = shutil.copytree(study[0] / "images", tmp_path / "images"), (study[0] / "sweep.yaml").read_text()
+    results, _ = train(tmp_path, sweep, *overrides)
+    for folder in images.glob("*/*"):
+        paths = sorted(folder.iterdir())
+        for path, content in zip(paths, [path.read_bytes() for path in paths[1:] + paths[:1]], strict=True):
+            path.write_bytes(content)
+    monkeypatch.setenv("SHIFTSWEEP_CACHE", str(tmp_path / "second"))
+    train(tmp_path, sweep, *overrides)
+    cards = [card for _, [found] in errors_of(results).environments for card in found.cards]
+    assert {card.id[0] for card in cards} == set("abc")
+    for card in cards:
+        np.testing.assert_array_equal(pixels_of(card.picture), Image.open(study[0] / "images" / card.id))

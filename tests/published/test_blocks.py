@@ -21,6 +21,8 @@ from shiftsweep.trainables.algorithms import Algorithm
 from shiftsweep.trainables.models import Model
 
 EXAMPLE = REPOSITORY / "examples" / "own-study"
+SCRIPTS = [(EXAMPLE / name).read_text() for name in ("worst_errors.py", "reload_model.py")]
+"""They read the tutorial's results, so the test of the whole tutorial runs them."""
 MINIMAL = {"datasets": "{RotatedDigits: {}}", "algorithms": "{ERM: {}}"}
 OPERATORS = {"&&", "||", "|", ";", ">"}
 PROGRAMS = {
@@ -101,7 +103,9 @@ def override_that_uses(kind):
     return None
 
 
-@pytest.mark.parametrize("block", [block for block in blocks("python") if not block.launches], ids=str)
+@pytest.mark.parametrize(
+    "block", [block for block in blocks("python") if not block.launches and block.text not in SCRIPTS], ids=str
+)
 def test_a_python_block_runs_and_its_classes_train(tmp_path, monkeypatch, block):
     (tmp_path / "own.py").write_text(block.text, "utf-8")
     (tmp_path / "docs").symlink_to(DOCS)
@@ -144,3 +148,4 @@ def test_the_tutorial_shows_the_files_of_the_example():
     shown = [block.text for block in blocks(pages=[DOCS / "tutorial.md"])]
     assert (EXAMPLE / "idea.py").read_text() in shown
     assert (EXAMPLE / "study.yaml").read_text() in shown
+    assert set(SCRIPTS) <= set(shown)
