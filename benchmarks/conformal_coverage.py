@@ -7,16 +7,16 @@ import sys
 
 import numpy as np
 
-from shiftsweep.analysis.stats.conformal import covered_and_sizes, threshold
+from shiftsweep.analysis.stats.conformal import covered_and_sizes, least_p_value, p_values, threshold
 from shiftsweep.trainables.metrics import log_softmax
 from shiftsweep.trainables.metrics.calibrators import CALIBRATORS, TEMPERATURE, fit_folds, out_of_fold
 
-LEVEL, CLASSES, TESTED, CHECKS = 0.9, 5, 500, 20
+LEVEL, CLASSES, TESTED, CHECKS, MEMBERS = 0.9, 5, 500, 20, 3
 random = np.random.default_rng(0)
 
 
 def examples(n: int, checks: int = 1) -> tuple[np.ndarray, np.ndarray]:
-    """Logits at each of several equally good checks, and labels."""
+    """Logits at each of several equally good checks or networks, and labels."""
     true = 3 * random.normal(size=(n, CLASSES))
     labels = (true + random.gumbel(size=true.shape)).argmax(axis=1)
     return 2 * (true + 0.5 * random.normal(size=(checks, n, CLASSES))) + np.arange(CLASSES) / 2, labels
@@ -25,6 +25,15 @@ def examples(n: int, checks: int = 1) -> tuple[np.ndarray, np.ndarray]:
 def coverage(valid: np.ndarray, valid_labels: np.ndarray, test: np.ndarray, test_labels: np.ndarray) -> float:
     scores = log_softmax(valid)[np.arange(len(valid)), valid_labels]
     return covered_and_sizes(log_softmax(test), test_labels, threshold(scores, LEVEL))[0].mean()
+
+
+def ensemble_coverage(n: int) -> float:
+    """Each member has validation examples of its own."""
+    (tests, test_labels), ranked = examples(TESTED, MEMBERS), []
+    for test in tests:
+        (valid,), labels = examples(n)
+        ranked.append(p_values(log_softmax(valid)[np.arange(n), labels], log_softmax(test)))
+    return covered_and_sizes(np.mean(ranked, axis=0), test_labels, least_p_value(LEVEL))[0].mean()
 
 
 def one_repeat(n: int) -> dict[str, float]:
@@ -44,7 +53,7 @@ def one_repeat(n: int) -> dict[str, float]:
 
 repeats = int(sys.argv[1]) if sys.argv[1:] else 200
 for n in (99, 999):
-    results = [one_repeat(n) for _ in range(repeats)]
+    results = [one_repeat(n) | {f"an ensemble of {MEMBERS}": ensemble_coverage(n)} for _ in range(repeats)]
     for case in results[0]:
         values = 100 * np.array([each[case] for each in results])
         print(f"{n:4} examples  {case:30} {values.mean():.1f} ± {values.std() / np.sqrt(repeats):.1f} (standard error)")

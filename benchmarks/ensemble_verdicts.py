@@ -41,15 +41,16 @@ def ensemble(seeds: np.ndarray) -> np.ndarray:
     return np.array([pseudo_values([value] * len(seeds), rest) for value, rest in zip(whole, without, strict=True)])
 
 
-def missed(differences: np.ndarray) -> float:
+def missed(differences: np.ndarray, level: float = ALPHA) -> float:
     """From (repeats, seeds)."""
-    return np.mean([paired_difference(list(each)).p < ALPHA for each in differences - differences.mean()])
+    return np.mean([paired_difference(list(each)).p < level for each in differences - differences.mean()])
 
 
 networks = np.array([trained(seed) for seed in range(NETWORKS)])
 single = np.transpose([scores(network[None]) for network in networks])
 repeats = int(sys.argv[1]) if sys.argv[1:] else 2000
-print("seeds metric  ±/true SD  missed against: own members  other runs  an ensemble  other runs, as a constant")
+print("Misses against its own members, other runs and another ensemble; as a constant; and at most, at 0.5%")
+print("seeds metric  ±/true SD", *(f"{title:>14}" for title in ("own", "other", "ensemble", "constant", "at 0.5%")))
 for count in (3, 5, 8):
     draws = np.array([random.choice(NETWORKS, (2, count), replace=False) for _ in range(repeats)])
     ours, theirs = (np.array([ensemble(seeds) for seeds in draws[:, side]]) for side in (0, 1))
@@ -57,5 +58,7 @@ for count in (3, 5, 8):
         values, own, other = ours[:, index], single[index][draws[:, 0]], single[index][draws[:, 1]]
         ratio = np.sqrt(values.var(axis=1, ddof=1).mean() / count) / values.mean(axis=1).std()
         constant = values.mean(axis=1, keepdims=True)
-        rates = map(missed, [values - own, values - other, values - theirs[:, index], constant - other])
-        print(f"{count:5} {metric:6} {ratio:10.2f}", *(f"{rate:18.1%}" for rate in rates))
+        differences = [values - own, values - other, values - theirs[:, index]]
+        # Holm's method over ten comparisons needs the level to hold further out too.
+        rates = [*map(missed, [*differences, constant - other]), max(missed(each, ALPHA / 10) for each in differences)]
+        print(f"{count:5} {metric:6} {ratio:10.2f}", *(f"{rate:14.2%}" for rate in rates))

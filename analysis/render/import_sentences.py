@@ -1,6 +1,7 @@
 """What a table says of imported predictions. Nothing is known of how they were made."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from ..summary.columns import Column, by_data, unscaled
 from ..summary.same_examples import TESTED, has_tests_by_seed
@@ -54,7 +55,7 @@ def _impossible_examples(summary: Summary) -> list[str]:
     """A zero changes only the NLL, and what is fitted by it."""
     has_nll = any(cell.row.metric == "nll" for cell in summary.cells)
     counts = {
-        column.name: count
+        replace(column, calibrator=None, ensemble=False).name: count
         for column in summary.columns
         if (has_nll or column.calibrator)
         and (count := sum(run.imported.impossible for run in column.runs if run.imported))

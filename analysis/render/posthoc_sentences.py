@@ -133,8 +133,14 @@ def _decisions(summary: Summary) -> Iterator[str]:
     if summary.view.conformal and _with_sets(summary):
         yield (
             "A conformal set holds each class whose probability reaches a threshold, and may be empty. Each model's "
-            "threshold comes from its pooled ID-Valid, where an example is judged by the threshold of the others."
+            "threshold comes from its pooled ID-Valid. There an example is judged by the threshold of the others, "
+            "so the pooled coverage is the level by construction."
         )
+        if any(ensemble.is_cross_conformal for ensemble in summary.ensembles.values()):
+            yield (
+                "Where an ensemble's members share no ID-Valid, its sets are cross-conformal: they take the mean of "
+                "the members' p-values. Those are proved only to miss at most twice as often as was promised."
+            )
     names = summary.scorer.decisions.abstention
     if any(name.startswith(RISK) for name in names):
         yield "Risk is the error rate when only that share of each environment, the most confident, is answered."
@@ -153,8 +159,6 @@ def _set_doubts(summary: Summary) -> Iterator[str]:
             by_need["saved logits"].append(column)
     for need, lacking in by_need.items():
         yield f"No conformal sets, for lack of {need}: {short_names(lacking, unscaled(summary.columns))}."
-    if any("id_valid" not in ensemble.examples.positions for ensemble in summary.ensembles.values()):
-        yield "An ensemble has conformal sets only if all its members held out the same ID-Valid."
     few = [
         column
         for column in _with_sets(summary)

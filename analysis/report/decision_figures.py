@@ -73,10 +73,12 @@ def conformal_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
             panels[0].axvline(100 * level, color="black", linewidth=0.8, zorder=1)
             panels[0].set_yticks(range(len(lines)), labels)
             panels[0].set(xlabel=f"Coverage (%), where {100 * level:.10g} is promised", ylim=(len(lines) - 0.5, -0.5))
-            panels[1].set(xlabel="Classes in a set, on average")
+            panels[1].set(xlabel="Classes in a set, on average", xlim=(0, None))
             set_title(figure, data)
             add_legend(figure, handles, [column.title for column in columns], 4)
-            yield Plot(data, CONFORMAL_CAPTION, figure)
+            yield Plot(
+                data, CONFORMAL_CAPTION + " An ensemble is drawn without bars." * bool(summary.ensembles), figure
+            )
 
 
 def _row(summary: Summary, metric: str, split: str, env: str | None = None) -> Row:

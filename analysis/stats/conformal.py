@@ -34,9 +34,26 @@ def leave_one_out_thresholds(scores: np.ndarray, level: float) -> np.ndarray:
     return np.where(scores > lower, float(lower), float(upper))
 
 
+def p_values(scores: np.ndarray, log_probabilities: np.ndarray) -> np.ndarray:
+    """For each example and class (n, classes), its rank among the held-out `scores`, as a share."""
+    return (1 + np.sort(scores).searchsorted(log_probabilities, side="right")) / (len(scores) + 1)
+
+
+def least_p_value(level: float) -> float:
+    """That of a class in a set. One network's p-values then give the sets that `threshold` gives.
+
+    The mean p-value of networks that each have their own held-out examples gives cross-conformal sets. Those miss at
+    most twice as often as was promised, and in practice no more often.
+    """
+    return 1 - level + 1e-12
+
+
 def covered_and_sizes(
-    log_probabilities: np.ndarray, labels: np.ndarray, thresholds: float | np.ndarray
+    values: np.ndarray, labels: np.ndarray, thresholds: float | np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Whether each example's set has its label (n,), and how many classes it has (n,). A set may be empty."""
-    sets = log_probabilities >= np.reshape(thresholds, (-1, 1))
+    """Whether each example's set has its label (n,), and how many classes it has (n,). A set may be empty.
+
+    `values` (n, classes) are log-probabilities or p-values.
+    """
+    sets = values >= np.reshape(thresholds, (-1, 1))
     return sets[np.arange(len(labels)), labels], sets.sum(axis=1)

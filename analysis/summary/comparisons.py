@@ -203,10 +203,11 @@ def _is_tested(cell: Cell, base: Cell) -> bool:
     # such a name is never `within_class`.
     if cell.row.metric in CONFORMAL and cell.row.definition.within_class and not cell.row.named:
         return False
-    # A temperature changes no prediction, nor with two classes any ranking, so these repeat the unscaled column's.
-    is_binary_auroc = cell.row.metric == "auroc" and any(len(run.classes) == 2 for run in cell.column.runs)
-    is_unchanged = cell.row.definition.ignores_confidence or is_binary_auroc
-    return not (is_unchanged and (cell.column.is_scaled_copy or cell.column.is_scaled_as(base.column)))
+    column = cell.column
+    # These would repeat the uncalibrated column's tests. With two classes, no calibrator changes the ranking.
+    if cell.row.metric == "auroc" and any(len(run.classes) == 2 for run in column.runs) and not column.ensemble:
+        return not (column.calibrator or (column.shares_runs_with(base.column) and not base.column.ensemble))
+    return not (cell.row.definition.ignores_confidence and (column.is_scaled_copy or column.is_scaled_as(base.column)))
 
 
 def _suits_jackknife(pair: _Pair) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -14,7 +14,7 @@ from ...trainables.metrics.groups import Pair, by_attribute, group_name
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ..stats.abstention import risk_at, risk_curve
-from ..stats.conformal import covered_and_sizes, leave_one_out_thresholds, threshold
+from ..stats.conformal import covered_and_sizes, least_p_value, leave_one_out_thresholds, threshold
 from .logits import Logits, TopLabels
 from .runs import ScoredRun
 
@@ -60,21 +60,49 @@ class Decisions:
         """Empty without id_valid. The threshold that judges an example of id_valid comes from the others."""
         if not self.level or "id_valid" not in logits:
             return {}
-        valid = [log_softmax(each)[np.arange(len(labels)), labels] for each, labels in logits["id_valid"].values()]
+        valid = validation_scores(logits)
         pooled, ends = np.concatenate(valid), np.cumsum([len(each) for each in valid])
         own = np.split(leave_one_out_thresholds(pooled, self.level), ends[:-1])
         for_valid, for_others = dict(zip(logits["id_valid"], own, strict=True)), threshold(pooled, self.level)
+
+        def outcomes(split: str, env: str) -> Pair:
+            each, labels = logits[split][env]
+            return covered_and_sizes(log_softmax(each), labels, for_valid[env] if split == "id_valid" else for_others)
+
+        return self._set_scores(outcomes, logits, attributes, run)
+
+    def cross_conformal_scores(
+        self, p_values: Logits, attributes: dict[str, list[np.ndarray]], run: ScoredRun
+    ) -> Scores:
+        """From an ensemble's mean p-values, in place of logits."""
+        assert self.level
+        least = least_p_value(self.level)
+        return self._set_scores(
+            lambda split, env: covered_and_sizes(*p_values[split][env], least), p_values, attributes, run
+        )
+
+    def _set_scores(
+        self,
+        outcomes_of: Callable[[str, str], Pair],
+        logits: Logits,
+        attributes: dict[str, list[np.ndarray]],
+        run: ScoredRun,
+    ) -> Scores:
         keys = [self.metrics[name].key for name in CONFORMAL]
         scores: Scores = {}
         for split in (split for split in logits if split != "id_train"):
-            outcomes = {}
-            for env, (each, labels) in logits[split].items():
-                thresholds = for_valid[env] if split == "id_valid" else for_others
-                outcomes[env] = np.column_stack(covered_and_sizes(log_softmax(each), labels, thresholds)), labels
+            outcomes = {
+                env: (np.column_stack(outcomes_of(split, env)), labels) for env, (_, labels) in logits[split].items()
+            }
             for parts, name, rows in _divided(outcomes, attributes.get(split), run):
                 means = rows.mean(axis=0).tolist()
                 scores.setdefault(parts.entry(split), {})[name] = dict(zip(keys, means, strict=True))
         return scores
+
+
+def validation_scores(logits: Logits) -> list[np.ndarray]:
+    """The true class's log-probability in each environment of id_valid."""
+    return [log_softmax(each)[np.arange(len(labels)), labels] for each, labels in logits["id_valid"].values()]
 
 
 def _divided(

@@ -1,23 +1,31 @@
 """One column's ensemble: the mean of its seeds' probabilities, each after its own calibrator if there is one."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 from statistics import fmean
+from typing import NamedTuple
 
 import numpy as np
 
 from ...trainables.metrics import Scores, log_softmax
 from ...trainables.metrics.definitions import Parts
 from ..stats.calibration import Estimator
+from ..stats.conformal import p_values
 from ..stats.ensembles import MIN_JACKKNIFE, mean_prediction, pseudo_values
-from .logits import Logits
+from .decisions import validation_scores
+from .logits import Logits, read_attributes
 from .rows import Row
 from .runs import ScoredRun
-from .scoring import Scorer
+from .scoring import Scorer, merged
 from .shared_examples import Arrays, SharedExamples, held_out, logits_and_labels
 
-Member = tuple[Arrays, Arrays]
-"""Its log-probabilities for all that it held out, and the labels of its own splits."""
+
+class _Member(NamedTuple):
+    values: Arrays
+    """Its log-probabilities, or else its conformal p-values, for all that it held out."""
+    labels: Arrays
+    """Of its own splits."""
 
 
 @dataclass(frozen=True)
@@ -28,11 +36,17 @@ class Ensemble:
     examples: SharedExamples
     _scored: dict[Estimator, tuple[list[Scores], list[Scores]]] = field(default_factory=dict)
 
+    @cached_property
+    def is_cross_conformal(self) -> bool:
+        """Its conformal sets join those of its members, since each has an id_valid but they share none."""
+        has_validation = all("id_valid" in run.scores for run in self.members)
+        return bool(self.scorer.decisions.level) and has_validation and "id_valid" not in self.examples.positions
+
     def predictions(self) -> Iterator[tuple[ScoredRun, Logits]]:
         """Row for row with each member's examples, or only with the first's if they all have the same."""
         members = list(map(self._read, self.members))
         for index in self._scored_on():
-            yield self.members[index], self._mean(members, index)
+            yield self.members[index], self._joined(mean_prediction, members, index)
 
     def value(self, row: Row) -> float | None:
         return fmean(values) if (values := self.values(row)) else None
@@ -53,10 +67,17 @@ class Ensemble:
         """For each member: the ensemble's scores on that one's examples, and those of the others without it."""
         if estimator not in self._scored:
             members, scored_on = list(map(self._read, self.members)), self._scored_on()
+            ranked = [self._read(run, as_p_values=True) for run in self.members if self.is_cross_conformal]
 
             def scores(index: int, left_out: int | None = None) -> Scores:
                 run = self.members[index]
-                found = self.scorer.score_logits(run, self._mean(members, index, left_out), estimator)
+                found = self.scorer.score_logits(
+                    run, self._joined(mean_prediction, members, index, left_out), estimator
+                )
+                if ranked:
+                    mean = self._joined(partial(np.mean, axis=0), ranked, index, left_out)
+                    attributes = read_attributes(self.scorer.results, run)
+                    found = merged(found, self.scorer.decisions.cross_conformal_scores(mean, attributes, run))
                 # A weighted row needs the sizes of the training groups.
                 groups = run.scores.get(entry := Parts.GROUPS.entry("id_train"), {})
                 return found | {entry: {name: {"n": values["n"]} for name, values in groups.items()}}
@@ -69,20 +90,30 @@ class Ensemble:
     def _scored_on(self) -> range:
         return range(1 if self.examples.are_the_same else len(self.members))
 
-    def _read(self, run: ScoredRun) -> Member:
-        logits, labels = logits_and_labels(self.scorer.logits(run, self.calibrator))
+    def _read(self, run: ScoredRun, as_p_values: bool = False) -> _Member:
+        calibrated = self.scorer.logits(run, self.calibrator)
+        logits, labels = logits_and_labels(calibrated)
+        scores = np.concatenate(validation_scores(calibrated)) if as_p_values else None
+
+        def values(split: str, env: str) -> np.ndarray:
+            log_probabilities = log_softmax(held_out(logits, split, env))
+            return log_probabilities if scores is None else p_values(scores, log_probabilities)
+
         splits = self.examples.positions.items()
-        return {
-            split: {env: log_softmax(held_out(logits, split, env)) for env in envs} for split, envs in splits
-        }, labels
+        return _Member({split: {env: values(split, env) for env in envs} for split, envs in splits}, labels)
 
-    def _mean(self, members: list[Member], index: int, left_out: int | None = None) -> Logits:
-        def mean(split: str, env: str) -> np.ndarray:
+    def _joined(
+        self,
+        mean: Callable[[list[np.ndarray]], np.ndarray],
+        members: list[_Member],
+        index: int,
+        left_out: int | None = None,
+    ) -> Logits:
+        """The members' mean on the examples of the one at `index`."""
+
+        def pair(split: str, env: str) -> tuple[np.ndarray, np.ndarray]:
             rows = self.examples.positions[split][env][index]
-            return mean_prediction([each[split][env][rows[n]] for n, (each, _) in enumerate(members) if n != left_out])
+            values = [member.values[split][env][rows[n]] for n, member in enumerate(members) if n != left_out]
+            return mean(values), members[index].labels[split][env]
 
-        _, labels = members[index]
-        return {
-            split: {env: (mean(split, env), labels[split][env]) for env in envs}
-            for split, envs in self.examples.positions.items()
-        }
+        return {split: {env: pair(split, env) for env in envs} for split, envs in self.examples.positions.items()}

@@ -7,7 +7,14 @@ import pytest
 from scipy.special import log_softmax
 
 from shiftsweep.analysis.stats.abstention import risk_at, risk_curve
-from shiftsweep.analysis.stats.conformal import covered_and_sizes, examples_needed, leave_one_out_thresholds, threshold
+from shiftsweep.analysis.stats.conformal import (
+    covered_and_sizes,
+    examples_needed,
+    least_p_value,
+    leave_one_out_thresholds,
+    p_values,
+    threshold,
+)
 from shiftsweep.analysis.stats.ensembles import agreement, mean_prediction, pseudo_values
 
 
@@ -29,6 +36,13 @@ def test_ties_only_add_coverage():
 def test_too_few_examples_give_every_class(level):
     needed = examples_needed(level)
     assert (threshold(np.zeros(needed - 1), level), threshold(np.zeros(needed), level)) == (-np.inf, 0)
+
+
+@pytest.mark.parametrize("n", [5, 9, 10, 99, 100])
+@pytest.mark.parametrize("level", [0.7, 0.9])
+def test_one_network_s_p_values_give_its_threshold_s_sets(n, level):
+    scores, new = np.random.default_rng(n).integers(n, size=n), np.arange(-1, n + 1)
+    assert ((p_values(scores, new) >= least_p_value(level)) == (new >= threshold(scores, level))).all()
 
 
 def test_sets_worked_out_on_paper():

@@ -9,7 +9,7 @@ import pytest
 from annotated import annotated_sweep, spurious
 from scipy.special import softmax
 from scipy.stats import t
-from support import REPOSITORY, TINY, arrays_sweep, blobs, flat, train
+from support import REPOSITORY, TINY, arrays_sweep, blobs, flat, shiftsweep, train
 from table_support import cell, edit_record, table
 
 from shiftsweep import analysis
@@ -183,6 +183,20 @@ def test_with_official_splits_an_ensemble_has_validation_groups_and_conformal_se
     assert means["acc", "weighted as in training"] > means["acc", "worst group"]
 
 
+def test_members_with_their_own_validation_give_cross_conformal_sets(fixed):
+    results, keys = fixed
+    ranks = np.zeros((200, 2))
+    for key in keys:
+        true = np.concatenate([softmax(z, axis=1)[np.arange(len(y)), y] for z, y in validation(results, key)])
+        ranks += 1 + (true <= softmax(saved(results, key)[0], axis=1)[..., None]).sum(axis=2)
+    sets, labels = ranks / (3 * 81) > 0.1, saved(results, keys[0])[1]
+    found = [
+        cell(results, "ERM + ensemble", f"ood_test/{metric}", "--ensemble", "--conformal", "0.9")["mean"]
+        for metric in ("coverage", "set_size")
+    ]
+    assert found == pytest.approx([100 * sets[np.arange(200), labels].mean(), sets.sum() / 200])
+
+
 def test_coverage_size_and_risk_in_each_environment(fixed):
     results, [key, *_] = fixed
     true = np.concatenate([softmax(z, axis=1)[np.arange(len(y)), y] for z, y in validation(results, key)])
@@ -202,6 +216,18 @@ def test_coverage_size_and_risk_in_each_environment(fixed):
     assert first["id_valid", "a", "coverage"] + first["id_valid", "b", "coverage"] == pytest.approx(2 * 90)
     lines = csv.DictReader(table(results, "--conformal", "0.9", "--ensemble", "--format", "csv").splitlines())
     assert {(line["metric"] == "coverage", line["promised"]) for line in lines} == {(True, "90.0"), (False, "")}
+
+
+def test_imported_seeds_are_matched_by_id_and_a_repeat_counts_once(tmp_path):
+    random = np.random.default_rng(0)
+    labels, chances = random.integers(2, size=40), random.integers(5, size=(3, 40)) / 4
+    lines = ["dataset,algorithm,seed,split,environment,id,label,p:0,p:1"]
+    for seed, each in enumerate([*chances, chances[0]]):
+        lines += [f"D,Trees,{seed},ood_test,e,{n},{labels[n]},{1 - each[n]},{each[n]}" for n in random.permutation(40)]
+    (tmp_path / "p.csv").write_text("\n".join(lines))
+    assert shiftsweep("import", "predictions", "p.csv", "--name", "trees", cwd=tmp_path).returncode == 0
+    found = cell(Results(tmp_path / "results"), "Trees + ensemble", "ood_test/brier", "--ensemble", "--row", "brier")
+    assert (found["mean"], len(found["members"])) == pytest.approx((2 * np.square(chances.mean(0) - labels).mean(), 3))
 
 
 def test_kept_scores_outlive_the_logits(copied):

@@ -118,7 +118,7 @@ def test_the_calibrators_and_ensembles_on_sketches_are_those_of_the_logits():
     rows = {}
     for cell in cells_of(*" ".join(command).replace("\\", "").split()):
         if cell["dataset"] == "PACS" and (digits := {"acc": 1, "ece": 2, "nll": 3, "coverage": 1}.get(cell["metric"])):
-            text = f"{cell['mean']:.{digits}f} ± {cell['std']:.{digits}f}" if cell["n"] else "–"
+            text = f"{cell['mean']:.{digits}f} ± {cell['std']:.{digits}f}"
             rows.setdefault(cell["algorithm"], []).append(text)
             assert cell["verdict"] is None
     assert "\n".join(f"| {name} | {' | '.join(texts)} |" for name, texts in rows.items()) in TABLE1_PAGE
