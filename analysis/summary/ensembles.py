@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import cached_property
 from statistics import fmean
 from typing import NamedTuple
 
@@ -75,7 +75,7 @@ class Ensemble:
                     run, self._joined(mean_prediction, members, index, left_out), estimator
                 )
                 if ranked:
-                    mean = self._joined(partial(np.mean, axis=0), ranked, index, left_out)
+                    mean = self._joined(lambda each: np.mean(each, axis=0), ranked, index, left_out)
                     attributes = read_attributes(self.scorer.results, run)
                     found = merged(found, self.scorer.decisions.cross_conformal_scores(mean, attributes, run))
                 # A weighted row needs the sizes of the training groups.
