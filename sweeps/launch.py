@@ -26,6 +26,7 @@ from .display.status import print_runs, run_name
 from .execution.base import Executor
 from .execution.in_process import InProcess
 from .execution.scheduling import run_reported, run_searches
+from .execution.soups import make_soups
 from .execution.tune.session import ray_session
 from .planning.data_sources import DataSources
 from .planning.disk_estimate import estimate_disk
@@ -37,6 +38,7 @@ from .planning.launch_file import describe_launch, write_launch
 from .planning.metric_check import check_metrics_are_defined
 from .planning.own_scores import OwnScorer
 from .planning.review import resolve_changed_code, set_aside_damaged
+from .planning.soups import Soup, check_soups, soups_of
 from .planning.start_check import check_runs_can_start
 from .planning.sweep_plan import SweepPlan, prepare_data
 from .process.collector import collecting_rarely
@@ -69,6 +71,7 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
             require_room(estimate_disk(SweepPlan(sweep, data, results)))
             prepare_data(sweep, data, results)
     plan = SweepPlan(sweep, data, results)
+    soups = soups_of(file, plan.reported())
 
     if options.dry_run:
         return _list_runs(plan)
@@ -83,10 +86,11 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
             return _train_on_cluster(plan, options, after_table)
         check_runs_can_start(plan.work(), data)
         check_metrics_are_defined(plan.work(), file.header, data)
+        check_soups(file, soups, data, results)
         FeatureCache(data).prepare(plan.work())
         # Only now is a new results folder made, so that bad input leaves none behind.
         _hold(results, in_use)
-        return _conclude(plan, _train(plan, options, after_table), options)
+        return _conclude(plan, _train(plan, soups, options, after_table), options)
 
 
 def _read(options: LaunchOptions) -> SweepFile:
@@ -108,7 +112,7 @@ def _hold(results: Results, in_use: ExitStack) -> None:
 
 
 def _list_runs(plan: SweepPlan) -> int:
-    print_runs(plan.results, [run.entry() for run in plan.runs()])
+    print_runs(plan.results, describe_launch(plan.file, plan.runs()).runs)
     for search in plan.open_searches():
         print(search.describe(), flush=True)
     show_estimate(estimate_disk(plan))
@@ -131,7 +135,7 @@ def _train_on_cluster(plan: SweepPlan, options: LaunchOptions, after_table: Exit
     return status
 
 
-def _train(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> dict[str, str]:
+def _train(plan: SweepPlan, soups: list[Soup], options: LaunchOptions, after_table: ExitStack) -> dict[str, str]:
     """Returns the errors of the runs that failed."""
     results, name, stop = plan.results, plan.file.header.name, StopRequest()
     work, reported, errors = plan.work(), {run.key for run in plan.reported()}, {}
@@ -167,7 +171,8 @@ def _train(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> d
             errors = executor.errors()
     if stop.number is not None:
         raise Signalled(stop.number)
-    own_scorer.store([run.entry() for run in plan.reported()])
+    errors |= make_soups(plan, soups)
+    own_scorer.store([run.entry() for run in plan.reported()] + [soup.entry() for soup in soups])
     delete_unselected_weights(plan, describe_launch(plan.file, plan.runs()))
     return errors
 
@@ -189,12 +194,13 @@ def _executor(plan: SweepPlan, options: LaunchOptions, stop: StopRequest) -> Ite
 def _conclude(plan: SweepPlan, errors: dict[str, str], options: LaunchOptions) -> int:
     """Show the errors and the table. Returns the exit status."""
     runs, states = plan.runs(), [plan.results.state(run.key) for run in plan.reported()]
-    names = {run.key: run_name(run.entry()) for run in runs}
+    launch = describe_launch(plan.file, runs)
+    names = {run.key: run_name(run) for run in launch.runs}
     for key, error in errors.items():
         log.error("%s (%s) failed:\n%s", names.get(key, "a run"), key, error.rstrip())
     if states:
         # Not the latest stored launch of this name, which another process may have written since.
-        _print_table(plan.results, describe_launch(plan.file, runs), options)
+        _print_table(plan.results, launch, options)
     normal = all(state in (State.THRESHOLD, State.STEP_LIMIT) for state in states)
     return 0 if normal and not errors and all(search.winner() for search in plan.searches) else 1
 

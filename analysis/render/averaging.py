@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...trainables.store.records import StoredAverage
 from ..summary.columns import Column, unscaled
 from ..summary.runs import RunState, ScoredRun
+from ..summary.soups import without_soups
 from ..summary.summarize import Summary
 from .phrases import for_each_column, listed, value_range
 
@@ -62,7 +63,7 @@ def _averaged_spans(summary: Summary, column: Column, average: StoredAverage) ->
 
 def _averaged(summary: Summary) -> Iterator[tuple[Column, StoredAverage]]:
     """Under a protocol, each trial may have chosen another average. A column is then divided, and its seeds named."""
-    for column in unscaled(summary.columns):
+    for column in without_soups(unscaled(summary.columns)):
         by_average: dict[StoredAverage | None, list[ScoredRun]] = defaultdict(list)
         for run in column.runs:
             if run.spec:

@@ -14,6 +14,7 @@ from .method_notes import differing_test_environments, other_differences
 from .phrases import value_range
 from .posthoc_sentences import posthoc_in_brief
 from .protocol_sentences import protocol_in_brief
+from .soup_sentences import soups_in_brief
 from .verdicts import findings
 
 
@@ -41,6 +42,7 @@ def _training(summary: Summary) -> list[str]:
         *sampler_sentences(summary.columns),
         *(protocol_in_brief(summary) if summary.launch.protocol else step_rules(summary, brief=True)),
         *setting_rules(summary),
+        *soups_in_brief(summary),
         *(["The weights are a mean over steps."] if averaged and all(averaged) else []),
     ]
 

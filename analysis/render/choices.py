@@ -8,6 +8,7 @@ from ...trainables.metrics.temperature import BOUNDS
 from ...trainables.store.records import StoredSpec
 from ..summary.columns import Column, titled, unscaled
 from ..summary.runs import step_metric
+from ..summary.soups import soup_of, without_soups
 from ..summary.summarize import Summary
 from .phrases import for_each_column, listed, value_range
 
@@ -22,7 +23,7 @@ MAX_STEPS_LISTED = 5
 
 def step_sentences(summary: Summary) -> list[str]:
     columns = unscaled(summary.columns)
-    return [*step_rules(summary), *_steps(columns), *_penalty_weights(columns)]
+    return [*step_rules(summary), *_steps(without_soups(columns)), *_penalty_weights(columns)]
 
 
 def step_rules(summary: Summary, brief: bool = False) -> list[str]:
@@ -139,6 +140,8 @@ def optimism_sentences(summary: Summary) -> list[str]:
 
 def chose_on(split: str, column: Column, summary: Summary) -> bool:
     names = [column.spec and step_metric(column.spec, summary.view.at), column.selection and summary.selected_on]
+    if soup := soup_of(column):
+        names.append(soup.metric)
     # A search's winner trains on fresh seeds, but those draw other examples only for a split held out at random.
     is_fixed = split == "ood_valid" or any(split in run.official_splits for run in column.runs)
     if column.searched and summary.launch.search and is_fixed:

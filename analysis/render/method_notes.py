@@ -9,6 +9,7 @@ from ..summary.columns import Column, unscaled
 from ..summary.comparisons import with_baselines
 from ..summary.domainbed import SOURCE
 from ..summary.shifts import shifts_of
+from ..summary.soups import soup_of
 from ..summary.summarize import Summary
 from .averaging import averaging_sentences
 from .choices import chosen_settings, optimism_sentences, step_sentences, temperature_sentences
@@ -19,6 +20,7 @@ from .metric_sentences import metric_sentences
 from .phrases import listed
 from .posthoc_sentences import posthoc_sentences
 from .protocol_sentences import protocol_sentences, published_protocol_sentences
+from .soup_sentences import soup_notes
 from .verdicts import statistics_sentences
 
 # Other sentences cover these run settings, or they change no reported score.
@@ -33,6 +35,7 @@ def method_notes(summary: Summary) -> list[str]:
         *for_each_sweep(summary, _splits_and_steps),
         *method_sentences(summary),
         *averaging_sentences(summary),
+        *soup_notes(summary),
         *chosen_settings(summary),
         *differing_test_environments(summary.columns),
         *other_differences(summary),
@@ -93,6 +96,9 @@ def other_differences(summary: Summary) -> list[str]:
 def _differing_settings(column: Column, base: Column) -> list[str]:
     # Under a protocol, each trial chose settings of its own, and those that the file gives are listed as departures.
     if not (column.spec and base.spec) or any(DRAW in each.setting or each.choices for each in (column, base)):
+        return []
+    # A soup has no settings of its own.
+    if soup_of(column) or soup_of(base):
         return []
     ours, theirs = _run_settings(column.spec), _run_settings(base.spec)
     swept_in_both = column.setting.keys() & base.setting.keys()

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ...trainables.metrics import Scores
 from ...trainables.store.files import ResultsError
-from ...trainables.store.launches import CopyCounts, ImportedPredictions, PlannedRun
+from ...trainables.store.launches import CopyCounts, ImportedPredictions, PlannedRun, PlannedSoup
 from ...trainables.store.records import Milestone, Shift, State, StoredSpec
 from ...trainables.store.results import Results
 from .errors import not_found
@@ -70,6 +70,8 @@ class ScoredRun:
     """Unix time. It tells one training of a key from another."""
     changed_code: tuple[str, ...] = ()
     """Modules that differed between this run's training and the launch."""
+    soup: PlannedSoup | None = None
+    """Set for a mean of other runs' weights. `spec` is then that of one of them, and `step` their latest."""
     imported: ImportedPredictions | None = None
     """Set for a run from a file of predictions, which has no `spec` and no `step`."""
     examples: dict[str, dict[str, ExampleSet]] = field(default_factory=dict)
@@ -118,7 +120,7 @@ def read_run(results: Results, planned: PlannedRun) -> ScoredRun:
         raise ResultsError(status.error)
     if not (record := status.record):
         state = RunState.MISSING if status.state == State.PENDING else RunState(status.state.value)
-        return ScoredRun(planned.key, planned.seed, state)
+        return ScoredRun(planned.key, planned.seed, state, soup=planned.soup)
     if record.outcome == State.DIVERGED:
         state = RunState.DIVERGED
     else:
@@ -137,6 +139,7 @@ def read_run(results: Results, planned: PlannedRun) -> ScoredRun:
         copies=planned.copies,
         official_splits=tuple(record.official_splits),
         spec=None if planned.imported else record.spec,
+        soup=planned.soup,
         imported=planned.imported,
         milestones=tuple(record.milestones),
         finished_at=record.finished,

@@ -30,6 +30,7 @@ from .runs import ScoredRun
 from .same_examples import with_examples
 from .scoring import Scorer
 from .selection import select
+from .soups import with_soups, without_soups
 from .sweep_parts import SweepPart
 from .trial_rules import LEAVE_ONE_OUT, NEAREST_METRIC
 from .trials import rule_for, select_in_trials
@@ -198,8 +199,10 @@ def _read_sweep(results: Results, launch: Launch, view: View) -> SweepPart:
         raise ResultsError(f"{launch.name} has nothing to show until a search ends. See `shiftsweep status`.")
     # Imported predictions have neither settings nor steps to choose among.
     selected_on, columns = (
-        (None, all_settings) if launch.imported_from else _selected(results, launch, view, all_settings)
+        (None, all_settings) if launch.imported_from else _selected(results, launch, view, without_soups(all_settings))
     )
+    if not view.at:
+        columns = with_soups(columns, all_settings)
     if launch.protocol and selected_on and not launch.published:
         launch = launch.model_copy(update={"published": published_under(selected_on, launch.protocol)})
     return SweepPart(launch, tuple(all_settings), tuple(columns), selected_on)

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ...datasets.core.options import digest, file_digest
 from ..config.launch_options import LaunchOptions
+from ..planning.launch_file import describe_launch
 from ..planning.runs import dataset_name
 from ..planning.sweep_plan import SweepPlan
 from ..process.package_copy import copy_package
@@ -63,7 +64,7 @@ class UploadBundle:
         """Work done here is not done again there."""
         results = plan.results
         paths = [path for search in plan.searches for path in search.files()]
-        for key in {run.key for run in plan.runs()} - on_head.finished:
+        for key in describe_launch(plan.file, plan.runs()).keys - on_head.finished:
             if results.record(key) or results.checkpoint_step(key) > on_head.checkpoints.get(key, 0):
                 paths.append(results.run_folder(key))
         for path in paths:

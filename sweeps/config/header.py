@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     ValidationInfo,
     ValidatorFunctionWrapHandler,
@@ -18,6 +19,7 @@ from ...datasets.core.names import has_control_characters, plain_name
 from ...datasets.core.options import Options
 from ...trainables.metrics import ECE_BINS, METRICS, parse_metric
 from ...trainables.settings import MetricName, metrics_in
+from ...trainables.store.launches import SoupMethod
 from .validation import unknown
 
 MAX_RUNS = 20_000
@@ -119,6 +121,12 @@ class OwnMetricOptions(Options):
     """In tables. By default 3, or 1 in percent."""
 
 
+SoupMethods = Annotated[
+    list[SoupMethod],
+    BeforeValidator(lambda value: [value] if isinstance(value, str) else value, SoupMethod | list[SoupMethod]),
+]
+
+
 class Header(Options):
     name: Annotated[str, AfterValidator(check_name)]
     """Names the table and the MLflow experiment. By default the file's name."""
@@ -137,6 +145,8 @@ class Header(Options):
     """
     baseline: str | None = None
     """The algorithm that the others are compared with. By default the first."""
+    soups: SoupMethods | dict[str, SoupMethods] | None = None
+    """Average the weights of each seed's settings: `uniform`, `greedy` or both, for all algorithms or by label."""
     metrics: dict[str, OwnMetricOptions] | None = None
     """Your own functions as metrics, each under the name by which rules and tables know it."""
     published: Published | None = None

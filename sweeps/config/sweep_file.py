@@ -95,6 +95,8 @@ def _check_labels(sweep: SweepFile, removed: list[str]) -> None:
 
     if sweep.header.baseline is not None:
         require([sweep.tree["baseline"]], "algorithms")
+    if isinstance(sweep.header.soups, dict):
+        require(sweep.tree["soups"], "algorithms")
     if sweep.header.published:
         require(sweep.tree["published"]["values"], "datasets")
         for by_algorithm in sweep.tree["published"]["values"].values():

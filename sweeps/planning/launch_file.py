@@ -11,6 +11,7 @@ from ..config.sweep_file import SweepFile
 from ..config.yaml_input import strip_locations
 from .protocol_record import describe_protocol
 from .runs import Run
+from .soups import soups_of
 
 
 def describe_launch(sweep: SweepFile, runs: list[Run]) -> Launch:
@@ -26,7 +27,7 @@ def describe_launch(sweep: SweepFile, runs: list[Run]) -> Launch:
         sweep=strip_locations(sweep.tree),
         forced=strip_locations(sweep.forced),
         overrides=sweep.overrides,
-        runs=[run.entry() for run in runs],
+        runs=[run.entry() for run in runs] + [soup.entry() for soup in soups_of(sweep, runs)],
         launched=time.time(),
     )
     if header.protocol:

@@ -43,7 +43,7 @@ def versions(results, key, **options):
     """The run's model, and then again from its record as an earlier version wrote it."""
     yield load_model(key, results.root, **options)
     record = json.loads((path := results.run_folder(key) / "record.json").read_text())
-    record.pop("network", None)
+    del record["network"]
     path.write_text(json.dumps(record))
     yield load_model(key, results.root, **options)
 
@@ -326,6 +326,26 @@ def test_a_model_and_an_algorithm_of_ones_own_in_a_new_process(tmp_path):
         load_model(key, results.root)
 
 
+def test_an_algorithm_that_leaves_the_network_alone_is_not_run(tmp_path):
+    results, [_, record] = train(tmp_path, own_algorithm(tmp_path, "pass"), *QUICK)
+    model = load_model(record["key"], results.root, own_code=False)
+    assert_close(model.logits(digits("75")), saved(results, model.key, "ood_test/75")[0])
+
+
+def test_a_preprocessing_of_ones_own_is_never_skipped(tmp_path):
+    (tmp_path / "data.py").write_text(
+        "from shiftsweep.datasets.arrays import Arrays\nfrom shiftsweep.datasets.base import Preprocessed\n"
+        "class Halved(Arrays):\n    def fit_preprocessing(self, entry, training):\n"
+        "        return Preprocessed(training[0].all_inputs / 2, {'scale': 2})\n"
+    )
+    text = arrays_sweep(tmp_path, *blobs()).replace("use: Arrays", "use: data.py:Halved")
+    results, [record] = train(tmp_path, text, *QUICK)
+    model, (expected, ids) = load_model(record["key"], results.root), saved(results, record["key"], "ood_test/c")
+    with pytest.raises(InputError, match="fitted a preprocessing of its own"):
+        model.logits(blobs()[0])
+    assert_close(model.logits(torch.tensor(blobs()[0][ids] / model.preprocessing["scale"])), expected)
+
+
 def test_a_file_that_an_option_names(tmp_path):
     (tmp_path / "width.txt").write_text("8")
     (tmp_path / "net.py").write_text(
@@ -334,6 +354,7 @@ def test_a_file_that_an_option_names(tmp_path):
         "    def build(self, shape, classes): return MLP(width=self.size.read_text()).build(shape, classes)\n"
     )
     results, [record] = train(tmp_path, TINY, *QUICK, "model={use: net.py:Mine, size: width.txt}")
+    assert load_model(record["key"], results.root).network.head.in_features == 8
     moved = (tmp_path / "width.txt").rename(tmp_path / "moved.txt")
     with pytest.raises(ResultsError, match="needs the file that its option `size` named"):
         load_model(record["key"], results.root)

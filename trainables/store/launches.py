@@ -35,6 +35,19 @@ class ImportedPredictions(Stored):
     """The examples whose own class it gives the probability zero."""
 
 
+SoupMethod = Literal["uniform", "greedy"]
+
+
+class PlannedSoup(Stored):
+    """A mean of the weights of one seed's runs, which is stored as a run of its own."""
+
+    method: SoupMethod
+    algorithm: str
+    """The label of the runs that it draws on."""
+    metric: str | None
+    """By which a greedy soup chooses."""
+
+
 class PlannedRun(Stored):
     """A run's key, and the labels that the sweep file gave it."""
 
@@ -56,6 +69,7 @@ class PlannedRun(Stored):
     left_out: list[str] = []
     """Only for one of leave-one-out's extra runs, which no table shows: the environments that it holds out."""
     imported: ImportedPredictions | None = None
+    soup: PlannedSoup | None = None
 
 
 class StoredPublishedEce(Stored):

@@ -1,7 +1,6 @@
 """What a record holds, besides the spec, so that its network can be built again without the data."""
 
 from .files import Json, Stored
-from .records import Record
 
 
 class Adaptation(Stored):
@@ -20,9 +19,3 @@ class StoredNetwork(Stored):
     """None if the algorithm left the network as the model built it."""
     files: dict[str, str]
     """The files that options name. The spec has only their digests, and this has the path of each."""
-
-
-def network_of(record: Record) -> StoredNetwork | None:
-    """None for a record from before this was stored. It is parsed only here, since no table needs it."""
-    stored = getattr(record, "network", None)
-    return None if stored is None else StoredNetwork.model_validate(stored)

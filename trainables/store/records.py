@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 
 from ..metrics import Scores
 from .files import Stored
+from .networks import StoredNetwork
 
 
 class State(StrEnum):
@@ -166,6 +167,16 @@ class Reused(Stored):
     """What training and scoring took up to that state."""
 
 
+class SoupContents(Stored):
+    """Which runs' weights a soup is the mean of."""
+
+    offered: dict[str, float]
+    """Each run that it could draw on, with its record's `finished`. If one is trained again, the soup is made again."""
+    members: list[str]
+    """The runs in the mean, for a greedy soup in the order of their entry."""
+    measured_batch_norm: bool
+
+
 class Record(RunMetadata):
     """A finished run. docs/results.md describes each field."""
 
@@ -192,6 +203,8 @@ class Record(RunMetadata):
     training_key: str | None = None
     trained_as: str | None = None
     reused: Reused | None = None
+    network: StoredNetwork | None = None
+    soup: SoupContents | None = None
     companions: int = 0
     """The other runs of its last trial. `seconds` includes the time that they took meanwhile."""
     stack_size: int = 0

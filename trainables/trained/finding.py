@@ -59,7 +59,7 @@ def _lines(keys: list[str], runs: dict[str, PlannedRun]) -> list[str]:
 def _why_no_weights(results: Results, record: Record) -> str:
     if record.outcome == State.DIVERGED:
         return "it diverged."
-    if ((found := planned(results, record.key)) and found[0].is_imported) or getattr(record, "imported", None):
+    if (found := planned(results, record.key)) and (found[0].is_imported or found[0].imported_from):
         return "it was imported from another program."
     kept = record.provenance.keep_weights
     cause = f"it was trained with `keep_weights: {kept}`"

@@ -21,7 +21,7 @@ from ..models import MODELS, Model, Network
 from ..models.backbones import frozen_backbone
 from ..store.files import ResultsError
 from ..store.layout import RunFile
-from ..store.networks import Adaptation, network_of
+from ..store.networks import Adaptation
 from ..store.records import Record
 from ..store.results import Results
 from ..training.seeding import remember_generators, seed_globals
@@ -59,7 +59,7 @@ def load_model(
     record = find_run(folder, str(key))
     calibrator = _calibrator(folder, record, TEMPERATURE if calibrate is True else calibrate) if calibrate else None
     weights, fitted = read_weights(folder, record.key), _preprocessing(folder, record)
-    rebuilder, described = Rebuilder(folder, own_code), network_of(record)
+    rebuilder, described = Rebuilder(folder, own_code), record.network
     moved = [Path(file).expanduser() for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     paths = {digest: Path(path) for digest, path in (described.files if described else {}).items()}
     paths |= {file_digest(path): path.resolve() for path in moved}
@@ -123,19 +123,19 @@ def _network(
 
 def _adaptation(rebuilder: Rebuilder, record: Record, paths: dict[str, Path]) -> tuple[Algorithm, Adaptation] | None:
     """None if the algorithm left the network as the model built it. A user's file is then not run."""
-    if (described := network_of(record)) and not described.adapted:
+    if record.network and not record.network.adapted:
         return None
     stored = record.spec.algorithm
     kind = rebuilder.kind(stored, ALGORITHMS.values())
     if kind.adapt_network is Algorithm.adapt_network:
         return None
-    sizes = described.adapted if described else None
+    sizes = record.network.adapted if record.network else None
     return with_options(kind, stored, paths), sizes or earlier_adaptation(rebuilder.results, record)
 
 
 def _preprocessing(results: Results, record: Record) -> dict[str, Any] | None:
     path = results.run_file(record.key, RunFile.PREPROCESSING)
-    if not (path.exists() or ((described := network_of(record)) and described.fitted)):
+    if not (path.exists() or (record.network and record.network.fitted)):
         return None
     try:
         return json.loads(path.read_bytes())

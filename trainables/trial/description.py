@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from ...datasets.core.options import file_digest
-from ...datasets.loading.batches import input_shape, is_image
+from ...datasets.loading.batches import is_image
 from ...datasets.unlabelled.formats import InputFormat
 from ..algorithms.base import defines
 from ..store.networks import Adaptation, StoredNetwork
@@ -11,16 +10,22 @@ from ..training.setup import Setup
 
 
 def describe_network(setup: Setup) -> StoredNetwork:
+    """It reads no example and no file, since this node may have neither."""
     spec, sampler = setup.spec, setup.sampler
     adapts = defines(spec.algorithm, "adapt_network")
     # The splits of a frozen backbone hold its features, and the data of a table is not yet encoded.
     training = setup.splits["id_train"] if setup.preprocessing else setup.data.views or setup.data.environments
-    examples = training[spec.train_envs[0]]
-    inputs = InputFormat.of(spec.dataset, input_shape(examples), is_image(examples.all_inputs))
-    options = [*spec.model, *(spec.algorithm if adapts else ())]
+    inputs = training[spec.train_envs[0]].all_inputs
+    shape = (inputs.shape[3], *inputs.shape[1:3]) if is_image(inputs) else inputs.shape[1:]
+    parts = {"model": spec.model, "algorithm": spec.algorithm} if adapts else {"model": spec.model}
     return StoredNetwork(
-        inputs=inputs.model_dump(mode="json", exclude_defaults=True),
+        inputs=InputFormat.of(spec.dataset, shape, is_image(inputs)).model_dump(mode="json", exclude_defaults=True),
         fitted=bool(setup.preprocessing),
         adapted=Adaptation(environments=len(sampler.pools), batch_size=sampler.smallest_part) if adapts else None,
-        files={file_digest(value): str(value) for _, value in options if isinstance(value, Path)},
+        files={
+            spec.described[part]["options"][name]: str(value)
+            for part, options in parts.items()
+            for name, value in options
+            if isinstance(value, Path) and name in spec.described[part]["options"]
+        },
     )

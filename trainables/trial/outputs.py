@@ -93,7 +93,7 @@ def make_record(
         "refit_examples": sum(map(len, setup.refit_examples.values())),
         "trained_as": outputs.trained_as,
         "reused": outputs.reused,
-        "network": describe_network(setup).to_json(),
+        "network": describe_network(setup),
         "companions": companions,
         "stack_size": stack_size,
         "attributes": setup.data.attributes,

@@ -1,0 +1,37 @@
+"""What a table says about soups: what they average, and which data chose their runs."""
+
+from ...trainables.metrics import parse_metric
+from ..summary.columns import Column, unscaled
+from ..summary.runs import step_metric
+from ..summary.soups import soup_of
+from ..summary.summarize import Summary
+from .choices import DATA_READ
+from .phrases import for_each_column, value_range
+
+
+def soups_in_brief(summary: Summary) -> list[str]:
+    soups = [soup for column in unscaled(summary.columns) if (soup := soup_of(column))]
+    if not soups:
+        return []
+    step = "training-domain" if summary.launch.protocol else "reported"
+    draws = "draws" if summary.launch.protocol else "settings"
+    sentences = [f"A soup is one network, the mean of the weights of one seed's {draws}, each at its {step} step."]
+    for metric in dict.fromkeys(soup.metric for soup in soups if soup.metric):
+        sentences.append(f"A greedy soup chooses among them by {metric}, {DATA_READ[parse_metric(metric).split]}.")
+    sources = [column for column in summary.all_settings if any(column.algorithm == soup.algorithm for soup in soups)]
+    if any((step_metric(column.spec, None) or "").startswith("ood_test/") for column in sources if column.spec):
+        sentences.append("The test environment chose some of those steps, so the soups are oracle results too.")
+    return sentences
+
+
+def soup_notes(summary: Summary) -> list[str]:
+    sizes: list[tuple[Column, str]] = []
+    measured = False
+    for column in filter(soup_of, unscaled(summary.columns)):
+        records = (summary.results.record(run.key) for run in column.scored)
+        if contents := [record.soup for record in records if record and record.soup]:
+            members, offered = [len(each.members) for each in contents], [len(each.offered) for each in contents]
+            sizes.append((column, f"{value_range(members)} of {value_range(offered)}"))
+            measured |= any(each.measured_batch_norm for each in contents)
+    batch_norm = ["Batch norm's statistics were measured again for each soup, on training batches."] * measured
+    return for_each_column("Runs in each soup", sizes) + batch_norm
