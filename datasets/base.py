@@ -67,7 +67,14 @@ class Examples:
 
     def take(self, positions: np.ndarray | slice) -> "Examples":
         """A subset. `positions` count within this selection, not within the arrays."""
-        return replace(self, rows=self.rows[positions])
+        return self.with_rows(self.rows[positions])
+
+    def with_rows(self, rows: np.ndarray) -> "Examples":
+        """Other rows of the same arrays."""
+        # Each step makes several, and `dataclasses.replace` takes five times as long.
+        copy = object.__new__(type(self))
+        vars(copy).update(vars(self), rows=rows)
+        return copy
 
     @property
     def inputs(self) -> np.ndarray:

@@ -178,7 +178,8 @@ def training_batch(
     if is_streamed := isinstance(parts[0].pieces[0].all_inputs, StreamedInputs):
         # All parts at once, if the step before did not announce them.
         _read_ahead(parts, feed)
-    originals = [feed(pieces[0]) if len(pieces) == 1 else torch.cat(list(map(feed, pieces))) for _, _, pieces in parts]
+    pieces, sizes = _joined([piece for part in parts for piece in part.pieces]), [part.size for part in parts]
+    originals = (feed(pieces[0]) if len(pieces) == 1 else torch.cat(list(map(feed, pieces)))).split_with_sizes(sizes)
     if not augment:
         inputs = torch.cat(originals)
     else:
@@ -187,19 +188,26 @@ def training_batch(
         inputs = _drawn_views(parts, randoms, feed) if has_views else _augmented(originals, randoms, augment)
     if is_streamed:
         _read_ahead(sampler.draw(seed, step + 1), feed)
-    pieces = [piece for part in parts for piece in part.pieces]
     attributes = [values for piece in pieces if (values := piece.attributes) is not None]
     return Batch(
         inputs,
         feed.send(np.concatenate([piece.labels for piece in pieces])),
-        [len(part) for part in originals],
+        sizes,
         classes=classes,
-        originals=originals,
+        originals=list(originals),
         augmentation=(augment or DEFAULT_AUGMENTATION) if can_augment(pieces[0].all_inputs) else None,
         attributes=feed.send(np.concatenate(attributes)) if attributes else None,
         numbers=[part.number for part in parts],
         environments=len(sampler.pools),
     )
+
+
+def _joined(pieces: list[Examples]) -> list[Examples]:
+    """As one piece if they lie in the same arrays, since a small model's step pays for each read."""
+    first = pieces[0]
+    if any(piece.all_inputs is not first.all_inputs or piece.all_labels is not first.all_labels for piece in pieces):
+        return pieces
+    return [first.with_rows(np.concatenate([piece.rows for piece in pieces]))]
 
 
 def _read_ahead(parts: list[Part], feed: Feed) -> None:
@@ -218,7 +226,7 @@ def _drawn_views(parts: list[Part], randoms: list[np.random.Generator], feed: Fe
     return torch.cat(list(map(feed, drawn)))
 
 
-def _augmented(parts: list[Tensor], randoms: list[np.random.Generator], augmentation: Augmentation) -> Tensor:
+def _augmented(parts: Sequence[Tensor], randoms: list[np.random.Generator], augmentation: Augmentation) -> Tensor:
     """The parts as one batch, each augmented with its own random numbers."""
     height, width = parts[0].shape[2:]
     draws = [

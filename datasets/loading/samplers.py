@@ -23,6 +23,10 @@ class Part(NamedTuple):
     pieces: list[Examples]
     """One for each array of inputs that they come from."""
 
+    @property
+    def size(self) -> int:
+        return sum(map(len, self.pieces))
+
 
 class Pool:
     """Examples to draw from, which may lie in several arrays."""

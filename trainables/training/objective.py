@@ -28,8 +28,8 @@ def _sizes(batch: Batch) -> list[int]:
 def make_step(trainer: Trainer, batch: Batch, outputs: Sequence[Tensor]) -> Step:
     """Split the outputs for `network_inputs(batch)` by environment."""
     count, sizes = len(batch.sizes), _sizes(batch)
-    logits, features, *layers = (output.split(sizes) for output in outputs)
-    labels = batch.labels.split(batch.sizes)
+    logits, features, *layers = (output.split_with_sizes(sizes) for output in outputs)
+    labels = batch.labels.split_with_sizes(batch.sizes)
     targets = [None] * count if batch.targets is None else batch.targets.split(batch.sizes)
     attributes = [None] * count if batch.attributes is None else batch.attributes.split(batch.sizes)
     environments = [
