@@ -88,7 +88,7 @@ def other_differences(summary: Summary) -> list[str]:
     found = dict.fromkeys(
         f"{column.title} from {base.title} in {', '.join(names)} ({column.data.dataset})"
         for column, base in pairs.values()
-        if (names := _differing_settings(column, base))
+        if not column.is_added and (names := _differing_settings(column, base))
     )
     return [f"Columns also differ in their run settings: {listed(found, '; ')}."] if found else []
 
