@@ -62,6 +62,8 @@ def _computed_as(entry: Path, folders: Folders) -> str | None:
         return f"{rest.partition('-')[0]}: the features of frozen backbones"
     if family in COMPUTED:
         return COMPUTED[family]
+    if family in DATASETS and rest.startswith("index-"):
+        return f"{family}: decoded data"
     kind = DATASETS.get(family)
     if kind is None or issubclass(kind, OwnData):
         # Each launch reads such data afresh. A class with its own storage may have downloaded into the entry.

@@ -26,7 +26,7 @@ from .run_removals import RunRemovals
 log = logging.getLogger("shiftsweep")
 CACHE, FORGET = "cache", "forget"
 COSTS = {
-    "unselected": "Runs that no table shows can no longer be loaded as models.",
+    "unselected": "Runs that no table shows can no longer be loaded as models, nor go into a new soup.",
     "weights": "These runs can no longer be loaded as models, and a new test environment trains them again.",
     "states": "A longer run, or one with the same warm-up, trains those steps again.",
     "superseded": "The runs of earlier launches can no longer be loaded or continued. Their tables stay.",
@@ -100,9 +100,9 @@ def _check(options: CleanOptions) -> None:
 def _offers(options: CleanOptions) -> dict[str, Offer]:
     results, typed = options.results, options.sweep_name
     name = None if typed is None else choose_launch(results, typed, quiet=True).name
-    runs = RunRemovals(Inventory(results), name)
+    runs = RunRemovals(Inventory(results), name, options.forget)
     makers: dict[str, Callable[[], Offer]] = {
-        FORGET: lambda: runs.forgotten(options.forget),
+        FORGET: runs.forgotten,
         "unselected": runs.unselected,
         "weights": runs.weights,
         "states": runs.states,

@@ -88,8 +88,6 @@ class Inventory:
         by_time = sorted(self.launch_files.values(), key=lambda launch: launch.launched)
         self.launches = {launch.id: launch for launch in by_time}
         self.keys = {launch_id: launch.keys for launch_id, launch in self.launches.items()}
-        self.latest = {launch.name: launch.id for launch in by_time}
-        """By sweep, the id of the launch that its table shows."""
 
     @cached_property
     def runs(self) -> dict[str, RunFiles]:

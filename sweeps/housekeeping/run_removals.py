@@ -18,11 +18,14 @@ TO_TRAIN = (State.PENDING, State.RUNNING, State.INTERRUPTED)
 
 
 class RunRemovals:
-    def __init__(self, inventory: Inventory, sweep_name: str | None) -> None:
-        """With a name, only the runs of that sweep which no other sweep has."""
+    def __init__(self, inventory: Inventory, sweep_name: str | None, forget: Iterable[str]) -> None:
+        """With a name, only the runs of that sweep which no other sweep has. `forget` has the starts of launch ids."""
         self.inventory, self.results, self.sweep_name = inventory, inventory.results, sweep_name
         self._launch_ids = [each for each, launch in inventory.launches.items() if sweep_name in (None, launch.name)]
         self._of_others = inventory.listed_by(inventory.launches.keys() - self._launch_ids)
+        self._forgotten = list(dict.fromkeys(map(self._launch_named, forget)))
+        self._latest = {launch.name: each for each, launch in inventory.launches.items() if each not in self._forgotten}
+        """By sweep, the id of the launch that its table will show."""
 
     def weights(self) -> Offer:
         return self._by_sweep(Role.WEIGHTS)
@@ -45,8 +48,8 @@ class RunRemovals:
         if inventory.unreadable:
             offer.kept.append(self._unknown_runs())
             return offer
-        spared = inventory.listed_by(inventory.latest.values()) | self._of_others
-        for launch_id in reversed(self._launch_ids):
+        spared = inventory.listed_by(self._latest.values()) | self._of_others
+        for launch_id in (each for each in reversed(self._launch_ids) if each not in self._forgotten):
             files = inventory.files(inventory.keys[launch_id] - spared, Role.WEIGHTS, Role.STATES, Role.CHECKPOINTS)
             offer.add(f"{self._title(launch_id)}: weights, states and checkpoints of {self._runs_of(files)}", files)
             spared |= inventory.keys[launch_id]
@@ -59,10 +62,9 @@ class RunRemovals:
         offer.add("files that a killed launch left half written", inventory.files(keys, Role.PARTIAL))
         return offer
 
-    def forgotten(self, typed_ids: Iterable[str]) -> Offer:
-        """These launches, and every run that no other launch has."""
-        inventory, offer = self.inventory, Offer()
-        chosen = list(dict.fromkeys(map(self._launch_named, typed_ids)))
+    def forgotten(self) -> Offer:
+        """Those launches, and every run that no other launch has."""
+        inventory, offer, chosen = self.inventory, Offer(), self._forgotten
         if inventory.unreadable:
             raise InputError(self._unknown_runs())
         spared = inventory.listed_by(inventory.launches.keys() - chosen)
@@ -83,10 +85,10 @@ class RunRemovals:
             offer.kept.append(self._unknown_runs())
             return offer
         passed = {*spared, *self._of_others}
-        names = [name for name in inventory.latest if self.sweep_name in (None, name)]
+        names = [name for name in self._latest if self.sweep_name in (None, name)]
         for name in names if self.sweep_name is None else []:
             # Its remaining runs may start from these states, or be made of these weights.
-            if self._has_runs_to_train(latest := inventory.latest[name]):
+            if self._has_runs_to_train(latest := self._latest[name]):
                 passed |= inventory.keys[latest]
                 if inventory.files(inventory.keys[latest], role):
                     offer.kept.append(f"{name} has runs left to train, so it is passed over unless you name it.")

@@ -162,6 +162,12 @@ def test_forgetting_a_launch_leaves_the_runs_of_the_others(results, command):
     assert results.launches("tiny") == [last] and tables(results) == before[2:]
 
 
+def test_the_launch_that_takes_a_forgotten_one_s_place_is_not_superseded(results, command):
+    first, last = results.launches("tiny")
+    assert command("clean", "--forget", last.id, "--superseded", "--yes")[0] == 0
+    assert results.launches("tiny") == [first] and with_weights(results) >= first.keys
+
+
 @pytest.mark.parametrize("doubt", [None, "a damaged launch", "no launches", "a damaged journal", "linked runs"])
 def test_a_run_in_no_launch_goes_only_if_that_is_certain(results, command, tmp_path, doubt):
     [searched] = results.launches("searched")
