@@ -44,6 +44,7 @@ def table(
             at: A threshold of `record_at` as text, such as `"0.9"`, or `"last"`.
             temperature: The algorithms that also get a column with a temperature. `[]` means all of them.
             calibrate: One or several of `"temperature"`, `"vector"`, `"isotonic"` and `"robust-isotonic"`.
+            intervals: True adds the column `example_interval`, the 95% interval of `mean` over test examples.
             ensemble: True adds each algorithm's ensemble. Its `n` is 1, its `std` is the jackknife's standard error,
                 and the column `members` names its runs.
             conformal: A promised coverage, such as 0.9. It adds the metrics `coverage` and `set_size`, and the column

@@ -1,66 +1,64 @@
-"""scikit-learn's logistic regression on the rows that each run of the preset heart-disease trains and tests on.
+"""scikit-learn's models on the rows that each run of the preset heart-disease trains, validates and tests on.
 
-SHIFTSWEEP_DATA=DIR python benchmarks/heart_baseline.py
+python benchmarks/heart_baseline.py FOLDER RESULTS > heart-sklearn.csv
 
-Only the splits and the values of the files come from shiftsweep. Preprocessing and scores are scikit-learn's.
+FOLDER holds the four hospitals' files, and RESULTS the preset's runs. Only the splits come from shiftsweep.
 """
 
-import tempfile
-from collections import defaultdict
+import sys
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression
-from sklearn.metrics import get_scorer
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
-from shiftsweep.datasets.custom.features import Feature
-from shiftsweep.datasets.custom.table_entry import stored_features
-from shiftsweep.datasets.storage.folders import Folders
-from shiftsweep.sweeps.config.sweep_file import find, read_sweep
-from shiftsweep.sweeps.planning.data_sources import DataSources
-from shiftsweep.sweeps.planning.expansion import expand_sweep
-from shiftsweep.sweeps.planning.sweep_plan import SweepPlan
-from shiftsweep.trainables.store.results import Results
-from shiftsweep.trainables.training.setup import splits_of
+from shiftsweep import analysis
 
-SCORERS = {"Acc": "accuracy", "Balanced Acc": "balanced_accuracy", "AUROC": "roc_auc"}
+NAMES = "age sex cp trestbps chol fbs restecg thalach exang oldpeak slope ca thal"
+CATEGORIES = ["cp", "restecg", "slope", "thal"]
 
 
-def classifier(features: list[Feature]) -> Pipeline:
-    is_category = np.array([feature.categories is not None for feature in features])
+def read_patients(folder: Path) -> pd.DataFrame:
+    """The index is each patient's id, which counts through the files in the order of their names."""
+    files = sorted(folder.glob("processed.*.data"))
+    tables = [pd.read_csv(file, header=None, usecols=range(13), names=NAMES.split(), na_values="?") for file in files]
+    return pd.concat(tables, ignore_index=True).replace({"chol": 0, "trestbps": 0}, np.nan)
+
+
+def logistic_regression(numbers: list[str]) -> Pipeline:
     preprocessing = make_column_transformer(
-        (make_pipeline(StandardScaler(), SimpleImputer(strategy="median")), ~is_category),
-        (MissingIndicator(error_on_new=False), ~is_category),
-        (OneHotEncoder(handle_unknown="ignore"), is_category),
+        (make_pipeline(StandardScaler(), SimpleImputer(strategy="median")), numbers),
+        (MissingIndicator(error_on_new=False), numbers),
+        (OneHotEncoder(handle_unknown="ignore"), CATEGORIES),
     )
     return make_pipeline(preprocessing, LogisticRegression(max_iter=1000))
 
 
-def baseline_table() -> str:
-    sweep = expand_sweep(read_sweep(find("heart-disease"), []))
-    sources = DataSources(sweep, Folders.choose())
-    with tempfile.TemporaryDirectory() as empty:
-        runs = SweepPlan(sweep, sources, Results(empty)).runs()
-    scores: dict[str, dict[str, list[float]]] = {title: defaultdict(list) for title in SCORERS}
-    # The algorithms of one seed share their splits.
-    for spec in (run.spec for run in runs if run.algorithm == "Linear"):
-        entry = sources.entry(spec.dataset)
-        splits = splits_of(spec, spec.dataset.load(entry, spec.seed))
-        training, [(hospital, tested)] = splits["id_train"].values(), splits["ood_test"].items()
-        inputs, labels = np.vstack([each.inputs for each in training]), np.hstack([each.labels for each in training])
-        fitted = classifier(stored_features(entry)).fit(inputs, labels)
-        for title, scorer in SCORERS.items():
-            scores[title][hospital].append(100 * get_scorer(scorer)(fitted, tested.inputs, tested.labels))
-    hospitals = list(scores["Acc"])
-    rows = [["Logistic regression", *hospitals, "Average"], [":--", *["--:"] * (len(hospitals) + 1)]]
-    for title, by_hospital in scores.items():
-        columns = [*by_hospital.values(), np.mean(list(by_hospital.values()), axis=0)]
-        rows.append([f"OOD-Test {title}", *(f"{np.mean(each):.1f} ± {np.std(each, ddof=1):.1f}" for each in columns)])
-    return "\n".join(f"| {' | '.join(row)} |" for row in rows)
+def baseline_predictions(folder: Path, results: Path) -> pd.DataFrame:
+    patients, predicted = read_patients(folder), []
+    # The algorithms of one seed share their splits, so any one of them gives the examples.
+    examples = analysis.predictions("heart-disease", results).query("algorithm == 'Linear'")
+    examples = examples[["dataset", "held_out", "seed", "split", "environment", "id", "label"]]
+    for (_, seed), rows in examples.groupby(["held_out", "seed"], observed=True):
+        train, valid, scored = (
+            rows.query(f"split {is_}") for is_ in ("== 'id_train'", "== 'id_valid'", "!= 'id_train'")
+        )
+        boosting = HistGradientBoostingClassifier(
+            categorical_features=CATEGORIES, early_stopping=True, random_state=seed
+        )
+        boosting.fit(patients.loc[train.id], train.label, X_val=patients.loc[valid.id], y_val=valid.label)
+        logistic = logistic_regression(list(patients.columns.drop(CATEGORIES))).fit(patients.loc[train.id], train.label)
+        for name, model in {"Boosting": boosting, "Logistic": logistic}.items():
+            probabilities = model.predict_proba(patients.loc[scored.id])
+            columns = {f"p:{label}": column for label, column in zip(model.classes_, probabilities.T, strict=True)}
+            predicted.append(scored.assign(algorithm=name, **columns))
+    return pd.concat(predicted)
 
 
 if __name__ == "__main__":
-    print(baseline_table())
+    baseline_predictions(*map(Path, sys.argv[1:])).to_csv(sys.stdout, index=False)

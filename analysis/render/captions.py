@@ -9,6 +9,7 @@ from .data_sentences import sampler_sentences
 from .entries import CHANGED_CODE_MARK, lacks_seeds
 from .frozen_sentences import frozen_sentences
 from .import_sentences import import_sentences
+from .interval_sentences import interval_caption
 from .join_sentences import for_each_sweep, sweep_names
 from .method_notes import differing_test_environments, other_differences
 from .phrases import value_range
@@ -26,10 +27,11 @@ def caption_sentences(summary: Summary) -> list[str]:
     return [
         *_measures(summary),
         *for_each_sweep(summary, _training),
-        *import_sentences(summary),
         *_differences(summary),
+        *import_sentences(summary),
         *posthoc_in_brief(summary),
         *findings(summary),
+        *interval_caption(summary),
         *_marks(summary),
         *_published(summary),
     ]
@@ -74,7 +76,8 @@ def _differences(summary: Summary) -> list[str]:
         "weight averaging": any(averaged) and not all(averaged),
     }
     names = [name for name, found in applies.items() if found]
-    return [f"The runs shown also differ in {' and '.join(names)} (see the notes)."] if names else []
+    runs = "trained runs" if any(column.is_imported for column in summary.columns) else "runs shown"
+    return [f"The {runs} also differ in {' and '.join(names)} (see the notes)."] if names else []
 
 
 def _marks(summary: Summary) -> list[str]:

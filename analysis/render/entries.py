@@ -14,6 +14,10 @@ def number(value: float, decimals: int, signed: bool = False) -> str:
     return f"{value:{'+' if signed else ''}z.{decimals}f}"
 
 
+def interval_text(interval: tuple[float, float] | None, decimals: int, signed: bool = False) -> str:
+    return " to ".join(number(end, decimals, signed) for end in interval) if interval else EMPTY
+
+
 def spread_text(values: Sequence[SeedValue], planned: int, decimals: int, spread: str = DEFAULT_SPREAD) -> str:
     """Such as `72.0 ± 2.3 [4/5]`."""
     return _mean_text(values, SPREADS[spread].of(values), planned, decimals)
@@ -40,9 +44,8 @@ def cell_entry(cell: Cell, verdict: Verdict | None) -> Entry:
     column, decimals = cell.column, cell.row.decimals
     if not cell.values and not lacks_seeds(cell):
         return Entry(EMPTY)
-    text = _mean_text(cell.values, cell.plus_minus, len(column.runs), decimals) + (
-        " †" if verdict == Verdict.WORSE else ""
-    )
+    text = _mean_text(cell.values, cell.plus_minus, len(column.runs), decimals)
+    text += f" ({interval_text(cell.interval, decimals)})" * bool(cell.interval) + " †" * (verdict == Verdict.WORSE)
     text += _code_mark(cell) + (" [warm-up]" if cell.in_warmup else "")
     if cell.floor is not None and cell.overconfidence is not None:
         text += f" [floor {number(cell.floor, decimals)}, {'over' if cell.overconfidence > 0 else 'under'}]"

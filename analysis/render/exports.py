@@ -20,13 +20,14 @@ from .verdicts import verdict_sentence
 
 LABEL_FIELDS = ["dataset", "held_out", "algorithm", "setting", "split", "scope", "metric"]
 CELL_FIELDS = ["mean", "std", "n", "planned", "excluded", "steps", "floor", "verdict", "published", "difference"]
-COMPARISON_FIELDS = ["baseline", "n", "mean", "low", "high", "p", "adjusted_p", "holds", "sentence"]
+COMPARISON_FIELDS = ["baseline", "n", "mean", "low", "high", "p", "adjusted_p", "holds", "sentence", "paired"]
+EXAMPLE_ENDS = ["example_low", "example_high"]
 
 
 def as_json(summary: Summary, comparisons: bool) -> str:
     content: Json = {"cells": cells_json(summary), **prose_json(summary)}
     if comparisons:
-        content["comparisons"] = [_comparison_json(comparison) for comparison in summary.comparisons]
+        content["comparisons"] = [_comparison_json(comparison, summary) for comparison in summary.comparisons]
     return json.dumps(content)
 
 
@@ -34,11 +35,16 @@ def as_csv(summary: Summary, comparisons: bool) -> str:
     """A line for each cell, or with `comparisons` for each of those."""
     if comparisons:
         fields = [*LABEL_FIELDS, *COMPARISON_FIELDS]
-        lines = [_comparison_line(comparison) for comparison in summary.comparisons]
+        lines = [_comparison_line(comparison, summary) for comparison in summary.comparisons]
     else:
         fields = [*LABEL_FIELDS, *CELL_FIELDS, "changed_code", "in_warmup", *_spread_fields(summary.view.spread)]
         fields += ["members"] * bool(summary.ensembles) + ["promised"] * bool(summary.view.conformal)
         lines = [_cell_line(cell, summary) for cell in summary.cells]
+    if summary.view.intervals:
+        fields += EXAMPLE_ENDS
+        lines = [
+            line | dict(zip(EXAMPLE_ENDS, line["example_interval"] or (None, None), strict=True)) for line in lines
+        ]
     out = io.StringIO()
     writer = csv.writer(out, lineterminator="\n")
     writer.writerow(fields)
@@ -87,6 +93,7 @@ def _cell_json(cell: Cell, summary: Summary) -> Json:
         "changed_code": list(cell.changed_code),
         "in_warmup": cell.in_warmup,
         **_posthoc_fields(cell, summary),
+        **({"example_interval": cell.interval} if summary.view.intervals else {}),
     }
 
 
@@ -107,7 +114,7 @@ def _spread_fields(spread: str) -> list[str]:
     return [] if spread == DEFAULT_SPREAD else [f"{spread}_spread"]
 
 
-def _comparison_json(comparison: Comparison) -> Json:
+def _comparison_json(comparison: Comparison, summary: Summary) -> Json:
     return _labels(comparison.cell) | {
         "baseline": comparison.baseline.column.title,
         "by_seed": None if comparison.has_ensemble else comparison.by_seed,
@@ -117,6 +124,8 @@ def _comparison_json(comparison: Comparison) -> Json:
         "adjusted_p": comparison.adjusted_p,
         "holds": comparison.holds,
         "sentence": verdict_sentence(comparison),
+        "paired": comparison.is_paired,
+        **({"example_interval": comparison.example_interval} if summary.view.intervals else {}),
     }
 
 
@@ -131,10 +140,10 @@ def _cell_line(cell: Cell, summary: Summary) -> Json:
     }
 
 
-def _comparison_line(comparison: Comparison) -> Json:
+def _comparison_line(comparison: Comparison, summary: Summary) -> Json:
     low, high = comparison.difference.interval or (None, None)
     setting = assignments(comparison.cell.column.setting)
-    return _comparison_json(comparison) | {"setting": setting, "low": low, "high": high}
+    return _comparison_json(comparison, summary) | {"setting": setting, "low": low, "high": high}
 
 
 def escape_formula(value: object) -> object:

@@ -13,8 +13,8 @@ def import_sentences(summary: Summary) -> list[str]:
     """For the caption."""
     sweeps = summary.by_sweep
     return [
-        f"{f'In {sweep.launch.name}: ' * (len(sweeps) > 1)}Predictions were imported from {file}, which does not say "
-        "how they were made or what data chose them."
+        f"The predictions{f' of {sweep.launch.name}' * (len(sweeps) > 1)} were imported from {file}, which does not "
+        "say how they were made or what data chose them."
         for sweep in sweeps
         if (file := sweep.launch.imported_from)
     ]

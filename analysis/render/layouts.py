@@ -10,7 +10,7 @@ from ..summary.comparisons import Comparison, Verdict
 from ..summary.rows import SPLIT_TITLES, Row
 from ..summary.summarize import Summary, has_many_methods
 from .averaging import state_name
-from .entries import EMPTY, cell_entry, number, published_entry, short_entry
+from .entries import EMPTY, cell_entry, interval_text, number, published_entry, short_entry
 from .grid import Entry, Grid, Heading
 from .verdicts import verdict_sentence
 
@@ -132,19 +132,21 @@ def _series(title: str, cells: Sequence[Cell | None], verdicts: Verdicts) -> lis
 
 
 def comparison_grid(comparisons: Sequence[Comparison]) -> Grid:
-    rows = []
+    rows, over_examples = [], any(comparison.example_interval for comparison in comparisons)
     for comparison in comparisons:
         column, row, difference = comparison.cell.column, comparison.cell.row, comparison.difference
-        decimals, interval = max(row.decimals, MIN_DIFFERENCE_DECIMALS), difference.interval
+        decimals = max(row.decimals, MIN_DIFFERENCE_DECIMALS)
+        intervals = [difference.interval, *[comparison.example_interval] * over_examples]
         texts = [
             row.title,
             str(difference.n) if comparison.is_paired else "none ({} vs {})".format(*map(len, comparison.compared)),
             number(difference.mean, decimals, signed=True),
-            " to ".join(number(end, decimals, signed=True) for end in interval) if interval else EMPTY,
+            *(interval_text(interval, decimals, signed=True) for interval in intervals),
             EMPTY if comparison.adjusted_p is None else f"{comparison.adjusted_p:.2g}",
             verdict_sentence(comparison),
         ]
         title = f"{column.data_title}: {column.title} vs {comparison.baseline.column.title}"
         rows.append((title, [Entry(text) for text in texts]))
-    titles = ["Measure", "Pairs", "Difference", "95% interval", "Holm p", "Verdict"]
-    return Grid([Heading("", title) for title in titles], rows, "Comparison", left=(0, 1, 6))
+    kinds = ["95% over seeds", "95% over examples"] if over_examples else ["95% interval"]
+    titles = ["Measure", "Pairs", "Difference", *kinds, "Holm p", "Verdict"]
+    return Grid([Heading("", title) for title in titles], rows, "Comparison", left=(0, 1, len(titles)))

@@ -14,6 +14,7 @@ from ..summary.summarize import Summary
 from .averaging import averaging_sentences
 from .choices import chosen_settings, optimism_sentences, step_sentences, temperature_sentences
 from .data_sentences import split_sentences
+from .interval_sentences import interval_sentences
 from .join_sentences import for_each_sweep, join_sentences
 from .method_sentences import method_sentences
 from .metric_sentences import metric_sentences
@@ -44,6 +45,7 @@ def method_notes(summary: Summary) -> list[str]:
         *temperature_sentences(summary),
         *posthoc_sentences(summary),
         *statistics_sentences(summary),
+        *interval_sentences(summary),
         *for_each_sweep(summary, _published),
     ]
 

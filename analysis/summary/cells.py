@@ -48,6 +48,8 @@ class Cell:
     """The keys of the runs whose logits were needed but not kept."""
     spread: str = "sd"
     """Which of SPREADS a table prints."""
+    interval: tuple[float, float] | None = None
+    """Of its mean, over examples. Only if the view asks for it."""
     parts: tuple["Cell", ...] = ()
     """The cells of which it is the average."""
 

@@ -39,6 +39,8 @@ class Comparison:
     """None where there is no test: with one seed, unpaired seeds that do not vary, or in what the report adds."""
     family: int
     """How many comparisons `adjusted_p` is corrected for."""
+    example_interval: tuple[float, float] | None = None
+    """Of the difference, over examples. Only if the view asks for it."""
 
     @property
     def is_paired(self) -> bool:

@@ -21,6 +21,7 @@ from .domainbed import published_under
 from .ensembles import Ensemble
 from .errors import not_found
 from .ids import DataAtHand
+from .intervals import ExampleIntervals
 from .joins import Join, join, sweeps_of
 from .logits import Logits, TopLabels, has_logits, top_labels_of
 from .published import PublishedValues, published_values
@@ -63,6 +64,7 @@ class View:
     """Calibrators that every algorithm gets a column for."""
     ensemble: bool = False
     conformal: float | None = None
+    intervals: bool = False
     data_dir: str | Path | None = None
 
     @property
@@ -91,6 +93,8 @@ class Summary:
     """The calibrated columns and the ensembles that could not be made, each with a clause that says why."""
     join: Join
     """The sweeps that it shows. With several, `selected_on` is None, and each of `by_sweep` has its own."""
+    with_units: Sequence[str] = ()
+    """The datasets whose intervals resample whole units."""
 
     @cached_property
     def by_sweep(self) -> list["Summary"]:
@@ -176,7 +180,7 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     cells = [replace(cell, spread=view.spread) for cell in cells]
 
     baseline = _choose_baseline(columns, view.baseline, launch.baseline)
-    return Summary(
+    summary = Summary(
         results=results,
         launch=launch,
         view=view,
@@ -191,6 +195,11 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
         left_out=tuple(added.left_out),
         join=joined,
     )
+    if not view.intervals:
+        return summary
+    intervals = ExampleIntervals(results, view.estimator, data, summary.predictions)
+    with_intervals, comparisons = intervals.added_to(summary.cells, summary.comparisons)
+    return replace(summary, cells=with_intervals, comparisons=comparisons, with_units=intervals.with_units)
 
 
 def _read_sweep(results: Results, launch: Launch, view: View) -> SweepPart:

@@ -1,11 +1,13 @@
 """What one sweep brings to a table, and the same under other labels."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from ...trainables.store.launches import Launch, PlannedRun
 from .columns import Column, titled
+from .runs import ScoredRun
+from .soups import soup_of
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,17 @@ class SweepPart:
         return [column for column in self.columns if column.data.dataset == dataset]
 
     def without(self, labels: set[tuple[str, str]]) -> "SweepPart":
-        def kept(columns: tuple[Column, ...]) -> tuple[Column, ...]:
-            return tuple(column for column in columns if (column.data.dataset, column.algorithm) not in labels)
+        def kept(columns: tuple[Column, ...], also: Collection[str] = ()) -> tuple[Column, ...]:
+            return tuple(
+                each for each in columns if (each.data.dataset, each.algorithm) not in labels or each.algorithm in also
+            )
 
+        columns = kept(self.columns)
+        # A soup's caption depends on the settings that it averages.
+        all_settings = kept(self.all_settings, {soup.algorithm for soup in map(soup_of, columns) if soup})
         runs = [run for run in self.launch.runs if (titled(run.dataset, run.variant), run.algorithm) not in labels]
         launch = self.launch.model_copy(update={"runs": runs})
-        return replace(self, launch=launch, all_settings=kept(self.all_settings), columns=kept(self.columns))
+        return replace(self, launch=launch, all_settings=all_settings, columns=columns)
 
 
 @dataclass(frozen=True)
@@ -46,10 +53,15 @@ class Relabelling:
 
     def __call__(self, part: SweepPart) -> SweepPart:
         all_settings, columns = (
-            tuple(replace(column, **self._labels(column)) for column in each)
+            tuple(replace(column, runs=tuple(map(self._run, column.runs)), **self._labels(column)) for column in each)
             for each in (part.all_settings, part.columns)
         )
         return replace(part, launch=self._launch(part.launch), all_settings=all_settings, columns=columns)
+
+    def _run(self, run: ScoredRun) -> ScoredRun:
+        if run.soup and (algorithm := self.algorithms.get(run.soup.algorithm)):
+            return replace(run, soup=run.soup.model_copy(update={"algorithm": algorithm}))
+        return run
 
     def _labels(self, labelled: Column | PlannedRun) -> dict[str, Any]:
         return {

@@ -169,7 +169,7 @@ def _stray_quotes(sheet: Sheet, positions: list[int], long_rows: list[tuple[int,
 
     def is_row(line: str) -> bool:
         cells = [cell.strip().strip('"') for cell in line.split(sheet.separator)]
-        return len(cells) > max(1, *positions) and any(_kind_of_cell(cells[at]) in seen[at] for at in positions)
+        return len(cells) > max([1, *positions]) and any(_kind_of_cell(cells[at]) in seen[at] for at in positions)
 
     return [
         f"line {first} opens a quote that runs to line {last}; close or remove it"

@@ -110,6 +110,7 @@ def _add_view_options(parser: argparse.ArgumentParser) -> None:
         metavar="METHOD",
         help=f"add columns with a calibrator fitted on id_valid: {', '.join(CALIBRATORS)}; repeat for more",
     )
+    add("--intervals", action="store_true", help="add 95%% intervals over test examples to cells and differences")
     add("--ensemble", action="store_true", help="add columns that average the seeds' probabilities")
     add(
         "--conformal",
@@ -162,6 +163,7 @@ def _view_of(options: argparse.Namespace) -> View:
         temperature=_scaled_algorithms(options.temperature),
         calibrate=options.calibrate or (),
         ensemble=options.ensemble,
+        intervals=options.intervals,
         conformal=options.conformal,
         data_dir=options.data_dir,
         baseline=options.baseline,

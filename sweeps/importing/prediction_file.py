@@ -59,7 +59,7 @@ def read_prediction_file(path: Path) -> PredictionFile:
     # A label is checked against the class columns instead.
     if problems := [each for role in NEEDED if role != "label" for each in problems_in(sheet, roles[role], role)]:
         raise InputError(listing(str(path), problems))
-    file = PredictionFile(sheet, roles, class_columns(sheet))
+    file = PredictionFile(sheet, roles, class_columns(sheet, set(roles["label"].values)))
     roles["seed"], roles["split"] = _seeds(file), _splits(file)
     return file
 

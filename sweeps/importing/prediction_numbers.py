@@ -13,7 +13,7 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.names import MISSING_LABELS, ambiguous_names, sorted_classes
 from ...datasets.custom.columns import tidied
 from ...datasets.custom.number_text import matches, read_numbers
-from ...datasets.custom.sheet import Coded, Sheet
+from ...datasets.custom.sheet import Coded, Sheet, column_key
 
 LOGIT, PROBABILITY = KINDS = ("logit", "p")
 CLASS_COLUMN = re.compile(r"(logit|p)\s*:\s*(.+)", re.I | re.S)
@@ -40,7 +40,7 @@ class Outputs(NamedTuple):
     """Where a logit stands for a probability of zero."""
 
 
-def class_columns(sheet: Sheet) -> list[ClassColumns]:
+def class_columns(sheet: Sheet, labels: set[str]) -> list[ClassColumns]:
     found = [(at, match) for at, name in enumerate(sheet.names) if (match := CLASS_COLUMN.fullmatch(name))]
     if not found:
         raise InputError(
@@ -48,11 +48,14 @@ def class_columns(sheet: Sheet) -> list[ClassColumns]:
             f"such as p:cat. It has {', '.join(sheet.names)[:300]}"
         )
     by_kind = {kind: {at: match[2] for at, match in found if match[1].lower() == kind} for kind in KINDS}
-    return [_read(sheet, kind, written) for kind, written in by_kind.items() if written]
+    return [_read(sheet, kind, written, labels) for kind, written in by_kind.items() if written]
 
 
-def _read(sheet: Sheet, kind: str, written: dict[int, str]) -> ClassColumns:
+def _read(sheet: Sheet, kind: str, written: dict[int, str], labels: set[str]) -> ClassColumns:
     names = tidied(Coded(list(written.values()), np.arange(len(written))), "label", as_written=False).cells()
+    # A header's letter case does not matter, so `P:CAT` is the column of the label `cat`.
+    spelled = {column_key(label): label for label in sorted(labels - set(names))}
+    names = [name if name in labels else spelled.get(column_key(name), name) for name in names]
     if len(positions := dict(zip(names, written, strict=True))) < len(names):
         twice = next(name for name in names if names.count(name) > 1)
         raise InputError(f"{sheet.path}: two columns are named {kind}:{twice}")

@@ -78,7 +78,7 @@ def test_predictions_of_old_runs_have_ids_or_say_why_not(tmp_path, caplog):
     frame = analysis.predictions(results=REPOSITORY / "tests/fixtures/format-1/results")
     assert frame.key.nunique() == 5 and frame.id.dtype == np.int64
     with pytest.raises(ResultsError, match="logits"):
-        analysis.predictions("heart-disease", RESULTS.root)
+        analysis.predictions("penalty-weight", RESULTS.root)
     copy = shutil.copytree(RESULTS.root, tmp_path / "results", ignore=shutil.ignore_patterns(RunFile.IDS))
     assert analysis.predictions("table1", copy, data_dir=tmp_path / "empty").id.isna().all()
     assert "6 of 12 runs are left out" in caplog.text and "--data-dir" in caplog.text

@@ -7,8 +7,11 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+from published.manual import RESULTS
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, roc_auc_score
 from support import REPOSITORY, serving_folder
 
+from shiftsweep import analysis
 from shiftsweep.datasets.builtin import heart
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.custom.table_entry import stored_features
@@ -35,10 +38,16 @@ def test_the_real_files_have_the_published_counts_and_pandas_values(real_data, t
     assert len(features) == 13
 
 
-def test_the_page_shows_what_scikit_learn_gives_on_the_preset_s_splits(real_data):
-    real_data("heart-disease")
-    table = runpy.run_path(str(REPOSITORY / "benchmarks" / "heart_baseline.py"))["baseline_table"]()
-    assert table in (REPOSITORY / "docs" / "heart-disease.md").read_text("utf-8")
+def test_the_stored_baselines_are_what_scikit_learn_gives_on_the_preset_s_splits(real_data):
+    script = runpy.run_path(str(REPOSITORY / "benchmarks" / "heart_baseline.py"))
+    predicted = script["baseline_predictions"](real_data("heart-disease"), RESULTS.root).query("split == 'ood_test'")
+    stored = analysis.load("heart-sklearn", RESULTS.root).query("split == 'ood_test'")
+    stored = stored.set_index(["algorithm", "held_out", "seed", "metric"]).value
+    for run, rows in predicted.groupby(["algorithm", "held_out", "seed"]):
+        is_ill, p = rows.label == "ill", rows["p:ill"]
+        expected = accuracy_score(is_ill, p > 0.5), balanced_accuracy_score(is_ill, p > 0.5), roc_auc_score(is_ill, p)
+        assert [stored[*run, metric] for metric in ("acc", "balanced_acc", "auroc")] == pytest.approx(expected)
+    assert len(predicted) == 2 * 3 * 920
 
 
 def test_the_files_are_downloaded_and_a_changed_copy_is_refused(tmp_path, monkeypatch):

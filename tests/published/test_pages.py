@@ -23,11 +23,11 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.parametrize("launch", RESULTS.launches(), ids=lambda launch: launch.name)
 def test_the_records_are_those_of_the_preset_as_shipped_and_a_page_shows_them(tmp_path, monkeypatch, launch):
     monkeypatch.setenv("SHIFTSWEEP_DATA", str(tmp_path))
-    assert [run.key for run in plan(tmp_path, find(launch.name), *launch.overrides or [])] == [
-        run.key for run in launch.runs
-    ]
-    shown = [match["arguments"].split()[0] for page in PAGES for match in GENERATED.finditer(page.read_text("utf-8"))]
-    assert launch.name in shown
+    if not launch.imported_from:
+        planned = plan(tmp_path, find(launch.name), *launch.overrides or [])
+        assert [run.key for run in planned] == [run.key for run in launch.runs]
+    shown = [match["arguments"] for page in PAGES for match in GENERATED.finditer(page.read_text("utf-8"))]
+    assert launch.name in " ".join(shown).split()
 
 
 @each_page

@@ -66,7 +66,7 @@ def test_a_forest_s_votes_get_scikit_learn_s_scores_though_they_tie_are_zero_and
     votes = np.array([random.multinomial(10, 0.15 + 0.55 * np.eye(3)[label]) for label in labels])
     votes[0] = np.roll([0, 7, 3], labels[0])
     p = votes / 10
-    frame = pd.DataFrame({f"p:{name}": p[:, "abc".index(name)] for name in "cab"})
+    frame = pd.DataFrame({f"P:{name.upper()}": p[:, "abc".index(name)] for name in "cab"})
     frame["label"] = np.array(list("abc"))[labels]
     imported(results, frame.assign(dataset="D", algorithm="Forest", seed=0, split="test", environment="e"))
     gaps = pd.Series((p.argmax(1) == labels) - p.max(1)).groupby(votes.max(1)).sum()

@@ -130,7 +130,7 @@ def _class_counts(setup: Setup) -> dict[str, dict[str, list[int]]]:
 
 
 def save_predictions(predictions: Predictions, setup: Setup, file: IO[bytes]) -> None:
-    """With `SPLIT/ENVIRONMENT/ids` beside the logits."""
+    """With `SPLIT/ENVIRONMENT/ids` beside the logits, and for data that has them `/units`."""
 
     def id_blocks(examples: Examples) -> Iterator[np.ndarray]:
         for start in range(0, len(examples), IDS_AT_ONCE):
@@ -138,6 +138,8 @@ def save_predictions(predictions: Predictions, setup: Setup, file: IO[bytes]) ->
 
     parts = {(split, name): examples for split, envs in setup.splits.items() for name, examples in envs.items()}
     ids = gathered({f"{split}/{name}/ids": id_blocks(examples) for (split, name), examples in parts.items()})
+    if (units := setup.data.units) is not None:
+        ids |= {f"{split}/{name}/units": np.asarray(units[each.rows]) for (split, name), each in parts.items()}
     _save_npz(predictions | ids, file)
 
 

@@ -1,0 +1,163 @@
+"""Intervals over examples, for cells and for differences. The runs are held fixed, so seeds add nothing to them."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+
+import numpy as np
+
+from ...trainables.metrics import METRICS
+from ...trainables.metrics.definitions import Parts
+from ...trainables.metrics.groups import group_name
+from ...trainables.store.files import ResultsError
+from ...trainables.store.results import Results
+from ..stats.bootstrap import Bootstrap, Draws, greatest, least, mean_of
+from ..stats.calibration import Estimator
+from ..stats.example_terms import BINNED_ESTIMATORS, metric_draws
+from .cells import Cell, CellKey, SeedValue
+from .columns import Column
+from .comparisons import Comparison
+from .ids import DataAtHand
+from .logits import Logits, read_attributes
+from .rows import Reduction, Row
+from .runs import ScoredRun
+from .units import Units, number_units
+
+Interval = tuple[float, float]
+Examples = tuple[np.ndarray, np.ndarray, np.ndarray]
+"""Logits, labels and units."""
+
+
+def can_have_interval(row: Row, estimator: Estimator) -> bool:
+    """Not on id_train, since other training examples would have given another model."""
+    estimator = row.estimator or estimator
+    is_binned = estimator.name in BINNED_ESTIMATORS and not estimator.batch
+    return row.split != "id_train" and row.metric in METRICS and not row.own and (row.metric != "ece" or is_binned)
+
+
+@dataclass
+class ExampleIntervals:
+    results: Results
+    estimator: Estimator
+    data: DataAtHand
+    predictions: Callable[[Column], Iterator[tuple[ScoredRun, Logits]]]
+    with_units: list[str] = field(default_factory=list)
+    """The datasets in which whole units were resampled."""
+    _draws: dict[CellKey, dict[int, Draws]] = field(default_factory=dict)
+    """By seed, as fractions."""
+
+    def added_to(
+        self, cells: Sequence[Cell], comparisons: Sequence[Comparison]
+    ) -> tuple[tuple[Cell, ...], tuple[Comparison, ...]]:
+        wanted = [
+            cell for cell in cells if cell.values and not cell.parts and can_have_interval(cell.row, self.estimator)
+        ]
+        for number, dataset in enumerate(dict.fromkeys(cell.column.data.dataset for cell in wanted)):
+            # Each dataset has weights of its own, so that an average over datasets takes them as independent.
+            self._draw([cell for cell in wanted if cell.column.data.dataset == dataset], Bootstrap(seed=number))
+        if wanted and not self._draws:
+            raise ResultsError("intervals over examples need the runs' logits and ids, and none of these has them")
+        return (
+            tuple(replace(cell, interval=self._of_cell(cell)) for cell in cells),
+            tuple(replace(each, example_interval=self._of_difference(each)) for each in comparisons),
+        )
+
+    def _draw(self, cells: list[Cell], bootstrap: Bootstrap) -> None:
+        columns = list({cell.column.key: cell.column for cell in cells}.values())
+        splits = {cell.row.split for cell in cells}
+        units = {split: number_units(self.results, columns, split, self.data) for split in splits}
+        if any(each.are_groups_of_examples for each in units.values()):
+            self.with_units.append(columns[0].data.dataset)
+        for _, group in groupby(cells, key=lambda cell: cell.column.key):
+            own = list(group)
+            for run, logits in self.predictions(own[0].column):
+                model = _Model(self.results, run, logits, units, bootstrap, self.estimator)
+                for cell in own:
+                    if any(value.seed == run.seed for value in cell.values) and (draws := model.draws(cell.row)):
+                        self._draws.setdefault(cell.key, {})[run.seed] = draws
+
+    def _mean(self, cell: Cell, values: Iterable[SeedValue]) -> Draws | None:
+        """Over those seeds. None if any of them lacks its draws."""
+        values = list(values)
+        if cell.parts:
+            found = [self._mean(part, values) for part in cell.parts]
+        elif cell.column.ensemble:
+            # It is one model, which is scored only once if its members have the same examples.
+            found = list(self._draws.get(cell.key, {}).values())
+        else:
+            found = [self._draws.get(cell.key, {}).get(value.seed) for value in values]
+        return mean_of(list(filter(None, found))) if found and all(found) else None
+
+    def _of_cell(self, cell: Cell) -> Interval | None:
+        if not ((draws := self._mean(cell, cell.values)) and (ends := draws.interval())):
+            return None
+        metric = cell.row.definition
+        limits = (0, metric.high - metric.low) if cell.row.reduction == Reduction.SPREAD else (metric.low, metric.high)
+        return _in_table_units(cell.row, np.clip(ends, *limits))
+
+    def _of_difference(self, comparison: Comparison) -> Interval | None:
+        ours, theirs = map(self._mean, (comparison.cell, comparison.baseline), comparison.compared)
+        ends = (ours - theirs).interval() if ours and theirs else None
+        return ends and _in_table_units(comparison.cell.row, ends)
+
+
+def _in_table_units(row: Row, ends: Iterable[float]) -> Interval:
+    low, high = (float(end) * (100 if row.definition.percent else 1) for end in ends)
+    return low, high
+
+
+@dataclass
+class _Model:
+    """One run's logits, or an ensemble's. Several rows may need the draws of one environment or group."""
+
+    results: Results
+    run: ScoredRun
+    logits: Logits
+    units: dict[str, Units]
+    bootstrap: Bootstrap
+    estimator: Estimator
+    _divided: dict[tuple[str, Parts], dict[str, Examples]] = field(default_factory=dict)
+    _drawn: dict[tuple[object, ...], Draws] = field(default_factory=dict)
+
+    def draws(self, row: Row) -> Draws | None:
+        """As `Row.value` reduces the parts."""
+        if self.run.key not in self.units[row.split].numbers:
+            return None
+        if row.reduction == Reduction.WEIGHTED:
+            trained = self.run.scores[Parts.GROUPS.entry("id_train")]
+            return mean_of([self._part(row, name) for name in trained], [values["n"] for values in trained.values()])
+        parts = [self._part(row, name) for name in row.environments or self._parts(row)]
+        if row.reduction == Reduction.MEAN:
+            return mean_of(parts)
+        if row.reduction == Reduction.SPREAD:
+            return greatest(parts) - least(parts)
+        if row.definition.better == "nearer zero":
+            # The worst may lie on either side of zero, so it can jump.
+            return None
+        return least(parts) if row.definition.better == "higher" else greatest(parts)
+
+    def _part(self, row: Row, name: str) -> Draws:
+        estimator = row.estimator or self.estimator
+        if (key := (row.split, row.parts, name, row.metric, estimator)) not in self._drawn:
+            examples = self._parts(row)[name]
+            self._drawn[key] = metric_draws(self.bootstrap, row.metric, *examples, estimator.name, estimator.bins)
+        return self._drawn[key]
+
+    def _parts(self, row: Row) -> dict[str, Examples]:
+        if (row.split, row.parts) not in self._divided:
+            units = self.units[row.split].numbers[self.run.key]
+            parts = {env: (*pair, units[env]) for env, pair in self.logits[row.split].items()}
+            self._divided[row.split, row.parts] = parts if row.parts == Parts.ENVIRONMENTS else self._pooled(row, parts)
+        return self._divided[row.split, row.parts]
+
+    def _pooled(self, row: Row, environments: dict[str, Examples]) -> dict[str, Examples]:
+        logits, labels, units = map(np.concatenate, zip(*environments.values(), strict=True))
+        attributes = np.concatenate(read_attributes(self.results, self.run)[row.split])
+        masks = {name: attributes == number for number, name in enumerate(self.run.attributes)}
+        if row.parts == Parts.GROUPS:
+            masks = {
+                group_name(self.run.classes[label], name): mask & (labels == label)
+                for name, mask in masks.items()
+                for label in np.unique(labels[mask]).tolist()
+            }
+        return {name: (logits[mask], labels[mask], units[mask]) for name, mask in masks.items() if mask.any()}
