@@ -1,6 +1,7 @@
 """The quickstart and the quick commands, in this working tree and at other commits, taking turns.
 
     python benchmarks/start_up.py [--repeats N] [COMMIT ...]
+    python benchmarks/start_up.py --profile        # the processor time of each process of one quickstart
 
 Each quickstart has an empty cache and a new results folder. Run it on a quiet machine: the processor time is the whole
 machine's, so that it counts Ray's processes.
@@ -18,7 +19,8 @@ from pathlib import Path
 from statistics import median
 
 import psutil
-from harness import show
+import yaml
+from harness import run_sweep, show
 
 from shiftsweep.sweeps.process.package_copy import FOLDERS, copy_package
 
@@ -65,11 +67,32 @@ def time_commands(site: Path) -> dict[str, tuple[float, float]]:
     return times
 
 
+def profile() -> None:
+    """Sampled, so each process loses up to its last quarter of a second."""
+    latest: dict[int, tuple[str, float]] = {}
+
+    def watch(launch: psutil.Process) -> None:
+        for process in (launch, *launch.children(recursive=True)):
+            if command := process.cmdline():
+                name = next(word for word in command if "python" not in Path(word).name and word[:1] != "-")
+                latest[process.pid] = Path(name).name, sum(process.cpu_times()[:2])
+
+    with tempfile.TemporaryDirectory() as scratch:
+        quickstart = yaml.safe_load((REPOSITORY / "sweeps" / "quickstart.yaml").read_text())
+        run_sweep(Path(scratch, "sweep"), quickstart, watch, cold=True)
+    for name, seconds in latest.values():
+        show(name, processor_seconds=seconds)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("commits", nargs="*", metavar="COMMIT")
     parser.add_argument("--repeats", type=int, default=3, help="the median is shown (default %(default)s)")
+    parser.add_argument("--profile", action="store_true")
     options = parser.parse_args()
+    if options.profile:
+        profile()
+        sys.exit()
     with tempfile.TemporaryDirectory() as scratch:
         sites = {commit: Path(scratch, str(number)) for number, commit in enumerate([None, *options.commits])}
         for commit, site in sites.items():

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...trainables.store.launches import DRAW
@@ -56,10 +57,14 @@ def _setting_curves(summary: Summary, choice: FigureChoice) -> Iterator[_Curves]
     for data, columns in by_data(column for column in summary.all_settings if not (column.searched or column.left_out)):
         baseline = next((column for column in shown[data] if summary.baseline in (column.method, column.title)), None)
         for name in dict.fromkeys(name for column in columns for name in column.setting if name != DRAW):
-            swept = [column for column in columns if name in column.setting]
+            swept = [
+                replace(column, runs=tuple(run.at(summary.view.at) for run in column.runs))
+                for column in columns
+                if name in column.setting
+            ]
             algorithms = {column.algorithm for column in swept}
-            # These curves show each run's own step, which `--at` or a protocol's rule may not.
-            is_comparable = not (summary.view.at or summary.launch.protocol)
+            # Under a protocol, the baseline is the best of its draws, and these points are single ones.
+            is_comparable = not summary.launch.protocol
             level = baseline if is_comparable and baseline and baseline.algorithm not in algorithms else None
             one_each = {column.algorithm: column for column in shown[data] if column.algorithm in algorithms}
             for chosen in choice.lines(summary, list(one_each.values())):

@@ -161,6 +161,20 @@ def test_curves_are_drawn_against_a_setting_and_against_a_dataset_s_variant(tmp_
     assert drawn_points(plot.figure.axes[0]) == [[0, 90], [1, 40]]
 
 
+def test_the_curve_against_a_setting_shows_the_step_that_the_table_does(trained):
+    results, records = trained
+    summary = summarize(results, results.launches()[-1], View(at="0.2"))
+    [plot] = setting_plots(summary, FigureChoice())
+    by_weight = {}
+    for record in records:
+        [scores] = (each["scores"] for each in record["milestones"] if each["name"] == "0.2")
+        weight = record["spec"]["algorithm"]["options"].get("penalty_weight")
+        by_weight.setdefault(weight, []).append(100 * scores["ood_test"]["75"]["acc"])
+    axes = plot.figure.axes[0]
+    assert [y for _, y in drawn_points(axes)] == pytest.approx([np.mean(by_weight[weight]) for weight in (0.1, 1)])
+    assert axes.lines[-1].get_ydata()[0] == pytest.approx(np.mean(by_weight[None]))
+
+
 @pytest.fixture(scope="module")
 def many_sites(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sites")
