@@ -7,6 +7,7 @@ from pydantic import Field
 from torch import nn
 
 from ...datasets.core.errors import InputError
+from ...datasets.core.positions import positions_of_each
 from ..models import Network
 from ..models.small import OneLogit
 from .erm import ERM
@@ -50,7 +51,7 @@ class DFR(ERM):
     def _subsamples(self, held_out: HeldOut) -> list[tuple[np.ndarray, np.ndarray]]:
         """The rows of each, and their weights, which average 1 and give every group the same total."""
         sizes = np.bincount(held_out.groups)
-        members = np.split(held_out.groups.argsort(kind="stable"), sizes.cumsum()[:-1])
+        members = positions_of_each(held_out.groups)
         taken = sizes.clip(max=max(sizes.min(), self.min_group_size))
         weights = np.repeat(taken.mean() / taken, taken)
         return [
