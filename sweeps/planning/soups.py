@@ -76,10 +76,14 @@ def soups_of(sweep: SweepFile, runs: Iterable[Run]) -> list[Soup]:
             _check_settings(sweep, soup := Soup(planned, members))
             soups.append(soup)
     lacking = [name for name in sweep.tree["algorithms"] if all(soup.planned.algorithm != name for soup in soups)]
-    if named := [name for name in lacking if asked.get(name)] if isinstance(asked, dict) else lacking * (not soups):
+    if isinstance(asked, dict):
+        lacking = [name for name in lacking if asked.get(name)]
+    elif soups:
+        lacking = []
+    if lacking:
         raise config_error(
             sweep.where("soups"),
-            f"a soup averages runs that share their initial weights and their splits, but {named[0]} has no two "
+            f"a soup averages runs that share their initial weights and their splits, but {lacking[0]} has no two "
             "such runs. Other seeds share neither, and settings that change the data do not share their splits. "
             "Give it a grid or draws of training settings, such as `lr: {grid_search: [1e-5, 3e-5, 5e-5]}`",
         )

@@ -14,7 +14,7 @@ import timm
 import torch
 from PIL import Image
 from reference import THREE_ENVIRONMENTS, sweep_of
-from support import REPOSITORY, TINY, arrays_sweep, blobs, own_algorithm, train
+from support import REPOSITORY, TINY, arrays_sweep, blobs, own_algorithm, plan, train
 
 from shiftsweep.analysis.summary.columns import read_columns
 from shiftsweep.analysis.summary.logits import read_logits
@@ -324,6 +324,21 @@ def test_a_model_and_an_algorithm_of_ones_own_in_a_new_process(tmp_path):
     layers.write_text(OWN_LAYER + "raise SystemExit\n")
     with pytest.raises(ResultsError, match=r"the copy of your Mine.* is missing or was edited"):
         load_model(key, results.root)
+
+
+def test_an_edited_module_on_the_path_is_refused_until_it_is_accepted(tmp_path, monkeypatch):
+    (site := tmp_path / "site").mkdir()
+    (site / "lab_layers.py").write_text(OWN_LAYER)
+    (tmp_path / "net.py").write_text(OWN_MODEL.replace("parts.layers", "lab_layers"))
+    monkeypatch.syspath_prepend(site)
+    settings = (*QUICK, "model={use: net.py:Mine}")
+    results, [record] = train(tmp_path, TINY, *settings)
+    key = load_model(record["key"], results.root).key
+    (site / "lab_layers.py").write_text(OWN_LAYER.replace("* self.scale", "/ self.scale"))
+    with pytest.raises(ResultsError, match="Mine imports lab_layers, which has been edited"):
+        load_model(key, results.root)
+    results.accept_code(key, results.status(key), plan(tmp_path, TINY, *settings)[0].code)
+    assert load_model(key, results.root).key == key
 
 
 def test_an_algorithm_that_leaves_the_network_alone_is_not_run(tmp_path):

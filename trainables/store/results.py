@@ -175,15 +175,15 @@ class Results(Layout):
 
     def changed_code(self, key: str, status: RunStatus, code: CodeDigests) -> list[str]:
         """The modules in which `code` differs from what this run was trained with, unless the user accepted that."""
-        if status.code == code or (status.code, code) in self._same_code(key):
+        if status.code == code or (status.code, code) in self.same_code(key):
             return []
         return sorted(name for name in status.code | code if status.code.get(name) != code.get(name))
 
     def accept_code(self, key: str, status: RunStatus, code: CodeDigests) -> None:
-        accepted = SameCode(pairs=[*self._same_code(key), (status.code, code)])
+        accepted = SameCode(pairs=[*self.same_code(key), (status.code, code)])
         write_atomically(self.run_file(key, RunFile.SAME_CODE), json_bytes(accepted))
 
-    def _same_code(self, key: str) -> list[tuple[CodeDigests, CodeDigests]]:
+    def same_code(self, key: str) -> list[tuple[CodeDigests, CodeDigests]]:
         with suppress(Damaged):
             if accepted := read_json(self.run_file(key, RunFile.SAME_CODE), SameCode):
                 return accepted.pairs

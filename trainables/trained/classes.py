@@ -11,11 +11,12 @@ from pydantic import ValidationError
 
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import Component, file_digest, is_built_in
+from ..code_tracking.edited_code import EditedCode
 from ..code_tracking.own_imports import gather
 from ..code_tracking.user_code import Source
 from ..models import Model
 from ..store.files import ResultsError
-from ..store.records import StoredComponent
+from ..store.records import Record, StoredComponent
 from ..store.results import Results
 
 log = logging.getLogger("shiftsweep")
@@ -86,3 +87,16 @@ def with_options(kind: type[Kind], stored: StoredComponent, files: Mapping[str, 
             "which may predict otherwise. Load it with the version that trained it."
         )
     return made
+
+
+def require_same_helpers(results: Results, record: Record, component: Component) -> None:
+    """Modules on Python's path are not stored with a run, and an edited one could build another network."""
+    if is_built_in(kind := type(component)):
+        return
+    known = [record.provenance.code, *(accepted for _, accepted in results.same_code(record.key))]
+    for name, found in EditedCode().imported_by(kind.__module__).items():
+        if name in record.provenance.code and all(code.get(name) != found for code in known):
+            raise ResultsError(
+                f"{kind.__name__} imports {name}, which has been edited since run {record.key} was trained. Restore "
+                "it, or if no number would differ, launch the sweep with `--changed-code keep`."
+            )

@@ -26,7 +26,7 @@ from ..store.records import Record
 from ..store.results import Results
 from ..training.seeding import remember_generators, seed_globals
 from ..trial.weights import read_weights
-from .classes import Rebuilder, with_options
+from .classes import Rebuilder, require_same_helpers, with_options
 from .earlier_runs import earlier_adaptation, earlier_format
 from .finding import find_run
 from .model import TrainedModel
@@ -71,7 +71,10 @@ def load_model(
             form = InputFormat.model_validate(described.inputs)
         else:
             form = earlier_format(rebuilder, record, model, weights, fitted, like)
-        network = _network(record, model, _adaptation(rebuilder, record, paths), form.shape, weights)
+        adapted = _adaptation(rebuilder, record, paths)
+        for component in (model, adapted[0]) if adapted else (model,):
+            require_same_helpers(folder, record, component)
+        network = _network(record, model, adapted, form.shape, weights)
     finally:
         rewind()
     return TrainedModel(record, network, Reader(form, fitted), calibrator)
