@@ -235,6 +235,6 @@ def _augmented(parts: Sequence[Tensor], randoms: list[np.random.Generator], augm
     ]
     # A GPU pays for each operation, whereas a CPU gains from parts that fit its cache.
     if parts[0].device.type != "cpu":
-        parts, draws = [torch.cat(parts)], [join_draws(draws)]
+        parts, draws = [torch.cat(list(parts))], [join_draws(draws)]
     augmented = map(apply_augmentation, parts, draws)
     return torch.cat([part.contiguous(memory_format=torch.channels_last) for part in augmented])
