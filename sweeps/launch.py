@@ -173,6 +173,7 @@ def _train(plan: SweepPlan, soups: list[Soup], options: LaunchOptions, after_tab
         raise Signalled(stop.number)
     errors |= make_soups(plan, soups)
     own_scorer.store([run.entry() for run in plan.reported()] + [soup.entry() for soup in soups])
+    own_scorer.store_imported([run.entry() for run in plan.reported()])
     delete_unselected_weights(plan, describe_launch(plan.file, plan.runs()))
     return errors
 

@@ -98,15 +98,17 @@ def _column(sheet: Sheet, role: str) -> Coded:
 
 
 def _tidy_id(text: str) -> str:
-    """As it would be without Windows' separators, or the 12.0 that pandas writes for 12."""
+    """As it would be without Windows' separators, pandas' 12.0 for 12, or R's 1e+05."""
+    if re.fullmatch(r"\de\+0\d", text):
+        return str(int(float(text)))
     return "" if text in MISSING else whole_number(plain_name(text).replace("\\", "/").removeprefix("./"))
 
 
 def _seeds(file: PredictionFile) -> Coded:
     seeds = file.roles["seed"]
     for seed in seeds.values:
-        if not re.fullmatch(r"-?[0-9]{1,20}", seed):
-            problem = f"the seed {seed!r} is not a whole number. Give 0 for a model that has none"
+        if not re.fullmatch(r"[0-9]{1,20}", seed):
+            problem = f"the seed {seed!r} is not a whole number of 0 or more. Give 0 for a model that has none"
             raise file.error(seeds.rows_with(seed)[0], problem)
     return seeds.renamed(lambda seed: str(int(seed)))
 

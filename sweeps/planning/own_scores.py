@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from ...analysis.summary.columns import titled
 from ...analysis.summary.logits import has_logits, read_attributes, read_logits
 from ...analysis.summary.runs import ScoredRun, read_run
 from ...analysis.summary.scoring import Scorer
@@ -39,6 +40,21 @@ class OwnScorer:
                     self._stored.add(run.key)
                     if entries := list(self._entries(run)):
                         store_own_entries(self.results, run.key, run.finished_at, entries)
+
+    def store_imported(self, runs: Sequence[PlannedRun]) -> None:
+        """For the imported predictions that a table can set beside these runs.
+
+        A function may pick a class by its position, so they must have the same classes in the same order.
+        """
+
+        def data_of(run: PlannedRun) -> tuple[str, ...] | None:
+            record = self.results.record(run.key)
+            return (titled(run.dataset, run.variant), *record.classes) if record else None
+
+        launches = self.results.launches() if self.metrics else []
+        if imported := [run for launch in launches if launch.imported_from for run in launch.runs]:
+            trained = set(map(data_of, runs))
+            self.store([run for run in imported if data_of(run) in trained])
 
     def _entries(self, run: ScoredRun) -> Iterator[OwnEntry]:
         """At each step that a table can show, with and without a temperature."""

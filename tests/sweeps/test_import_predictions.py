@@ -90,6 +90,7 @@ def test_the_order_of_rows_and_columns_and_the_way_of_saving_change_no_key(resul
     keys = imported(results, frame).keys
     assert imported(results, frame.sample(frac=1, random_state=0)[frame.columns[::-1]], index=True).keys == keys
     assert imported(results, frame.rename(columns=str.upper), sep=";", decimal=",", encoding="utf-8-sig").keys == keys
+    assert imported(results, frame.assign(id=frame.id.astype(str).replace("200", "2e+02"))).keys == keys
     assert imported(results, frame.astype({"id": float, "label": float, "seed": float})).keys == keys
     frame.astype({"algorithm": "category"}).to_parquet(path := tmp_path / "p.parquet")
     assert import_predictions(path, "other", results).keys == keys
@@ -127,6 +128,7 @@ def changed(frame, column, value):
         (lambda f: changed(changed(f, "p:1", 0.4), "p:0", 0.4), "line 7: its probabilities sum to 0.8"),
         (lambda f: changed(f, "label", 2), "line 7: the label '2' has no column"),
         (lambda f: changed(f, "seed", "best"), "line 7: the seed 'best'"),
+        (lambda f: changed(f, "seed", -1), "line 7: the seed '-1'"),
         (lambda f: changed(f, "split", "id_test"), "line 7: the split 'id_test'"),
         (lambda f: changed(f, "id", ""), "line 7: it has no id"),
         (lambda f: changed(f, "id", 200), "line 7: Mine Trees, seed 0 already has the id '200'"),

@@ -15,6 +15,7 @@ from table_support import cell, table
 from shiftsweep import analysis
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
+from shiftsweep.sweeps.importing.predictions import import_predictions
 from shiftsweep.sweeps.launch import launch
 from shiftsweep.trainables.metrics.temperature import fit_temperature
 from shiftsweep.trainables.store.results import Results
@@ -47,6 +48,16 @@ def saved(results, key, split, *names):
 def birds(tmp_path):
     write(tmp_path)
     return annotated_sweep(tmp_path, **spurious((200, 100, 100)))
+
+
+def test_a_launch_computes_it_for_predictions_that_were_imported_beside_it(tmp_path, birds):
+    results, _ = run(tmp_path, birds)
+    frame = analysis.predictions(results=results.root, probabilities=True)
+    frame.assign(algorithm="Copy").to_csv(tmp_path / "copy.csv")
+    import_predictions(tmp_path / "copy.csv", "copy", results)
+    run(tmp_path, birds + METRICS)
+    ours, theirs = (cell(results, name, "ood_test/cost", "annotated", "copy")["mean"] for name in ("ERM", "Copy"))
+    assert theirs == pytest.approx(ours)
 
 
 def test_finished_runs_get_it_without_training_and_an_edit_leaves_nothing_stale(tmp_path, birds):
