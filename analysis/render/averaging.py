@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...trainables.store.records import StoredAverage
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.runs import RunState, ScoredRun
 from ..summary.soups import without_soups
 from ..summary.summarize import Summary
@@ -63,7 +63,7 @@ def _averaged_spans(summary: Summary, column: Column, average: StoredAverage) ->
 
 def _averaged(summary: Summary) -> Iterator[tuple[Column, StoredAverage]]:
     """Under a protocol, each trial may have chosen another average. A column is then divided, and its seeds named."""
-    for column in without_soups(unscaled(summary.columns)):
+    for column in without_soups(without_added(summary.columns)):
         by_average: dict[StoredAverage | None, list[ScoredRun]] = defaultdict(list)
         for run in column.runs:
             if run.spec:

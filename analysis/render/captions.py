@@ -1,7 +1,7 @@
 """The caption: the few lines without which a table would mislead. The notes say the rest."""
 
 from ..summary.cells import SPREADS
-from ..summary.columns import unscaled
+from ..summary.columns import without_added
 from ..summary.domainbed import SOURCE
 from ..summary.summarize import Summary
 from .choices import setting_rules, step_rules
@@ -50,7 +50,7 @@ def _training(summary: Summary) -> list[str]:
 
 
 def _averaged(summary: Summary) -> list[bool]:
-    return [bool(column.spec.average) for column in unscaled(summary.columns) if column.spec]
+    return [bool(column.spec.average) for column in without_added(summary.columns) if column.spec]
 
 
 def _measures(summary: Summary) -> list[str]:
@@ -58,7 +58,7 @@ def _measures(summary: Summary) -> list[str]:
     known = {**summary.launch.metrics, **summary.scorer.decisions.metrics}
     if plain := [metric.title for name, metric in known.items() if name in metrics and not metric.percent]:
         units += f" ({' and '.join(plain)} as {'they are' if len(plain) > 1 else 'it is'})"
-    seeds = {len(column.runs) for column in unscaled(summary.columns)}
+    seeds = {len(column.runs) for column in without_added(summary.columns)}
     spread = f"mean ± {SPREADS[summary.view.spread].title} over n={value_range(seeds)} seeds"
     sentences = [f"{sweep_names(summary)}: {spread if max(seeds) > 1 else 'n=1 seed, so no spread'}, {units}."]
     if "ece" in metrics:

@@ -6,7 +6,7 @@ from ...trainables.metrics import parse_metric
 from ...trainables.metrics.calibrators import TEMPERATURE
 from ...trainables.metrics.temperature import BOUNDS
 from ...trainables.store.records import StoredSpec
-from ..summary.columns import Column, titled, unscaled
+from ..summary.columns import Column, titled, without_added
 from ..summary.runs import step_metric
 from ..summary.soups import soup_of, without_soups
 from ..summary.summarize import Summary
@@ -22,13 +22,13 @@ MAX_STEPS_LISTED = 5
 
 
 def step_sentences(summary: Summary) -> list[str]:
-    columns = unscaled(summary.columns)
+    columns = without_added(summary.columns)
     return [*step_rules(summary), *_steps(without_soups(columns)), *_penalty_weights(columns)]
 
 
 def step_rules(summary: Summary, brief: bool = False) -> list[str]:
     """`brief` leaves out intervals and thresholds where they differ, so that rules of one kind share a sentence."""
-    specs, at = [(column, column.spec) for column in unscaled(summary.columns) if column.spec], summary.view.at
+    specs, at = [(column, column.spec) for column in without_added(summary.columns) if column.spec], summary.view.at
     brief = brief and len({step_rule(spec, at) for _, spec in specs}) > 1
     by_rule: dict[str, list[Column]] = defaultdict(list)
     for column, spec in specs:
@@ -89,7 +89,7 @@ def _penalty_weights(columns: list[Column]) -> list[str]:
 
 
 def setting_rules(summary: Summary) -> list[str]:
-    columns, sentences = unscaled(summary.columns), []
+    columns, sentences = without_added(summary.columns), []
     selections = [column.selection for column in columns if column.selection]
     if (metric := summary.selected_on) and selections:
         split = parse_metric(metric).split
@@ -109,7 +109,7 @@ def setting_rules(summary: Summary) -> list[str]:
 
 
 def chosen_settings(summary: Summary) -> list[str]:
-    columns = unscaled(summary.columns)
+    columns = without_added(summary.columns)
     selected = [
         f"{_with_setting(column)} of {selection.among}" + (", provisionally" if selection.provisional else "")
         for column in columns

@@ -6,7 +6,7 @@ from statistics import fmean
 
 import numpy as np
 
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.logits import class_counts
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import ClassCounts, ScoredRun
@@ -17,7 +17,7 @@ from .phrases import MAX_LISTED, listed
 def class_notes(summary: Summary) -> list[str]:
     matched: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     untrained: dict[str, dict[str, None]] = defaultdict(dict)
-    for column in unscaled(summary.columns):
+    for column in without_added(summary.columns):
         runs = [
             (run, counts) for run in column.usable or column.scored if (counts := class_counts(summary.results, run))
         ]

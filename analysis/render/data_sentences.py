@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 
 from ...trainables.store.records import StoredSpec
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.rows import SPLIT_TITLES
 from .phrases import listed, short_names
 
@@ -37,7 +37,7 @@ def split_sentences(columns: Sequence[Column]) -> list[str]:
 
 
 def sampler_sentences(columns: Sequence[Column]) -> list[str]:
-    every = [column for column in unscaled(columns) if column.spec]
+    every = [column for column in without_added(columns) if column.spec]
     by_text: dict[str, list[Column]] = defaultdict(list)
     for column in every:
         for text in dict.fromkeys(_sampling(run.spec) for run in column.runs if run.spec):

@@ -4,12 +4,12 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
 from ...trainables.store.records import StoredSpec
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from .phrases import counted, short_names
 
 
 def frozen_sentences(columns: Sequence[Column]) -> list[str]:
-    columns = [column for column in unscaled(columns) if column.spec]
+    columns = [column for column in without_added(columns) if column.spec]
     by_fact: dict[str, list[Column]] = defaultdict(list)
     for column in columns:
         for fact in dict.fromkeys(fact for run in column.runs if run.spec for fact in _facts(run.spec)):

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from ..summary.columns import Column, by_data, unscaled
+from ..summary.columns import Column, by_data, without_added
 from ..summary.same_examples import TESTED, has_tests_by_seed
 from ..summary.summarize import Summary
 from .phrases import listed, short_names
@@ -21,7 +21,7 @@ def import_sentences(summary: Summary) -> list[str]:
 
 
 def import_notes(summary: Summary) -> list[str]:
-    columns = unscaled(summary.columns)
+    columns = without_added(summary.columns)
     imported = [column for column in columns if column.is_imported]
     applies = {
         "All seeds have identical predictions, so they are one fixed model, and its ± of 0 says nothing of other "

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from ...trainables.store.launches import StoredPublished
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.launches import overrides_of
 from ..summary.summarize import Summary
 from .phrases import listed, short_names
@@ -68,7 +68,7 @@ def join_sentences(summary: Summary) -> list[str]:
             f"Runs that several sweeps have are shown once, under the one with the most: {listed(shared)}."
         )
     by_seeds: dict[int, list[Column]] = defaultdict(list)
-    for column in (columns := unscaled(summary.columns)):
+    for column in (columns := without_added(summary.columns)):
         by_seeds[len(column.runs)].append(column)
     if len(by_seeds) > 1:
         counts = (f"{seeds} for {short_names(same, columns)}" for seeds, same in by_seeds.items())

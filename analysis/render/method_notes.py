@@ -5,7 +5,7 @@ from typing import Any
 
 from ...trainables.store.launches import DRAW
 from ...trainables.store.records import StoredSpec
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.comparisons import with_baselines
 from ..summary.domainbed import SOURCE
 from ..summary.shifts import shifts_of
@@ -66,7 +66,9 @@ def _measures(summary: Summary) -> list[str]:
         sentences.append(
             "A floor is what a perfectly calibrated model with these confidences would score on this many examples."
         )
-    if augmented := [column.name for column in unscaled(summary.columns) if column.spec and column.spec.eval_augment]:
+    if augmented := [
+        column.name for column in without_added(summary.columns) if column.spec and column.spec.eval_augment
+    ]:
         sentences.append(f"ID splits are scored on augmented images for {listed(augmented)}.")
     return sentences
 

@@ -1,13 +1,13 @@
 """The caption's account of the steps and the validation data that an algorithm keeps for itself."""
 
-from ..summary.columns import unscaled
+from ..summary.columns import without_added
 from ..summary.summarize import Summary
 from .phrases import listed, value_range
 
 
 def method_sentences(summary: Summary) -> list[str]:
     staged, refitted = [], []
-    for column in unscaled(summary.columns):
+    for column in without_added(summary.columns):
         # Under a protocol, each trial's run has settings of its own.
         runs = column.scored if column.choices else column.scored[:1]
         records = [record for run in runs if (record := summary.results.record(run.key))]

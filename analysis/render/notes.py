@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 from ...trainables.store.records import State
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.comparisons import with_baselines
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import RunState, ScoredRun
@@ -68,7 +68,7 @@ def _lost_runs(summary: Summary) -> list[str]:
     """Every run that is not in its cell, and every setting that lost a run before selection."""
     lacking = summary.without_logits
     found = [f"{column.name}: {lost}." for column in summary.columns if (lost := _lost_seeds(column, lacking))]
-    shown = {column.key for column in unscaled(summary.columns)}
+    shown = {column.key for column in without_added(summary.columns)}
     unselected = [
         f"{column.name}, {lost}"
         for sweep in summary.by_sweep
@@ -103,7 +103,9 @@ def _at_step(runs: list[ScoredRun], state: str) -> str:
 
 
 def _warmups(summary: Summary) -> list[str]:
-    runs = [f"{column.name}, {_seeds(column.in_warmup)}" for column in unscaled(summary.columns) if column.in_warmup]
+    runs = [
+        f"{column.name}, {_seeds(column.in_warmup)}" for column in without_added(summary.columns) if column.in_warmup
+    ]
     if not runs:
         return []
     return [

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from ...trainables.metrics.calibrators import FOLDS, TEMPERATURE
 from ..stats.conformal import examples_needed
 from ..stats.ensembles import MIN_JACKKNIFE
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.comparisons import untested_ensembles
 from ..summary.decisions import AURC, CONFORMAL, RISK
 from ..summary.logits import class_counts
@@ -152,13 +152,13 @@ def _set_doubts(summary: Summary) -> Iterator[str]:
     if not (level := summary.view.conformal):
         return
     having, by_need = {column.key for column in _with_sets(summary)}, defaultdict(list)
-    for column in unscaled(summary.columns):
+    for column in without_added(summary.columns):
         if any("id_valid" not in run.scores for run in column.scored):
             by_need["ID-Valid"].append(column)
         elif column.usable and column.key not in having:
             by_need["saved logits"].append(column)
     for need, lacking in by_need.items():
-        yield f"No conformal sets, for lack of {need}: {short_names(lacking, unscaled(summary.columns))}."
+        yield f"No conformal sets, for lack of {need}: {short_names(lacking, without_added(summary.columns))}."
     few = [
         column
         for column in _with_sets(summary)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from ...trainables.metrics import parse_metric
 from ...trainables.store.launches import DRAW
-from ..summary.columns import Column, TrialChoice, unscaled
+from ..summary.columns import Column, TrialChoice, without_added
 from ..summary.rows import Reduction
 from ..summary.runs import RunState, ScoredRun
 from ..summary.summarize import Summary
@@ -40,7 +40,7 @@ PUBLISHED_RUNS_DIFFER = {
 
 def protocol_in_brief(summary: Summary) -> list[str]:
     """For the caption."""
-    protocol, columns = summary.launch.protocol, unscaled(summary.columns)
+    protocol, columns = summary.launch.protocol, without_added(summary.columns)
     assert protocol
     origin = "Imported from DomainBed" if summary.launch.is_imported else "DomainBed's protocol"
     return [
@@ -53,7 +53,7 @@ def protocol_in_brief(summary: Summary) -> list[str]:
 
 def protocol_sentences(summary: Summary) -> list[str]:
     """In place of the account of steps and settings that other sweeps get."""
-    protocol, columns = summary.launch.protocol, unscaled(summary.columns)
+    protocol, columns = summary.launch.protocol, without_added(summary.columns)
     assert protocol
     return [
         *_origin(summary),
@@ -110,7 +110,7 @@ def published_protocol_sentences(summary: Summary) -> list[str]:
 def protocol_notes(summary: Summary) -> list[str]:
     if not (protocol := summary.launch.protocol):
         return []
-    columns = unscaled(summary.columns)
+    columns = without_added(summary.columns)
     return [
         *protocol.notes,
         *_lost_runs(summary),

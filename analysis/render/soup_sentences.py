@@ -1,7 +1,7 @@
 """What a table says about soups: what they average, and which data chose their runs."""
 
 from ...trainables.metrics import parse_metric
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.runs import step_metric
 from ..summary.soups import soup_of
 from ..summary.summarize import Summary
@@ -10,7 +10,7 @@ from .phrases import for_each_column, value_range
 
 
 def soups_in_brief(summary: Summary) -> list[str]:
-    soups = [soup for column in unscaled(summary.columns) if (soup := soup_of(column))]
+    soups = [soup for column in without_added(summary.columns) if (soup := soup_of(column))]
     if not soups:
         return []
     step = "training-domain" if summary.launch.protocol else "reported"
@@ -27,7 +27,7 @@ def soups_in_brief(summary: Summary) -> list[str]:
 def soup_notes(summary: Summary) -> list[str]:
     sizes: list[tuple[Column, str]] = []
     measured = False
-    for column in filter(soup_of, unscaled(summary.columns)):
+    for column in filter(soup_of, without_added(summary.columns)):
         records = (summary.results.record(run.key) for run in column.scored)
         if contents := [record.soup for record in records if record and record.soup]:
             members, offered = [len(each.members) for each in contents], [len(each.offered) for each in contents]

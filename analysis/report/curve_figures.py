@@ -9,7 +9,7 @@ from matplotlib.ticker import MaxNLocator
 
 from ...trainables.metrics.definitions import Parts
 from ...trainables.store.records import HistoryPoint, StoredStop
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.rows import Row
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice
@@ -21,7 +21,7 @@ OOD_ACC, OOD_ECE = Row("ood_test", "acc"), Row("ood_test", "ece")
 
 
 def curve_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
-    for data, all_columns in choice.data(unscaled(summary.columns)):
+    for data, all_columns in choice.data(without_added(summary.columns)):
         for columns in choice.lines(summary, all_columns):
             histories = [[summary.results.history(run.key) for run in column.runs if run.key] for column in columns]
             if any(history for runs in histories for history in runs):

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
 
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.logits import has_logits
 from ..summary.runs import ScoredRun
 from ..summary.summarize import Summary
@@ -18,7 +18,9 @@ def runs_with_logits(summary: Summary, column: Column) -> list[ScoredRun]:
 def chosen_data(summary: Summary, choice: FigureChoice) -> list[tuple[str, list[Column]]]:
     """Each dataset or held-out environment that has logits, with its columns. The baseline comes first."""
     chosen = []
-    for title, columns in choice.data([each for each in unscaled(summary.columns) if runs_with_logits(summary, each)]):
+    for title, columns in choice.data(
+        [each for each in without_added(summary.columns) if runs_with_logits(summary, each)]
+    ):
         if not choice.everything and len(leading := FigureChoice().lines(summary, columns)[0]) < len(columns):
             choice.omit(f"Besides the baseline, the {len(leading) - 1} columns that lead on OOD-Test are shown.")
             columns = leading

@@ -13,7 +13,7 @@ from PIL import Image
 from ..render.entries import EMPTY
 from ..render.grid import Entry, Grid, Heading
 from ..render.phrases import short_names
-from ..summary.columns import Column, unscaled
+from ..summary.columns import Column, without_added
 from ..summary.ids import DataAtHand
 from ..summary.mistakes import Mistake, SplitEnv, worst_mistakes
 from ..summary.pictures import Pictures
@@ -66,7 +66,7 @@ class MistakeSection:
 
 
 def mistake_section(summary: Summary, display: ErrorDisplay, everything: bool) -> MistakeSection:
-    choice, plain = FigureChoice(everything), unscaled(summary.columns)
+    choice, plain = FigureChoice(everything), without_added(summary.columns)
     all_data, environments, notes = chosen_data(summary, choice), [], []
     if lacking := [column for column in plain if len(runs_with_logits(summary, column)) < len(column.usable)]:
         notes.append(f"Runs without saved logits are left out: {short_names(lacking, plain)}.")

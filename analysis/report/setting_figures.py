@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...trainables.store.launches import DRAW
-from ..summary.columns import Column, by_data, titled, unscaled
+from ..summary.columns import Column, by_data, titled, without_added
 from ..summary.rows import Row
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice
@@ -53,7 +53,7 @@ def _has_two_values(curves: _Curves) -> bool:
 
 
 def _setting_curves(summary: Summary, choice: FigureChoice) -> Iterator[_Curves]:
-    shown = defaultdict(list, by_data(unscaled(summary.columns)))
+    shown = defaultdict(list, by_data(without_added(summary.columns)))
     for data, columns in by_data(column for column in summary.all_settings if not (column.searched or column.left_out)):
         baseline = next((column for column in shown[data] if summary.baseline in (column.method, column.title)), None)
         for name in dict.fromkeys(name for column in columns for name in column.setting if name != DRAW):
@@ -88,7 +88,7 @@ def _lines(columns: list[Column], name: str) -> tuple[dict[str, Points], bool]:
 def _variant_curves(summary: Summary, choice: FigureChoice) -> Iterator[_Curves]:
     """Nothing is selected among a dataset's variants, so these draw the table's own columns."""
     groups: dict[tuple[str, str], dict[str, Points]] = defaultdict(lambda: defaultdict(list))
-    for column in unscaled(summary.columns):
+    for column in without_added(summary.columns):
         for name, value in column.variant.items():
             rest = {other: text for other, text in column.variant.items() if other != name}
             data = titled(column.dataset, rest) + (f" → {column.held_out}" if column.held_out else "")

@@ -8,7 +8,7 @@ from ..render.entries import EMPTY, number, spread_text
 from ..render.grid import Entry, Grid, Heading
 from ..render.layouts import grids
 from ..summary.cells import Cell, SeedValue
-from ..summary.columns import Column, by_data, unscaled
+from ..summary.columns import Column, by_data, without_added
 from ..summary.logits import has_logits, read_logits
 from ..summary.rows import SPLIT_TITLES
 from ..summary.summarize import Summary
@@ -26,7 +26,7 @@ def environment_grids(detail: Summary, layout: str) -> Iterator[tuple[str, list[
 
 def own_temperature_grids(summary: Summary) -> Iterator[tuple[str, Grid]]:
     """The best temperature for each environment alone. It is shown as a diagnostic, and never applied."""
-    for data, columns in by_data(unscaled(summary.columns)):
+    for data, columns in by_data(without_added(summary.columns)):
         fitted: dict[str, list[list[SeedValue]]] = {}
         for index, column in enumerate(columns):
             for run in (run for run in column.usable if has_logits(summary.results, run)):

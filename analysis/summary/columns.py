@@ -195,8 +195,8 @@ def read_columns(results: Results, launch: Launch) -> list[Column]:
     return sorted(filled, key=lambda column: order.index(column.data))
 
 
-def unscaled(columns: Iterable[Column]) -> list[Column]:
-    """Those that show their runs as they are."""
+def without_added(columns: Iterable[Column]) -> list[Column]:
+    """Those that show their runs as they are: neither calibrated nor an ensemble."""
     return [column for column in columns if not column.is_added]
 
 

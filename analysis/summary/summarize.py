@@ -13,7 +13,7 @@ from ..stats.calibration import DEFAULT_ESTIMATOR, Estimator
 from .added_columns import Additions, add_columns, with_baseline
 from .averages import average_cells, dataset_average_cells
 from .cells import DEFAULT_SPREAD, SPREADS, Cell, CellKey, make_cell
-from .columns import Column, ColumnKey, read_columns, unscaled
+from .columns import Column, ColumnKey, read_columns, without_added
 from .comparisons import Comparison, Verdict, compare
 from .conformal_rows import where_sets_exist, with_conformal_rows
 from .decisions import Decisions, decisions_for
@@ -175,7 +175,7 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     if view.conformal:
         cells = where_sets_exist(cells)
     cells += average_cells(cells, launch, published)
-    if view.average or (view.average is None and has_many_methods(unscaled(columns)) and not joined.separated):
+    if view.average or (view.average is None and has_many_methods(without_added(columns)) and not joined.separated):
         cells += dataset_average_cells(cells, launch)
     cells = [replace(cell, spread=view.spread) for cell in cells]
 
