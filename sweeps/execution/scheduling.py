@@ -14,7 +14,7 @@ from ..planning.disk_estimate import estimate_disk
 from ..planning.jobs import JobFactory
 from ..planning.search import Search
 from ..planning.sweep_plan import SweepPlan
-from ..planning.trials import Place, joined, places_in_trials
+from ..planning.trials import Place, as_placed, joined, may_train_with, places_in_trials
 from ..process.interrupts import StopRequest
 from .base import Executor
 from .branching_queue import BranchingQueue
@@ -68,8 +68,10 @@ def run_reported(
     runs = sorted(plan.unfinished(), key=lambda run: results.state(run.key) == State.FAILED)
     waiting = [jobs.job(run) for run in runs]
     # Of finished runs too, since a stack must be the same after an interruption.
-    trajectories = trajectories_of(plan.reported(), jobs.provenance.versions)
-    places, keeping = places_in_trials(plan.reported(), trajectories, plan.data), estimate_disk(plan).keeping_states
+    related = may_train_with(plan.reported(), runs)
+    trajectories = trajectories_of(related, jobs.provenance.versions)
+    places, keeping = places_in_trials(related, trajectories, plan.data), estimate_disk(plan).keeping_states
+    trajectories = as_placed(trajectories, places)
     for rescored in (job.spec.key for job in waiting if job.trained_as):
         del trajectories[rescored]
         places.pop(rescored, None)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from ...datasets.core.options import digest, is_built_in
-from ...trainables.algorithms.base import defines
+from ...trainables.algorithms.base import Algorithm, defines
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.models.small import MLP
 from ...trainables.training.preflight import scoring_leaves_no_trace
@@ -72,6 +72,29 @@ def places_in_trials(runs: list[Run], trajectories: Mapping[str, Trajectory], da
     return places
 
 
+def may_train_with(runs: list[Run], unfinished: list[Run]) -> list[Run]:
+    """The runs that could share a trial with one that is unfinished. The others' data may no longer be at hand."""
+
+    def kind(run: Run) -> Hashable:
+        return dataset_name(run.spec.dataset), repr(run.spec.model)
+
+    kinds = set(map(kind, unfinished))
+    return [run for run in runs if kind(run) in kinds]
+
+
+def as_placed(trajectories: Mapping[str, Trajectory], places: Mapping[str, Place]) -> dict[str, Trajectory]:
+    """A stack rounds in its own way, so its states serve only the same position in a stack of the same form."""
+
+    def placed(trajectory: Trajectory, place: Place | None) -> Trajectory:
+        if not (place and place.stack):
+            return trajectory
+        form = [place.stack.size, place.position, list(place.stack.options)]
+        last_steps = {digest([name, form]): last for name, last in trajectory.last_steps.items()}
+        return replace(trajectory, last_steps=last_steps)
+
+    return {key: placed(trajectory, places.get(key)) for key, trajectory in trajectories.items()}
+
+
 def joined(jobs: list[Job], places: Mapping[str, Place]) -> list[Job]:
     """One job for each trial, with the trial's other runs as its companions."""
 
@@ -104,13 +127,25 @@ def _name(run: Run, free_settings: set[str], free_options: Iterable[str] = ()) -
 
 def _stack_options(run: Run) -> set[str] | None:
     """The algorithm's options that may differ within a stack. None if the run cannot be in one."""
-    algorithm, settings, kind = run.spec.algorithm, run.spec.settings, type(run.spec.algorithm)
+    algorithm, settings = run.spec.algorithm, run.spec.settings
     is_small = is_built_in(type(model := run.spec.model)) and (isinstance(model, MLP) or frozen_backbone(model))
     makes_one_pass = not (defines(algorithm, "train_step") or settings.sam or settings.head_only_steps)
+    if not (is_small and makes_one_pass and settings.precision != "bfloat16"):
+        return None
+    return algorithm.stack_options if is_built_in(type(algorithm)) else _own_stack_options(algorithm)
+
+
+def _own_stack_options(algorithm: Algorithm) -> set[str] | None:
     # A user's subclass may read an option in a way that its parent does not.
-    is_declared = is_built_in(kind) or "stack_options" in vars(kind)
-    can_stack = is_small and makes_one_pass and is_declared and settings.precision != "bfloat16"
-    return algorithm.stack_options if can_stack else None
+    declared = vars(type(algorithm)).get("stack_options")
+    # A stack has one run's modules, of which it replaces only the tensors, and it loses most changes to those.
+    has_modules = defines(algorithm, "build_modules") or defines(algorithm, "adapt_network")
+    if declared is None or has_modules or algorithm.whole_graph:
+        return None
+    # One batch serves the whole stack.
+    if defines(algorithm, "transform_batch"):
+        return set()
+    return {name for name in declared if isinstance(getattr(algorithm, name), int | float)}
 
 
 def _stack_size(alike: list[Watchers], probe: "_Probe") -> int:

@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from torch import nn
 
+from ...datasets.core.errors import InputError
 from ...datasets.core.options import Component
 from ...datasets.loading.batches import Batch
 from ...datasets.loading.samplers import SamplerName
@@ -53,6 +54,16 @@ class Algorithm(Component):
     """
     search_space: ClassVar[dict[str, Any]] = {}
     """A distribution for each option that is worth tuning, as a sweep file would write it."""
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        super().__pydantic_init_subclass__(**options)
+        if (names := vars(cls).get("stack_options")) is None:
+            return
+        if not isinstance(names, set | frozenset):
+            raise InputError(f"{cls.__name__}.stack_options must be a set of its options' names, or set() for none")
+        if unknown := names - cls.model_fields.keys():
+            raise InputError(f"{cls.__name__}.stack_options names {min(unknown)!r}, which is not one of its options")
 
     @abstractmethod
     def loss(self, step: Step) -> Loss:

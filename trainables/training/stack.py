@@ -5,7 +5,9 @@ Every position is computed at every step, also when its run has ended or waits. 
 rounding, therefore never depend on which runs are still training.
 """
 
+import warnings
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
 from typing import Any, NamedTuple
@@ -16,6 +18,7 @@ from torch.overrides import TorchFunctionMode
 
 from ...datasets.loading.batches import Batch
 from .objective import make_step, network_inputs, total_loss
+from .stack_guard import WithoutRequiresGrad, require_only_options, require_unchanged, shared_part
 from .trainer import RunTrainer
 
 Tensors = dict[str, Tensor]
@@ -64,20 +67,27 @@ class _WeightsFirst(TorchFunctionMode):
 class Stack:
     def __init__(self, plan: StackPlan, device: torch.device) -> None:
         self._size = plan.size
-        # In float64, because a record states the penalty's weight.
+        # In float64, which computes as Python does. As an integer tensor, `2 ** -option` would be 0.
         self._options = {
-            name: torch.tensor(values, dtype=torch.float64 if float in map(type, values) else None, device=device)
+            name: torch.tensor(values, dtype=None if set(map(type, values)) == {bool} else torch.float64, device=device)
             for name, values in plan.options.items()
         }
+        # It asks the user to write to torch's authors about an operator that is only computed run by run.
+        warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented")
         self._networks: dict[RunTrainer, _Networks] = {}
 
     def update(self, trainers: dict[int, RunTrainer]) -> list[Tensors]:
         """As `RunTrainer.update`, for each of these. They are given by position, and have trained the same steps."""
-        for trainer in trainers.values():
+        first = next(iter(trainers.values()))
+        for trainer in reversed(trainers.values()):
+            # A user's `lr_at` may draw. The first trainer comes last, and its draws go on into the shared pass.
+            if trainer is first or trainer.objective.has_user_code:
+                trainer.seed_step()
             trainer.start_step()
             if trainer not in self._networks:
                 self._networks[trainer] = _Networks(trainer)
-        first = next(iter(trainers.values()))
+        if self._options and first.objective.has_user_code:
+            require_only_options(first.algorithm)
         filled = [trainers.get(position, first) for position in range(self._size)]
         with torch.no_grad():
             weights = _stacked([self._networks[each].weights for each in filled])
@@ -85,9 +95,9 @@ class Stack:
         trained = [name for name, weight in self._networks[first].weights.items() if weight.requires_grad]
         leaves = [weights[name].requires_grad_() for name in trained]
 
-        first.seed_step()
         losses = torch.func.vmap(partial(self._loss, first, first.next_batch()), randomness="same")
         outcome = losses(weights | statistics, _stacked([each.state for each in filled]), self._options)
+        require_unchanged(weights.values())
         found = torch.autograd.grad(outcome.terms["loss"].sum(), leaves, allow_unused=True)
 
         gradients = {name: grad.contiguous() for name, grad in zip(trained, found, strict=True) if grad is not None}
@@ -100,9 +110,13 @@ class Stack:
             for name, buffer in networks.statistics.items():
                 buffer.copy_(statistics[name][position])
             trainer.optimizer_step()
+            # Views keep the whole stack's gradients alive, also once their run has ended.
+            for weight in networks.weights.values():
+                weight.grad = None
             # A checkpoint of a view would hold the whole stack's values.
             checkpointed.algorithm_state = {name: value.clone() for name, value in own_states[position].items()}
             checkpointed.step = trainer.number
+            checkpointed.read_max_steps |= first.checkpointed.read_max_steps
             if penalty_weights:
                 checkpointed.penalty_weight = penalty_weights[position]
         return [own_terms[position] for position in trainers]
@@ -114,9 +128,9 @@ class Stack:
             algorithm, network = trainer.algorithm.model_copy(update=options), trainer.network.train()
             with _WeightsFirst():
                 outputs = trainer.engine.whole_batch(network, *network_inputs(batch), algorithm.needs_layers)
-            step = make_step(trainer, batch, outputs)
-            step.state = dict(state)
-            loss = algorithm.loss(step)
+            step = make_step(shared_part(trainer, dict(state)), batch, outputs)
+            with WithoutRequiresGrad() if trainer.objective.has_user_code else nullcontext():
+                loss = algorithm.loss(step)
             total = total_loss(loss, trainer.settings.l2, network.parameters())
             terms = trainer.objective.terms(loss, total, trainer.engine.device)
             weight = [] if loss.penalty is None else [torch.as_tensor(loss.weight, dtype=torch.float64)]

@@ -1,6 +1,8 @@
 """One attempt at a job: claim its runs, train them with checkpoints, and hand each outcome to the writer."""
 
+import errno
 import json
+import os
 import platform
 import traceback
 from collections.abc import Callable, Iterator
@@ -24,6 +26,9 @@ from .outputs import RunOutputs, make_record, outputs_of
 from .reporter import Interrupted, Reporter, Reporters
 from .rescore import rescore
 from .sharing import SharedStates
+
+FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
+"""As a traceback says it. Ray and torch each wrap the error in one of their own."""
 
 
 def attempt(
@@ -68,24 +73,28 @@ class _Trial:
         self._job, self._writer, self._threads = job, writer, max(1, int(job.cpu))
         self._metadata = {each.spec.key: each.metadata() for each in job.members}
         self._claimed: dict[str, Reporter] = {}
+        self._claiming: str | None = None
         self._unfinished = Reporters(job.checkpoint_seconds)
 
     def claim(self, on_point: Callable[[HistoryPoint], None] | None) -> bool:
         for key, metadata in self._metadata.items():
+            self._claiming = key
             if claim := self._writer.claim(metadata):
                 self._claimed[key] = Reporter(key, self._writer, claim, self._job.checkpoint_seconds, on_point)
+        self._claiming = None
         return bool(self._claimed)
 
     def release(self, error: str | None = None) -> None:
         """Give up the runs that have not finished."""
-        if error and (self._job.companions or self._job.stack):
+        # A full disk is no fault of training together, and the next launch must find the same stack.
+        if error and (self._job.companions or self._job.stack) and not any(text in error for text in FULL_DISK):
             self._writer.separate(list(self._metadata), error)
             error = None
         for key, reporter in self._claimed.items():
             self._writer.release(key, reporter.ticket, error)
         # Even the claim can fail, as on a full disk.
-        if error and not self._claimed:
-            self._writer.release(self._job.spec.key, None, error)
+        if self._claiming:
+            self._writer.release(self._claiming, None, error)
 
     def run(self, locate: Callable[[Path], Path]) -> None:
         job, threads = self._job, self._threads

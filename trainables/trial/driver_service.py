@@ -43,7 +43,7 @@ class DriverService(Writer):
     def take_job(self, key: str, trial_id: str) -> bytes | None:
         """None if Tune is only repeating a trial in order to replace its worker."""
         job, keys = self._jobs[key], self._keys_of(key)
-        failed = key in self.errors() or key in self.separated() or key in self._out_of_memory
+        failed = not self.errors().keys().isdisjoint(keys) or key in self.separated() or key in self._out_of_memory
         statuses = map(self.results.status, keys)
         if failed or all(each.finished or each.state == State.PRUNED for each in statuses):
             return None

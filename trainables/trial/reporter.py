@@ -19,6 +19,8 @@ from .transfer import Content, receive, send
 REPORT_SECONDS = 1.0
 TURN_SECONDS = 0.25
 """Between the reports of runs that train together, so that many of them cost little more than one."""
+ROUND_SECONDS = 8.0
+"""The longest that a run waits for its turn, so that the display does not take it for stalled."""
 POINTS_PER_SECOND = 1000
 """The curves are sent and stored whole, so long ones wait a second between reports for each so many points."""
 
@@ -146,6 +148,7 @@ class Reporters:
 
     def add(self, reporter: Reporter, state: RunState) -> None:
         self._running.append((reporter, state))
+        self._turn_seconds = min(self._turn_seconds, ROUND_SECONDS / len(self._running))
 
     def remove(self, reporter: Reporter) -> None:
         self._running = deque(each for each in self._running if each[0] is not reporter)
