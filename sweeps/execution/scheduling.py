@@ -1,6 +1,7 @@
 """Keep an executor busy until a plan is done, while other launches may be working on the same runs."""
 
 import logging
+import re
 import time
 from collections import Counter
 from collections.abc import Callable
@@ -93,7 +94,9 @@ def run_reported(
 def _separate(failed: dict[str, str], places: dict[str, Place]) -> None:
     causes = Counter(cause.strip().splitlines()[-1] for key, cause in failed.items() if places.pop(key, None))
     for cause, runs in causes.items():
-        log.warning("%d runs could not train together, so each goes on alone: %s", runs, cause)
+        log.warning(
+            "%d runs could not train together, so each goes on alone: %s", runs, re.sub(r"^(\w+\.)+", "", cause)
+        )
 
 
 def _try_to_lock(search: Search, locks: ExitStack) -> bool:
