@@ -39,7 +39,6 @@ class Case:
     runs: int
     steps: int
     check_every: int
-    cuda_graphs: bool = False
     penalty_weights: tuple[float, ...] = ()
     """If given, the runs are IRMv1 with one seed and these weights, after a warm-up of half the steps."""
 
@@ -50,7 +49,6 @@ CASES = {
     "mnist-weights": Case("RotatedMNIST", 6, 1000, check_every=100, penalty_weights=(1, 3, 10, 30, 100, 300)),
     "pacs-50": Case("PACS", runs=1, steps=50, check_every=50),
     "gpu": Case("RotatedMNIST", runs=6, steps=1000, check_every=100),
-    "gpu-graphs": Case("RotatedMNIST", runs=6, steps=1000, check_every=100, cuda_graphs=True),
 }
 CORES = len(os.sched_getaffinity(0))
 # The last environment is the test environment on both sides.
@@ -62,7 +60,6 @@ def sweep_for(case: Case) -> dict[str, Any]:
     above = 0.9999 if case.steps >= 1000 else THRESHOLD[case.dataset]
     resources = {"cpu": max(1, CORES // case.runs), "gpu": int(1000 / case.runs) / 1000}
     settings = {"max_steps": case.steps, "stop": {"above": above, "every": case.check_every}, "resources": resources}
-    settings |= {"cuda_graphs": case.cuda_graphs}
     if case.penalty_weights:
         weights = {"grid_search": case.penalty_weights}
         irm = {"penalty_weight": weights, "warmup_steps": case.steps // 2, "reset_optimizer": True}

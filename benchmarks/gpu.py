@@ -32,12 +32,13 @@ class Part(NamedTuple):
 
 # Each is a process, so a broken CUDA context harms no other. cuDNN also keeps its choices of kernels for a process.
 PARTS = {
-    "checks": Part("checks", 110),
+    "checks": Part("checks", 125),
     "steps": Part("timings", 75),
     "cudnn_benchmark": Part("timings", 35),
-    "cuda_graphs": Part("timings", 25),
-    "sweep": Part("sweeps", 135),
-    "domainbed": Part("sweeps", 190),
+    "cuda_graphs": Part("timings", 35),
+    "kernels": Part("kernels", 20),
+    "sweep": Part("sweeps", 110),
+    "domainbed": Part("sweeps", 180),
 }
 CPU_PATIENCE = 10
 """A rehearsal may run on a small or busy machine, so its budgets are this many times as long."""

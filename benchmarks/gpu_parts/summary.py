@@ -18,7 +18,7 @@ def summary(results: Results) -> str:
     heading = [f"{machine['device']}, {machine['cores']} cores, torch {machine['torch']}"]
     if machine["device"].startswith("CPU"):
         heading.append("This is a rehearsal. Its timings and verdicts say nothing about a GPU.")
-    sections = [heading, _checks(results), _timings(results), _sweeps(results), _problems(results)]
+    sections = [heading, _checks(results), _timings(results), _kernels(results), _sweeps(results), _problems(results)]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
@@ -59,6 +59,15 @@ def _timings(results: Results) -> list[str]:
         judged = verdict(list(ratios.values()), [noise[column] for column in ratios])
         shown = "" if change in (DEFAULTS, DEFAULTS_AGAIN) or not ratios else judged
         lines.append(f"{change:26}" + "".join(f"{cell:>19}" for cell in cells) + f"  {shown}".rstrip())
+    return lines
+
+
+def _kernels(results: Results) -> list[str]:
+    lines = []
+    for (_, network), result in results.items():
+        if "longest" in result:
+            lines.append(f"A step of {network} has {result['kernels']} kernels, which take {result['busy_ms']:.1f} ms:")
+            lines += [f"{ms:8.2f}  {name.replace('at::native::', '')[:110]}" for name, ms in result["longest"]]
     return lines
 
 

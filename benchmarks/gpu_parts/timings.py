@@ -4,7 +4,8 @@ import gc
 import json
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
 from statistics import median
@@ -16,9 +17,10 @@ from table1_jobs import table1_jobs
 
 from shiftsweep.trainables.backend.devices import take_device
 from shiftsweep.trainables.backend.engine import running
+from shiftsweep.trainables.backend.gpu_options import NO_GPU_OPTIONS
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training.evaluation import Evaluator
-from shiftsweep.trainables.training.setup import set_up
+from shiftsweep.trainables.training.replay import trainer_for
 from shiftsweep.trainables.training.trainer import RunTrainer
 
 from .context import LOG, ON_GPU, SCRATCH
@@ -81,7 +83,7 @@ CHANGES = {
         "precision: bfloat16": Change(["precision=bfloat16"]),
     },
     "cudnn_benchmark": {"cudnn.benchmark": Change(adjust=let_cudnn_search)},
-    "cuda_graphs": {"cuda_graphs: true": Change([f"cuda_graphs={ON_GPU}"])},
+    "cuda_graphs": {f"cuda_graphs: {value}": Change([f"cuda_graphs={value}"]) for value in ("auto", "true")},
 }
 
 
@@ -114,19 +116,26 @@ def steady_seconds_of(work: Callable[[], object]) -> float:
     return median(seconds_of(work, calls) for _ in range(3 if ON_GPU else 1))
 
 
-def measure(network: str, change: Change) -> Result:
+@contextmanager
+def training(network: str, change: Change) -> Iterator[RunTrainer]:
     [(_, job)] = table1_jobs(Results(SCRATCH / "timings"), *change.settings, preset=sweep_file(network))
-    device, setup = take_device(ON_GPU), set_up(job.spec, job.data_entry, None)
-    [test] = setup.splits["ood_test"].values()
+    device, setup, options = take_device(ON_GPU), job.set_up(), job.gpu_options if ON_GPU else NO_GPU_OPTIONS
     if ON_GPU:
         torch.cuda.reset_peak_memory_stats()
-    with running(setup.network, device, setup.precision, setup.chunk, 1, job.gpu_options) as engine:
-        trainer, score = RunTrainer(setup, engine), partial(Evaluator(engine).logits, test)
-        change.adjust(trainer)
-        first_use = seconds_of(trainer.update) + seconds_of(score)
+    with running(setup.network, device, setup.precision, setup.chunk, 1, options) as engine:
+        change.adjust(trainer := trainer_for(setup, engine))
+        yield trainer
+
+
+def measure(network: str, change: Change) -> Result:
+    with training(network, change) as trainer:
+        [test] = trainer.setup.splits["ood_test"].values()
+        score = partial(Evaluator(trainer.engine).logits, test)
+        # The second step may capture a graph.
+        first_use = 2 * seconds_of(trainer.update, 2) + seconds_of(score)
         step, scoring = steady_seconds_of(trainer.update), steady_seconds_of(score)
     peak = torch.cuda.max_memory_allocated()
-    del setup, engine, trainer, score
+    del trainer, score
     return {
         "step_ms": 1e3 * step,
         "scoring_us": 1e6 * scoring / len(test),

@@ -51,16 +51,21 @@ def test_arrays_stay_on_the_device_until_its_room_is_used_up():
     assert [feed(each).mean().item() for each in examples] == [0, 1, 0]
 
 
-@pytest.mark.parametrize(("setting", "tries"), [([], ["auto", False]), (["resident_data=true"], [True])])
-def test_a_run_that_fills_a_whole_card_goes_on_without_data_that_it_did_not_ask_for(
-    tmp_path, monkeypatch, setting, tries
-):
+@pytest.mark.parametrize(
+    ("setting", "tries"),
+    [
+        ([], [("auto", False), (False, False)]),
+        (["resident_data=true", "cuda_graphs=auto"], [(True, "auto"), (True, False)]),
+        (["resident_data=true", "cuda_graphs=true"], [(True, True)]),
+    ],
+)
+def test_a_run_that_fills_a_whole_card_goes_on_without_what_it_did_not_ask_for(tmp_path, monkeypatch, setting, tries):
     sweep_plan, [job] = jobs_of(tmp_path, TINY, *setting)
     seen, real_train = [], attempt._Trial.run
 
     def fits_only_without_data(trial, locate):
-        seen.append(trial._job.gpu_options.resident_data)
-        if seen[-1]:
+        seen.append(trial._job.gpu_options)
+        if seen[-1].resident_data:
             raise torch.OutOfMemoryError
         return real_train(trial, locate)
 

@@ -9,14 +9,20 @@ import torch
 from annotated import annotated_sweep, spurious
 from PIL import Image
 from reference import THREE_ENVIRONMENTS, sweep_of
-from support import TINY, StopsAfter, jobs_of, weights
+from shared_steps import first_job
+from support import TINY, StopsAfter, jobs_of, train, weights
 from test_every_algorithm import cases_of
+from test_stacks import STACKED, four_that_differ
+from test_watchers import WAYS, watched
 
+from shiftsweep.datasets.core.augmentation import DEFAULT_AUGMENTATION
+from shiftsweep.trainables import load_model
 from shiftsweep.trainables.algorithms import ALGORITHMS
-from shiftsweep.trainables.backend import devices
+from shiftsweep.trainables.backend import devices, extraction
+from shiftsweep.trainables.models.backbones import Timm
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.store.writer import Writer
-from shiftsweep.trainables.training.setup import set_up
+from shiftsweep.trainables.training.replay import STEADY
 from shiftsweep.trainables.trial.attempt import attempt
 
 ON_GPU = os.environ.get("SHIFTSWEEP_TEST_DEVICE") != "cpu"
@@ -24,7 +30,7 @@ if ON_GPU and not devices.find_gpus()[0]:
     pytest.skip("needs a GPU", allow_module_level=True)
 
 # SGD, because Adam turns the rounding error of a gradient near zero into a whole step.
-SHORT = ("max_steps=6", "eval_every=3", "eval_sample=16", "optimizer=sgd", "lr=1e-3", "precision=strict_float32")
+SHORT = ("max_steps=6", "eval_every=3", "eval_sample=16", "optimizer=sgd", "precision=strict_float32")
 CNN = "model={use: mnist_cnn, width: 8}"
 RESNET = "model={use: resnet18, pretrained: false}"
 TOLERANCE = 0.05
@@ -47,21 +53,30 @@ def working_gpu():
         raise
 
 
+def tolerance_of(name):
+    return LOOSE if name in MAGNIFY_ROUNDING else TOLERANCE
+
+
 def flattened(arrays):
     return np.concatenate([np.asarray(array, np.float64).ravel() for array in arrays])
 
 
 def outcome(job, results, gpu, interruptions=0):
-    """How the weights changed, the logits, and the curve of the loss."""
-    job, key = replace(job, gpu=gpu if ON_GPU else 0), job.spec.key
+    """How the weights changed, the logits, and the curve of the loss, for all runs of the job."""
+    job = replace(job, gpu=gpu if ON_GPU else 0)
     for _ in range(interruptions):
-        assert attempt(replace(job, checkpoint_seconds=0), StopsAfter(results.root, reports=3)) is None
+        assert attempt(replace(job, checkpoint_seconds=0), StopsAfter(results.root, 3 * len(job.members))) is None
     assert attempt(job, Writer(results.root)) is None
-    record = results.record(key)
+    parts = zip(*(_stored(each, results, job.gpu, interruptions) for each in job.members), strict=True)
+    return list(map(np.concatenate, parts))
+
+
+def _stored(job, results, gpu, interruptions):
+    record = results.record(key := job.spec.key)
     assert record.outcome != "diverged"
-    assert record.provenance.device.startswith("CPU") != bool(job.gpu)
+    assert record.provenance.device.startswith("CPU") != bool(gpu)
     assert record.resumed_from or not interruptions
-    start, end = dict(set_up(job.spec, job.data_entry, None).network.named_parameters()), weights(results, key)
+    start, end = dict(job.set_up().network.named_parameters()), weights(results, key)
     return [
         flattened(end[name] - weight.detach() for name, weight in start.items()),
         flattened(array for name, array in sorted(results.predictions(key).items()) if name.endswith("/logits")),
@@ -76,12 +91,13 @@ def compare(tmp_path_factory, record_property):
         record_property("parts_per_million", float(1e6 * max(found)))
         assert all(distance < tolerance for distance in found), f"weights, logits and losses differ by {found}"
 
-    def compare(text, *settings, tolerance=TOLERANCE, first=0, share=1, interruptions=0, graphs=False):
+    def compare(text, *settings, tolerance=TOLERANCE, first=0, share=1, interruptions=0, graphs=False, runs=1):
         """`first` is the share of a GPU for the run that is expected, which by default has the CPU."""
-        [job] = jobs_of(tmp_path_factory.mktemp("sweep"), text, *SHORT, *settings)[1]
+        job = first_job(tmp_path_factory.mktemp("sweep"), text.replace("lr: 1e-2", "lr: 1e-3"), *SHORT, *settings)
+        assert len(job.members) == runs
         one, other = (Results(tmp_path_factory.mktemp("results")) for _ in range(2))
-        tested = replace(job, gpu_options=job.gpu_options._replace(cuda_graphs=graphs))
-        distances(outcome(tested, one, share, interruptions), outcome(job, other, first), tolerance)
+        tested, plain = (replace(job, gpu_options=job.gpu_options._replace(cuda_graphs=on)) for on in (graphs, False))
+        distances(outcome(tested, one, share, interruptions), outcome(plain, other, first), tolerance)
 
     return compare
 
@@ -91,7 +107,7 @@ def compare(tmp_path_factory, record_property):
 def test_an_algorithm(compare, name, how):
     # Each device has a generator of its own, so dropout would differ.
     texts = [text.replace("discriminator_dropout: 0.1", "discriminator_dropout: 0") for text in cases_of(name)]
-    tolerance = LOOSE if name in MAGNIFY_ROUNDING else TOLERANCE
+    tolerance = tolerance_of(name)
     if how == "mlp":
         for text in texts:
             compare(text, *THREE_ENVIRONMENTS, tolerance=tolerance)
@@ -139,8 +155,32 @@ def test_a_resnet_with_live_batch_norm_and_its_average(compare, graphs):
     )
 
 
-def test_a_resumed_run_draws_the_same_dropout(compare):
-    compare(TINY, "model.dropout=0.5", first=1, interruptions=2)
+@pytest.mark.parametrize(("name", "graphs"), [("ERM", False), ("ERM", "auto"), ("GroupDRO", True)])
+@pytest.mark.parametrize("interruptions", [0, 2])
+def test_neither_resuming_nor_a_graph_changes_dropout(compare, name, graphs, interruptions):
+    compare(sweep_of(name), "model.dropout=0.5", tolerance=1e-5, first=1, interruptions=interruptions, graphs=graphs)
+
+
+@pytest.mark.parametrize("name", STEADY)
+def test_a_whole_pass_that_is_replayed(compare, name):
+    for text in cases_of(name):
+        compare(text, *THREE_ENVIRONMENTS, tolerance=tolerance_of(name), graphs="auto")
+
+
+def test_a_small_model_replays_graphs_on_both_sides_of_a_warm_up(compare, monkeypatch):
+    replays, replay = [], torch.cuda.CUDAGraph.replay
+    monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
+    compare(sweep_of("IRMv1", "{warmup_steps: 3, penalty_weight: 100}"), CNN, tolerance=1e-3, first=1, graphs="auto")
+    assert len(replays) == 4 * ON_GPU
+
+
+@pytest.mark.parametrize("name", STACKED)
+def test_a_stack_that_is_resumed(compare, name):
+    compare(four_that_differ(name), *THREE_ENVIRONMENTS, tolerance=tolerance_of(name), runs=4, interruptions=1)
+
+
+def test_several_rules_and_averages_on_one_network(compare):
+    compare(watched(), *THREE_ENVIRONMENTS, CNN, runs=len(WAYS))
 
 
 def test_balanced_groups(compare, tmp_path):
@@ -162,9 +202,44 @@ def test_streamed_images_in_colour(compare, tmp_path, resident_data):
 
 @pytest.mark.parametrize("first_gpu", [0, 1])
 def test_a_checkpoint_continues_on_the_other_kind_of_device(tmp_path, first_gpu):
-    sweep_plan, [job] = jobs_of(tmp_path, TINY, *SHORT, CNN, "optimizer=adam", "checkpoint_seconds=0")
+    sweep_plan, [job] = jobs_of(tmp_path, TINY, *SHORT, CNN, "optimizer=adam", "lr=1e-3", "checkpoint_seconds=0")
     attempt(replace(job, gpu=first_gpu * ON_GPU), StopsAfter(sweep_plan.results.root, reports=3))
     moved = outcome(job, sweep_plan.results, 1 - first_gpu)[0]
     assert sweep_plan.results.record(job.spec.key).resumed_from
     expected = outcome(job, Results(tmp_path / "whole"), 0)[0]
     assert np.linalg.norm(moved - expected) < LOOSE * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("view", [0, 1])
+@pytest.mark.parametrize(
+    "backbone", [{"name": "test_resnet"}, {"name": "test_vit", "img_size": 32}], ids=["resnet", "vit"]
+)
+def test_a_frozen_backbone_gives_the_same_features_also_after_an_interruption(tmp_path, monkeypatch, backbone, view):
+    monkeypatch.setattr(extraction, "BLOCK_ROWS", 80)
+    pixels = np.random.default_rng(0).integers(256, size=(89, 32, 32, 3), dtype=np.uint8)
+    network = Timm(**backbone, pretrained=False, frozen=True).extractor((3, 32, 32), None)
+    width = network(torch.zeros(1, 3, 32, 32)).shape[1]
+    images = extraction.images_in_view(pixels, view, DEFAULT_AUGMENTATION)
+
+    def features(path, gpu):
+        extraction.extract(network, width, images, path, devices.take_device(gpu), "")
+        return np.load(path)
+
+    expected, found = features(tmp_path / "cpu.npy", 0), features(path := tmp_path / "gpu.npy", ON_GPU)
+    # TF32 would miss this by a factor of ten or more.
+    assert np.linalg.norm(found - expected) < 2e-5 * np.linalg.norm(expected)
+    os.truncate(path, path.stat().st_size - 10)
+    np.testing.assert_array_equal(features(path, ON_GPU), found)
+
+
+def test_a_head_on_a_frozen_backbone(compare):
+    frozen = "model={use: timm, name: test_resnet, pretrained: false, frozen: true, views: 1}"
+    compare(TINY, frozen, "train_envs=[0]", "test_envs=[75]", "augment=true")
+
+
+def test_a_loaded_model_gives_the_same_logits(tmp_path):
+    results, [record] = train(tmp_path, TINY, *SHORT, CNN)
+    model = load_model(record["key"], results.root)
+    images = np.random.default_rng(0).integers(256, size=(40, 16, 16, 1), dtype=np.uint8)
+    expected = model.logits(images)
+    np.testing.assert_allclose(model.to(devices.take_device(ON_GPU)).logits(images), expected, atol=2e-5)

@@ -41,6 +41,16 @@ VALUES = {
 }
 
 
+def four_that_differ(name):
+    """In the learning rate, and in every option that may differ within a stack."""
+    fixed = {"use": name} | ({"warmup_steps": 3} if name == "EQRM" else {})
+    blocks = [
+        fixed | {option: VALUES[option][number] for option in ALGORITHMS[name].stack_options} | {"lr": lr}
+        for number, lr in enumerate([0.01, 0.02, 0.03, 0.04])
+    ]
+    return TINY.replace("  ERM: {}\n", "".join(f"  {name}{number}: {each}\n" for number, each in enumerate(blocks)))
+
+
 def stack_sizes(sweep_plan):
     return [sweep_plan.results.record(run.key).stack_size for run in sweep_plan.runs()]
 
@@ -68,13 +78,7 @@ def test_every_algorithm_that_stacks_trains_as_it_would_alone(tmp_path_factory, 
 
 @pytest.mark.parametrize("name", [name for name in STACKED if ALGORITHMS[name].stack_options])
 def test_every_option_that_is_declared_may_differ_within_a_stack(tmp_path, name):
-    fixed = {"use": name} | ({"warmup_steps": 3} if name == "EQRM" else {})
-    blocks = [
-        fixed | {option: VALUES[option][number] for option in ALGORITHMS[name].stack_options} | {"lr": lr}
-        for number, lr in enumerate([0.01, 0.02, 0.03, 0.04])
-    ]
-    text = TINY.replace("  ERM: {}\n", "".join(f"  {name}{number}: {each}\n" for number, each in enumerate(blocks)))
-    assert assert_as_alone_but_for_rounding(tmp_path, text, *SMALL, *SGD) == [4] * 4
+    assert assert_as_alone_but_for_rounding(tmp_path, four_that_differ(name), *SMALL, *SGD) == [4] * 4
 
 
 @pytest.mark.parametrize(

@@ -61,7 +61,8 @@ class Engine:
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device, self.precision = device, precision
         self.feed = Feed(device, gpu_options.resident_bytes(device))
-        self.needs_capture, self.has_graphs = gpu_options.cuda_graphs, False
+        self.cuda_graphs = gpu_options.cuda_graphs
+        self.needs_capture, self.has_graphs = self.cuda_graphs is True, False
         self._evaluation_values = _evaluation_values(device)
         self.chunk = chunk if device.type == "cpu" else None
         if self.chunk and precision in FLOAT32:

@@ -16,8 +16,12 @@ RESIDENT_SHARE = 0.25
 class GpuOptions(NamedTuple):
     resident_data: bool | Literal["auto"] = False
     """Copy the data to the GPU once, and not batch by batch."""
-    cuda_graphs: bool = False
-    """Replay the network's training passes as CUDA graphs."""
+    cuda_graphs: bool | Literal["auto"] = False
+    """Replay the network's training passes as CUDA graphs. `auto` is for whole passes: see `training/replay.py`."""
+
+    def only_asked_for(self) -> "GpuOptions":
+        """Without what `auto` would turn on, which takes memory."""
+        return GpuOptions(self.resident_data is True, self.cuda_graphs is True)
 
     def resident_bytes(self, device: torch.device) -> float:
         """How much data may stay on the device."""
@@ -31,9 +35,10 @@ NO_GPU_OPTIONS = GpuOptions()
 
 def capture_graphs(network: nn.Module, inputs: Tensor) -> None:
     """From now on, replay the training passes over inputs of this shape. Evaluation is left as it is."""
-    # Capturing runs the network a few times, which batch norm must not count.
+    # Capturing runs the network a few times, which neither batch norm nor dropout's generator must count.
     buffers = [buffer.clone() for buffer in network.buffers()]
-    torch.cuda.make_graphed_callables(network, (inputs.clone(),), allow_unused_input=True)
+    with torch.random.fork_rng([inputs.device]):
+        torch.cuda.make_graphed_callables(network, (inputs.clone(),), allow_unused_input=True)
     for buffer, before in zip(network.buffers(), buffers, strict=True):
         buffer.copy_(before)
 

@@ -9,6 +9,7 @@ import torch
 
 from ..backend.engine import running
 from ..backend.gpu_options import NO_GPU_OPTIONS, GpuOptions
+from .replay import trainer_for
 from .setup import Setup
 from .stack import Stack, StackPlan
 from .state import RunState
@@ -83,7 +84,7 @@ def _start(
             )
             if started:
                 engine.feed = next(iter(started.values())).trainer.engine.feed
-            trainer = RunTrainer(setup, engine)
+            trainer = trainer_for(setup, engine)
             hooks.resume(state := RunState(trainer.checkpointed))
             if shared := started.get(place := (position, state.trainer.step, state.trained_with)):
                 state.trainer = shared.trainer.checkpointed

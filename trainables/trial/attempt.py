@@ -56,16 +56,15 @@ def attempt(
         device_is_full = isinstance(error, torch.OutOfMemoryError) and not 0 < job.gpu < 1
         if device_is_full:
             cause += "Out of memory with a whole device. Lower batch_size, or use a larger GPU.\n"
-        if not (device_is_full and job.gpu and job.gpu_options.resident_data == "auto"):
+        if not (device_is_full and job.gpu and "auto" in job.gpu_options):
             trial.release(None if will_retry(error) else cause)
             return cause
         trial.release()
     else:
         return None
-    # Data that was kept on the card unasked must not be what fails a run. The trial holds this attempt's networks.
+    # What was kept on the card unasked must not be what fails a run. The trial holds this attempt's networks.
     del trial
-    without_data = replace(job, gpu_options=job.gpu_options._replace(resident_data=False))
-    return attempt(without_data, writer, locate, on_point, will_retry)
+    return attempt(replace(job, gpu_options=job.gpu_options.only_asked_for()), writer, locate, on_point, will_retry)
 
 
 class _Trial:
