@@ -14,7 +14,7 @@ from ...trainables.store.records import State
 from .inventory import Inventory, Role, run_files
 from .removals import Offer
 
-TO_TRAIN = (State.PENDING, State.RUNNING, State.INTERRUPTED)
+TO_TRAIN = (State.PENDING, State.RUNNING, State.INTERRUPTED, State.FAILED)
 
 
 class RunRemovals:
@@ -37,10 +37,7 @@ class RunRemovals:
         shown: set[str] = set()
         for launch_id in self._launch_ids:
             launch, keys = self.inventory.launches[launch_id], self.inventory.keys[launch_id]
-            try:
-                shown |= shown_keys(self.results, launch) if self.inventory.files(keys, Role.WEIGHTS) else keys
-            except ResultsError:
-                shown |= keys
+            shown |= shown_keys(self.results, launch) if self.inventory.files(keys, Role.WEIGHTS) else keys
         return self._by_sweep(Role.WEIGHTS, spared=shown)
 
     def superseded(self) -> Offer:
@@ -49,6 +46,7 @@ class RunRemovals:
             offer.kept.append(self._unknown_runs())
             return offer
         spared = inventory.listed_by(self._latest.values()) | self._of_others
+        spared |= self._of_unfinished_sweeps(offer, spared, Role.WEIGHTS, Role.STATES, Role.CHECKPOINTS)
         for launch_id in (each for each in reversed(self._launch_ids) if each not in self._forgotten):
             files = inventory.files(inventory.keys[launch_id] - spared, Role.WEIGHTS, Role.STATES, Role.CHECKPOINTS)
             offer.add(f"{self._title(launch_id)}: weights, states and checkpoints of {self._runs_of(files)}", files)
@@ -84,22 +82,28 @@ class RunRemovals:
         if inventory.unreadable:
             offer.kept.append(self._unknown_runs())
             return offer
-        passed = {*spared, *self._of_others}
-        names = [name for name in self._latest if self.sweep_name in (None, name)]
-        for name in names if self.sweep_name is None else []:
-            # Its remaining runs may start from these states, or be made of these weights.
-            if self._has_runs_to_train(latest := self._latest[name]):
-                passed |= inventory.keys[latest]
-                if inventory.files(inventory.keys[latest], role):
-                    offer.kept.append(f"{name} has runs left to train, so it is passed over unless you name it.")
-        for name in names:
-            keys = inventory.listed_by(each for each in self._launch_ids if inventory.launches[each].name == name)
+        passed = {*spared, *self._of_others, *self._of_unfinished_sweeps(offer, spared, role)}
+        for name in (name for name in self._latest if self.sweep_name in (None, name)):
+            keys = self._keys_of(name)
             if inventory.files(keys & self._of_others, role):
                 offer.kept.append(f"The runs that {name} shares with another sweep stay.")
             files = inventory.files(keys - passed, role)
             offer.add(f"{name}: {role} of {self._runs_of(files)}", files)
             passed |= keys
         return offer
+
+    def _of_unfinished_sweeps(self, offer: Offer, spared: Collection[str], *roles: Role) -> set[str]:
+        """The runs of all their launches, since a remaining run may continue, score or average an earlier one."""
+        found: set[str] = set()
+        for name, latest in self._latest.items() if self.sweep_name is None else ():
+            if self._has_runs_to_train(latest):
+                found |= (keys := self._keys_of(name))
+                if self.inventory.files(keys.difference(spared), *roles):
+                    offer.kept.append(f"{name} has runs left to train, so it is passed over unless you name it.")
+        return found
+
+    def _keys_of(self, name: str) -> set[str]:
+        return self.inventory.listed_by(each for each, launch in self.inventory.launches.items() if launch.name == name)
 
     def _add_unlisted(self, offer: Offer) -> None:
         inventory = self.inventory

@@ -19,8 +19,11 @@ from shiftsweep.sweeps.cli import commands
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.execution.in_process import InProcess
 from shiftsweep.sweeps.launch import launch
+from shiftsweep.sweeps.planning.jobs import JobFactory
+from shiftsweep.sweeps.planning.launch_file import write_launch
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.results import Results
+from shiftsweep.trainables.store.writer import Writer
 
 EVERYTHING = ["--weights", "--states", "--superseded"]
 GRID = TINY + "  IRMv1: {warmup_steps: 10, penalty_weight: {grid_search: [1, 10]}}\nselect: id_valid/acc\n"
@@ -146,12 +149,29 @@ def test_each_kind_takes_only_its_own_weights(results, command):
 
 
 def test_a_sweep_with_runs_to_train_is_passed_over_unless_it_is_named(results, command):
-    last = results.launches("tiny")[-1]
+    first, last = results.launches("tiny")
     results.run_file(key := last.runs[0].key, RunFile.RECORD).rename(results.run_file(key, RunFile.CHECKPOINT))
     assert "tiny has runs left to train" in command("clean", *EVERYTHING, "--yes")[1]
-    assert with_weights(results) == last.keys
+    assert with_weights(results) == first.keys | last.keys
     command("clean", "tiny", *EVERYTHING, "--yes")
-    assert not with_weights(results) and results.has(key, RunFile.CHECKPOINT)
+    assert with_weights(results) == results.launches("other")[0].keys and results.has(key, RunFile.CHECKPOINT)
+
+
+@pytest.mark.parametrize("state", ["pending", "failed"])
+def test_an_unfinished_launch_still_continues_the_runs_of_an_earlier_one(tmp_path, monkeypatch, state):
+    run_sweep(tmp_path, TINY)
+    results, longer = Results(tmp_path / "results"), sweep_plan_of(tmp_path, TINY, "max_steps=30")
+    [run] = longer.runs()
+    write_launch(results, longer.file, [run])
+    if state == "failed":
+        writer = Writer(results.root)
+        claim = writer.claim(JobFactory(longer.data, results).job(run).metadata())
+        writer.release(run.key, claim.ticket, "out of memory")
+    assert results.state(run.key) == state
+    monkeypatch.setattr(commands, "start_logging", lambda: None)
+    assert commands.main(["clean", *EVERYTHING, "--yes", "--results", str(results.root)]) == 0
+    run_sweep(tmp_path, TINY, "max_steps=30")
+    assert results.record(run.key).reused.steps == 20
 
 
 def test_forgetting_a_launch_leaves_the_runs_of_the_others(results, command):
@@ -216,7 +236,7 @@ def test_nothing_goes_while_a_launch_runs(results, command, monkeypatch):
     said, enter = [], InProcess.__enter__
 
     def cleaning_first(executor):
-        said.extend(command("clean", kind, "--yes") for kind in ("--superseded", "--cache"))
+        said.extend(command("clean", *kind, "--yes") for kind in (["tiny", "--superseded"], ["--cache"]))
         return enter(executor)
 
     monkeypatch.setattr(InProcess, "__enter__", cleaning_first)

@@ -6,6 +6,7 @@ from support import TINY, bits, plan, sweep_file, sweep_plan_of
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.launch import launch
 from shiftsweep.sweeps.planning.disk_estimate import estimate_disk
+from shiftsweep.sweeps.planning.launch_file import store_launch
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.results import Results
 
@@ -47,6 +48,12 @@ def test_weights_that_another_sweep_has_stay(tmp_path):
 
 def test_weights_that_an_earlier_launch_selected_stay(tmp_path):
     launched(tmp_path, GRID.replace("1e-2]", "1e-8]"), "keep_weights=selected")
+    assert kept(*launched(tmp_path, GRID, "keep_weights=selected")) == [True, True]
+
+
+def test_an_earlier_launch_whose_table_cannot_be_made_keeps_its_weights(tmp_path):
+    results, _ = launched(tmp_path, GRID)
+    store_launch(results, results.launches()[-1].model_copy(update={"select": "leave-one-out"}))
     assert kept(*launched(tmp_path, GRID, "keep_weights=selected")) == [True, True]
 
 
