@@ -8,7 +8,7 @@ from ...trainables.metrics.temperature import BOUNDS
 from ...trainables.store.records import StoredSpec
 from ..summary.columns import Column, titled, without_added
 from ..summary.runs import step_metric
-from ..summary.soups import soup_of, without_soups
+from ..summary.soups import soup_of, step_metrics_in, without_soups
 from ..summary.summarize import Summary
 from .phrases import for_each_column, listed, value_range
 
@@ -28,7 +28,8 @@ def step_sentences(summary: Summary) -> list[str]:
 
 def step_rules(summary: Summary, brief: bool = False) -> list[str]:
     """`brief` leaves out intervals and thresholds where they differ, so that rules of one kind share a sentence."""
-    specs, at = [(column, column.spec) for column in without_added(summary.columns) if column.spec], summary.view.at
+    columns, at = without_soups(without_added(summary.columns)), summary.view.at
+    specs = [(column, column.spec) for column in columns if column.spec]
     brief = brief and len({step_rule(spec, at) for _, spec in specs}) > 1
     by_rule: dict[str, list[Column]] = defaultdict(list)
     for column, spec in specs:
@@ -141,7 +142,7 @@ def optimism_sentences(summary: Summary) -> list[str]:
 def chose_on(split: str, column: Column, summary: Summary) -> bool:
     names = [column.spec and step_metric(column.spec, summary.view.at), column.selection and summary.selected_on]
     if soup := soup_of(column):
-        names.append(soup.metric)
+        names += [soup.metric, *step_metrics_in(column, summary.all_settings)]
     # A search's winner trains on fresh seeds, but those draw other examples only for a split held out at random.
     is_fixed = split == "ood_valid" or any(split in run.official_splits for run in column.runs)
     if column.searched and summary.launch.search and is_fixed:

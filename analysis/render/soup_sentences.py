@@ -2,8 +2,7 @@
 
 from ...trainables.metrics import parse_metric
 from ..summary.columns import Column, without_added
-from ..summary.runs import step_metric
-from ..summary.soups import soup_of
+from ..summary.soups import soup_of, step_metrics_in
 from ..summary.summarize import Summary
 from .choices import DATA_READ
 from .phrases import for_each_column, value_range
@@ -16,10 +15,12 @@ def soups_in_brief(summary: Summary) -> list[str]:
     step = "training-domain" if summary.launch.protocol else "reported"
     draws = "draws" if summary.launch.protocol else "settings"
     sentences = [f"A soup is one network, the mean of the weights of one seed's {draws}, each at its {step} step."]
+    rules = [step_metrics_in(column, summary.all_settings) for column in without_added(summary.columns)]
+    if mixed := {metric or "no data" for metrics in rules if len(metrics) > 1 for metric in metrics}:
+        sentences.append(f"Those steps were chosen by {' or '.join(sorted(mixed))}, since the {draws} differ in that.")
     for metric in dict.fromkeys(soup.metric for soup in soups if soup.metric):
         sentences.append(f"A greedy soup chooses among them by {metric}, {DATA_READ[parse_metric(metric).split]}.")
-    sources = [column for column in summary.all_settings if any(column.algorithm == soup.algorithm for soup in soups)]
-    if any((step_metric(column.spec, None) or "").startswith("ood_test/") for column in sources if column.spec):
+    if any((metric or "").startswith("ood_test/") for metrics in rules for metric in metrics):
         sentences.append("The test environment chose some of those steps, so the soups are oracle results too.")
     return sentences
 

@@ -4,10 +4,20 @@ from collections.abc import Sequence
 
 from ...trainables.store.launches import PlannedSoup
 from .columns import Column
+from .runs import step_metric
 
 
 def soup_of(column: Column) -> PlannedSoup | None:
     return column.runs[0].soup if column.runs else None
+
+
+def step_metrics_in(soup_column: Column, all_settings: Sequence[Column]) -> set[str | None]:
+    """What chose the steps of the runs that a soup draws on. The soup's own spec is that of only one of them."""
+    soup = soup_of(soup_column)
+    sources = [
+        each for each in all_settings if soup and (each.data, each.algorithm) == (soup_column.data, soup.algorithm)
+    ]
+    return {step_metric(run.spec, None) for column in sources for run in column.runs if run.spec}
 
 
 def without_soups(columns: Sequence[Column]) -> list[Column]:

@@ -184,6 +184,13 @@ def test_runs_that_share_no_start_are_refused_before_any_trains(tmp_path, block,
     assert not (tmp_path / "results").exists()
 
 
+def test_a_soup_is_not_given_the_step_rule_of_one_of_its_runs(tmp_path):
+    text = SOUPS.replace(RATES, "ERM: {best: {grid_search: [id_valid/nll, id_train/acc]}}")
+    shown = flat(table(launched(tmp_path, text, "soups=uniform", "seeds=[0, 1]")))
+    assert "soup runs are scored" not in shown
+    assert "Those steps were chosen by id_train/acc or id_valid/nll" in shown
+
+
 def test_dropout_is_no_other_start(tmp_path):
     results = launched(tmp_path, SOUPS.replace(RATES, "ERM: {model: {dropout: {grid_search: [0, 0.5]}}}"))
     assert "2 of 2 (RotatedDigits ERM + uniform soup)" in flat(table(results))
