@@ -87,7 +87,7 @@ def _own_data(described: Described, folders: Folders) -> list[Opener]:
     # Any dataset of a user's has the default layout, which this class reads whether it holds images or not.
     reader = ImageFolder.model_construct(**decoding, first_page=True, find_copies=described.finds_copies)
     openers: list[Opener] = []
-    for entry in folders.entries(f"{described.class_name}-"):
+    for entry in sorted(folders.entries(f"{described.class_name}-"), key=reader.decodes_like, reverse=True):
         lacks_names = (entry / FILES_FILE).exists() and not (entry / IDS_FILE).exists()
         # The entry of a class with its own storage lacks the default files.
         with suppress(OSError, ValueError):

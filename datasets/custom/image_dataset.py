@@ -17,7 +17,7 @@ from ..storage.folders import Folders, link_files
 from ..storage.index import IDS_FILE, read_index, write_ids
 from ..storage.originals import ROOT_FILE, is_streamed
 from ..storage.streamed import StreamedInputs
-from .decoding import Decoding, read_image
+from .decoding import FULL_RANGE, Decoding, read_image
 from .image_files import (
     HashedFiles,
     ImageFile,
@@ -31,6 +31,8 @@ from .image_files import (
 MAX_DECODED_BYTES = 8 * 10**9
 INDEX_BYTES = 400
 """About what the cache holds for each image besides its pixels."""
+DECODING_FILE = "decoding.txt"
+"""In a cache entry. The data's identity is that of its files, however they were decoded."""
 
 
 class ImageDataset(Dataset):
@@ -83,6 +85,10 @@ class ImageDataset(Dataset):
         """Those that hold the pixels and the ids of the images with this identity."""
         return [entry for entry in folders.entries(f"{self._entry_name(identity)}-") if (entry / IDS_FILE).exists()]
 
+    def decodes_like(self, entry: Path) -> bool:
+        """Whether that entry's images are known to have this size and this range of values."""
+        return (path := entry / DECODING_FILE).exists() and path.read_text() == self._decoding_digest()
+
     def undecoded(self, folders: Folders) -> Data:
         """As `load` gives it, but without copies. Only the images that are asked for get decoded."""
         ordered, decoding = in_content_order(self.image_files(folders), folders), self.decoding()
@@ -104,11 +110,16 @@ class ImageDataset(Dataset):
         def add_ids(entry: Path) -> None:
             link_files([decoded], entry)
             write_ids(entry, ids)
+            (entry / DECODING_FILE).write_text(self._decoding_digest())
             if is_streamed(entry):
                 (entry / ROOT_FILE).write_bytes(os.fsencode(root))
 
         names = digest([ids, str(root) if is_streamed(decoded) else None])
         return folders.entry(f"{chosen._entry_name(identity)}-{names}", add_ids)
+
+    def _decoding_digest(self) -> str:
+        decoding = self.decoding()
+        return digest([decoding.size, decoding.value_range or FULL_RANGE])
 
     def _entry_name(self, identity: str) -> str:
         # Streamed images must decode as they did when they were searched for copies.

@@ -120,6 +120,14 @@ def test_the_page_shows_the_files_of_the_most_confident_errors(study, tmp_path):
             np.testing.assert_array_equal(shown, Image.open(folder / "images" / row.id))
 
 
+def test_a_picture_is_decoded_as_for_its_own_run(study, tmp_path):
+    folder, results = study
+    text = (folder / "sweep.yaml").read_text().replace("root: images", f"root: {folder / 'images'}")
+    train(tmp_path, text.replace("image_size: 8", "image_size: 9"))
+    [(_, [found]), *_] = errors_of(results).environments
+    assert {pixels_of(card.picture).shape for card in found.cards} == {(8, 8, 3)}
+
+
 def test_a_report_holds_nothing_of_single_examples_unless_it_is_asked_to(study, tmp_path):
     """This is the report that goes to MLflow."""
     page = write_report(study[1], study[1].launches()[-1], View(), tmp_path).read_text()
