@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from ..arrays import Arrays
 from ..base import Dataset, Examples, Inputs
 from ..builtin import heart
-from ..core.options import Texts
+from ..core.options import Texts, is_built_in
 from ..custom.decoding import Decoding
 from ..custom.features import FeatureOptions
 from ..custom.image_dataset import ImageDataset
@@ -25,17 +25,17 @@ class InputFormat(BaseModel):
     is_image: bool | None
     """Whether the data holds uint8 images. None if all that is known is an example's number of values."""
     decoding: Decoding | None = None
-    """For a dataset of image files."""
+    """For a dataset of image files, unless its own code made the pixels."""
     table: TableFormat | None = None
     array: str | None = None
     """What the dataset's npz file calls its inputs."""
 
     @classmethod
-    def of(cls, dataset: Dataset, shape: tuple[int, ...], is_image: bool | None) -> "InputFormat":
+    def of(cls, dataset: Dataset | None, shape: tuple[int, ...], is_image: bool | None) -> "InputFormat":
         return cls(
             shape=shape,
             is_image=is_image,
-            decoding=dataset.decoding() if isinstance(dataset, ImageDataset) else None,
+            decoding=dataset.decoding() if isinstance(dataset, ImageDataset) and _is_plain(dataset) else None,
             table=table_format(dataset),
             array=dataset.columns.inputs if isinstance(dataset, Arrays) else None,
         )
@@ -53,17 +53,16 @@ class Unlabelled(NamedTuple):
         return Examples(self.inputs, np.zeros_like(rows), rows)
 
 
-def table_format(dataset: Dataset) -> TableFormat | None:
+def table_format(dataset: Dataset | None) -> TableFormat | None:
     """None also for a user's subclass that computes its features in a way of its own."""
-
-    def is_plain(base: type[Dataset]) -> bool:
-        hooks = ("annotations", "write", "load", "fit_preprocessing")
-        return isinstance(dataset, base) and all(
-            getattr(type(dataset), h, None) is getattr(base, h, None) for h in hooks
-        )
-
-    if is_plain(heart.HeartDisease):
+    if isinstance(dataset, heart.HeartDisease) and _is_plain(dataset):
         return TableFormat(**dict(heart.FEATURES), header=tuple(heart.HEADER.split()))
-    if is_plain(Table):
+    if isinstance(dataset, Table) and _is_plain(dataset):
         return TableFormat(**{name: getattr(dataset, name) for name in TableFormat.model_fields})
     return None
+
+
+def _is_plain(dataset: Dataset) -> bool:
+    """Whether no method of a user's stands between its files and the network."""
+    own = [kind for kind in type(dataset).__mro__ if not is_built_in(kind)]
+    return not any(hook in vars(kind) for kind in own for hook in ("annotations", "write", "load", "fit_preprocessing"))

@@ -33,7 +33,7 @@ def read_images(images: Sequence[Path | Image.Image], form: InputFormat) -> Stre
     def decode(row: int) -> DecodedImage:
         image = images[row]
         try:
-            return read_image(image.read_bytes() if isinstance(image, Path) else _as_file(image), decoding)
+            return read_image(image.read_bytes() if isinstance(image, Path) else _as_file(image, decoding), decoding)
         except Exception as error:
             name = image if isinstance(image, Path) else f"image {row}"
             raise InputError(f"cannot read {name}: {unreadable_because(error)}") from None
@@ -57,14 +57,22 @@ def _decoding(form: InputFormat) -> Decoding:
             "this run was not trained on image files, nor on square grey or RGB images. "
             "Give it arrays like those of its dataset, in an npy or npz file"
         )
+    log.warning(
+        "This run does not know how its dataset's pixels were made, so these images are only turned upright and "
+        "resized to %d pixels a side%s. Do anything else that its images went through, such as a crop, yourself.",
+        form.shape[1],
+        ", in grey" if form.shape[0] == 1 else "",
+    )
     return Decoding(form.shape[1])
 
 
-def _as_file(image: Image.Image) -> bytes:
+def _as_file(image: Image.Image, decoding: Decoding) -> bytes:
     """TIFF holds each of Pillow's usual modes without loss, but not a palette's transparency."""
     exif = image.getexif()
     if image.mode in ("1", "L", "P", "RGB") and image.has_transparency_data:
         image = image.convert("RGBA")
-    orientation = {tag: exif[tag] for tag in [ExifTags.Base.Orientation] if tag in exif}
+    # Pillow turns a TIFF as it reads it, also where the dataset leaves its files unturned.
+    tags = [] if decoding.as_benchmark else [ExifTags.Base.Orientation]
+    orientation = {tag: exif[tag] for tag in tags if tag in exif}
     image.copy().save(file := io.BytesIO(), "TIFF", compression="raw", tiffinfo=orientation)
     return file.getvalue()

@@ -1,9 +1,11 @@
 """The command line of `predict`."""
 
 import argparse
+import csv
 import io
 import re
 import sys
+from contextlib import redirect_stdout
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -16,6 +18,7 @@ from .table_commands import add_results_option
 
 def add_predict_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_predict)
+    parser.description = "A model that is not built in is built by running its Python files from the results folder."
     add = parser.add_argument
     add("key", metavar="KEY", help="a run's key, or its start; `shiftsweep status` lists them")
     add("paths", nargs="+", type=Path, metavar="PATH", help="images, folders of images, npy, npz, CSV or parquet")
@@ -50,7 +53,8 @@ def _predict(options: argparse.Namespace) -> int:
         own_code=not options.no_own_code,
         files=options.file,
     )
-    with user_errors(None):
+    # What a user's model prints must not get into the CSV.
+    with user_errors(None), redirect_stdout(sys.stderr):
         try:
             model = load()
         except UnknownShape:
@@ -62,9 +66,12 @@ def _predict(options: argparse.Namespace) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file's name need not be UTF-8.
         sys.stdout.reconfigure(errors="surrogateescape")
-    for column in ("id", "prediction"):
-        rows[column] = rows[column].map(_as_text)
-    rows.to_csv(sys.stdout, index=False, lineterminator="\n")
+    # The csv module would leave a carriage return unquoted, and the rest of that name would start a row.
+    has_return = any("\r" in str(cell) for cell in [*rows.id, *model.classes])
+    writer = csv.writer(sys.stdout, lineterminator="\n", quoting=csv.QUOTE_ALL if has_return else csv.QUOTE_MINIMAL)
+    writer.writerow(rows.columns)
+    for example, prediction, *numbers in rows.itertuples(index=False, name=None):
+        writer.writerow([_as_text(example), _as_text(prediction), *numbers])
     sys.stdout.flush()
     return 0
 

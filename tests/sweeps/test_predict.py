@@ -1,13 +1,15 @@
 """`shiftsweep predict`."""
 
+import csv
 import io
+import os
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from scipy.special import softmax
-from support import arrays_sweep, train
+from support import arrays_sweep, blobs, train
 
 from shiftsweep.sweeps.cli import commands, main
 
@@ -73,3 +75,24 @@ def test_bad_input_prints_no_rows(tmp_path, predict, caplog):
     ]:
         assert not predict("a.npz", tmp_path / name, status=2)
         assert message in caplog.text
+
+
+def test_any_file_name_stays_one_cell(run, tmp_path, monkeypatch, capsysbinary):
+    monkeypatch.setattr(commands, "start_logging", lambda: None)
+    for name in (b"\xff.png", b"a\r=1+1.png", b"=2.png"):
+        Image.fromarray(PIXELS[0]).save(tmp_path / os.fsdecode(name))
+    assert main(["predict", run[1], str(tmp_path), "--results", str(run[0] / "results")]) == 0
+    _, *rows = csv.reader(io.StringIO(capsysbinary.readouterr().out.decode("latin-1"), newline=""))
+    assert sorted(name for name, _, _ in rows) == ["'=2.png", "a\r=1+1.png", "\xff.png"]
+
+
+def test_what_a_model_prints_is_no_part_of_the_csv(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr(commands, "start_logging", lambda: None)
+    (tmp_path / "net.py").write_text(
+        "from shiftsweep.trainables.models import MLP, Model\nclass Chatty(Model):\n"
+        "    def build(self, shape, classes):\n        print(shape)\n        return MLP().build(shape, classes)\n"
+    )
+    results, [record] = train(tmp_path, arrays_sweep(tmp_path, *blobs()), "model={use: net.py:Chatty}")
+    capsys.readouterr()
+    assert main(["predict", record["key"], str(tmp_path / "a.npz"), "--results", str(results.root)]) == 0
+    assert capsys.readouterr().out.startswith("id,prediction,confidence\n")

@@ -20,7 +20,10 @@ from shiftsweep.analysis.summary.columns import read_columns
 from shiftsweep.analysis.summary.logits import read_logits
 from shiftsweep.datasets.builtin.rotated import RotatedDigits
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.custom.decoding import Decoding
 from shiftsweep.datasets.storage.folders import Folders
+from shiftsweep.datasets.unlabelled.formats import InputFormat
+from shiftsweep.datasets.unlabelled.images import read_images
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.metrics import score
@@ -335,7 +338,7 @@ def test_an_edited_module_on_the_path_is_refused_until_it_is_accepted(tmp_path, 
     results, [record] = train(tmp_path, TINY, *settings)
     key = load_model(record["key"], results.root).key
     (site / "lab_layers.py").write_text(OWN_LAYER.replace("* self.scale", "/ self.scale"))
-    with pytest.raises(ResultsError, match="Mine imports lab_layers, which has been edited"):
+    with pytest.raises(ResultsError, match="Mine depends on lab_layers, which differs"):
         load_model(key, results.root)
     results.accept_code(key, results.status(key), plan(tmp_path, TINY, *settings)[0].code)
     assert load_model(key, results.root).key == key
@@ -343,8 +346,77 @@ def test_an_edited_module_on_the_path_is_refused_until_it_is_accepted(tmp_path, 
 
 def test_an_algorithm_that_leaves_the_network_alone_is_not_run(tmp_path):
     results, [_, record] = train(tmp_path, own_algorithm(tmp_path, "pass"), *QUICK)
-    model = load_model(record["key"], results.root, own_code=False)
-    assert_close(model.logits(digits("75")), saved(results, model.key, "ood_test/75")[0])
+    for model in versions(results, record["key"], own_code=False):
+        assert_close(model.logits(digits("75")), saved(results, model.key, "ood_test/75")[0])
+
+
+@pytest.mark.parametrize(("body", "base"), [(OWN_HEAD, "ERM"), ("pass", "MTL")])
+def test_an_algorithm_that_changes_the_network_is_run_and_that_is_said(tmp_path, caplog, body, base):
+    results, [_, record] = train(tmp_path, own_algorithm(tmp_path, body, base), *QUICK)
+    for model in versions(results, record["key"]):
+        assert_close(model.logits(digits("75")), saved(results, model.key, "ood_test/75")[0])
+        with pytest.raises(ResultsError, match="needs the class Own"):
+            load_model(model.key, results.root, own_code=False)
+    assert [each.levelname for each in caplog.records if "Python code" in each.message] == ["WARNING"] * 2
+
+
+def test_a_dataset_of_ones_own_is_never_run(tmp_path):
+    (tmp_path / "data.py").write_text("from shiftsweep.datasets.arrays import Arrays\nclass Own(Arrays): pass\n")
+    text = arrays_sweep(tmp_path, *blobs()).replace("use: Arrays", "use: data.py:Own")
+    results, [record] = train(tmp_path, text, *QUICK)
+    expected, ids = saved(results, record["key"], "ood_test/c")
+    for model in versions(results, record["key"], own_code=False):
+        assert_close(model.logits(blobs()[0][ids]), expected)
+
+
+def test_files_are_not_silently_read_otherwise_than_a_subclass_read_them(tmp_path, photos, caplog):
+    (tmp_path / "data.py").write_text(
+        "from shiftsweep.datasets.custom.image_folder import ImageFolder\nclass Own(ImageFolder):\n"
+        "    def load(self, entry, seed): return super().load(entry, seed)\n"
+    )
+    for use, warned in [("ImageFolder", False), ("data.py:Own", True)]:
+        results, [record] = train(tmp_path, PHOTOS.replace("ImageFolder", use), *QUICK, "batch_size=4")
+        load_model(record["key"], results.root).predict(photos / "C")
+        assert ("does not know how" in caplog.text) == warned
+
+
+@pytest.mark.parametrize("suffix", ["jpg", "tiff"])
+@pytest.mark.parametrize("as_benchmark", [False, True])
+def test_a_pillow_image_is_turned_as_its_file_is(tmp_path, suffix, as_benchmark):
+    (turned := Image.Exif())[274] = 6
+    pixels = np.random.default_rng(0).integers(256, size=(9, 14, 3), dtype=np.uint8)
+    Image.fromarray(pixels).save(path := tmp_path / f"a.{suffix}", exif=turned)
+    form = InputFormat(shape=(3, 8, 8), is_image=True, decoding=Decoding(8, as_benchmark=as_benchmark))
+    with Image.open(path) as image:
+        np.testing.assert_array_equal(*read_images([path, image], form)[np.arange(2)])
+
+
+def test_an_edited_file_in_a_list_of_paths_is_refused(tmp_path):
+    (tmp_path / "bound.txt").write_text("1")
+    (tmp_path / "net.py").write_text(
+        "from pathlib import Path\nfrom shiftsweep.trainables.models import MLP, Model\n"
+        "class Mine(Model):\n    read: list[Path]\n"
+        "    def build(self, shape, classes): return MLP().build(shape, classes)\n"
+    )
+    results, [record] = train(tmp_path, TINY, *QUICK, f"model={{use: net.py:Mine, read: [{tmp_path}/bound.txt]}}")
+    load_model(record["key"], results.root)
+    (tmp_path / "bound.txt").write_text("2")
+    with pytest.raises(ResultsError, match=r"depends on bound\.txt, which differs"):
+        load_model(record["key"], results.root)
+
+
+def test_a_run_of_an_edited_built_in_model_is_refused(tmp_path, tiny):
+    results = Results(shutil.copytree(tiny[0].root, tmp_path / "copy"))
+    record = json.loads((path := results.run_folder(tiny[1]) / "record.json").read_text())
+    record["provenance"]["code"]["shiftsweep.trainables.models.small"] = "0" * 16
+    path.write_text(json.dumps(record))
+    with pytest.raises(ResultsError, match=r"MLP depends on shiftsweep\.trainables\.models\.small, which differs"):
+        load_model(tiny[1], results.root)
+
+
+def test_a_tensor_of_another_shape_is_refused(tiny):
+    with pytest.raises(InputError, match=r"shape \(n, 1, 16, 16\), not \(5, 16, 16, 1\)"):
+        load_model(tiny[1], tiny[0].root).predict(torch.zeros(5, 16, 16, 1))
 
 
 def test_a_preprocessing_of_ones_own_is_never_skipped(tmp_path):

@@ -24,6 +24,7 @@ PACKAGE = "shiftsweep"
 ROOT = Path(__file__).resolve().parents[2]
 RELEASED = Path(__file__).with_name("released_code.json")
 """Each module's digest as released. A release changes numbers only together with a `version`, which is in the key."""
+MODELS_PACKAGE = f"{PACKAGE}.trainables.models"
 ALGORITHMS = f"{PACKAGE}.trainables.algorithms"
 TRAINING = (f"{PACKAGE}.trainables.training.loop", f"{PACKAGE}.trainables.training.checkpoints")
 """Every run depends on these modules and on what they import."""
@@ -48,12 +49,14 @@ class EditedCode:
         if frozen_backbone(model):
             code |= self.of_features(dataset, model)
         for component in (model, algorithm):
-            # The key hashes the file of a `Path` field, but only the names of paths inside a list or a mapping.
-            nested = (path for _, value in component if not isinstance(value, Path) for path in _paths_in(value))
-            code |= {path.name: file_digest(path)[:16] for path in nested if path.is_file()}
+            code |= _nested_files(component)
         if type(model).__module__.startswith(PREFIX) and type(model).chunk is not Model.chunk:
             code[CHUNKS_CHECKED] = "checked"
         return code
+
+    def of_network(self, component: Component) -> dict[str, str]:
+        """The part of `of_run` that a model, or an algorithm that adapts one, may build a network with."""
+        return self.of(component) | self._closure((MODELS_PACKAGE,)) | _nested_files(component)
 
     def of_features(self, dataset: Component, model: Model) -> dict[str, str]:
         """The edited code that a frozen backbone's cached features depend on."""
@@ -168,6 +171,12 @@ def _file_of(name: str) -> Path | None:
     candidates = [place / "__init__.py", files.get(f"{place.name}.py")]
     candidates += [path for file, path in files.items() if file.startswith(f"{place.name}.") and path.suffix == ".so"]
     return next((path for path in candidates if path and path.is_file()), None)
+
+
+def _nested_files(component: Component) -> dict[str, str]:
+    """The key hashes the file of a `Path` field, but only the names of paths inside a list or a mapping."""
+    nested = (path for _, value in component if not isinstance(value, Path) for path in _paths_in(value))
+    return {path.name: file_digest(path)[:16] for path in nested if path.is_file()}
 
 
 def _paths_in(value: Any) -> Iterator[Path]:

@@ -1,6 +1,7 @@
 """From a record's model or algorithm back to that object. A user's class comes from its stored copy."""
 
 import logging
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -11,7 +12,7 @@ from pydantic import ValidationError
 
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import Component, file_digest, is_built_in
-from ..code_tracking.edited_code import EditedCode
+from ..code_tracking.edited_code import MODELS_PACKAGE, PACKAGE, EditedCode
 from ..code_tracking.own_imports import gather
 from ..code_tracking.user_code import Source
 from ..models import Model
@@ -34,10 +35,14 @@ class Rebuilder:
         if not stored.sources:
             candidates: list[Any] = list(built_in)
         elif not self.own_code:
-            raise ResultsError(f"this needs the class {name}, and so would run code from {self.results.code_folder}")
+            raise ResultsError(
+                f"this needs the class {name}, and so would run code from {self.results.code_folder}. If you have "
+                "read that code or trust its author, leave out --no-own-code, or `own_code=False`."
+            )
         else:
             source = self._source(stored)
-            log.info("Running %s, the stored copy of your %s.", source.path, name)
+            # A warning, since Python shows nothing less unless logging was set up.
+            log.warning("Running Python code from the results folder, to build %s: %s", name, source.path)
             found = vars(source.load())
             candidates = [found.get(name), *found.values()]
         for kind in candidates:
@@ -45,6 +50,12 @@ class Rebuilder:
             if isinstance(kind, type) and kind.__name__ == name and is_own == bool(stored.sources):
                 return kind
         raise ResultsError(f"this shiftsweep has no {name}. Upgrade it to the version that trained the run.")
+
+    def may_use(self, record: Record, stored: StoredComponent, names: Iterable[str]) -> bool:
+        """Whether a user's class could define or inherit any of these. Its files are read, but not run."""
+        texts, pattern = self._source(stored).files.values(), rf"\b({'|'.join(names)})\b"
+        has_unstored_code = any(not name.startswith(f"{PACKAGE}.") for name in record.provenance.code)
+        return has_unstored_code or any(re.search(pattern, text) for text in texts)
 
     def _source(self, stored: StoredComponent) -> Source:
         """Only text that has the recorded digest is run."""
@@ -89,14 +100,16 @@ def with_options(kind: type[Kind], stored: StoredComponent, files: Mapping[str, 
     return made
 
 
-def require_same_helpers(results: Results, record: Record, component: Component) -> None:
-    """Modules on Python's path are not stored with a run, and an edited one could build another network."""
-    if is_built_in(kind := type(component)):
-        return
-    known = [record.provenance.code, *(accepted for _, accepted in results.same_code(record.key))]
-    for name, found in EditedCode().imported_by(kind.__module__).items():
-        if name in record.provenance.code and all(code.get(name) != found for code in known):
+def require_same_code(results: Results, record: Record, component: Component) -> None:
+    """Code outside the key is not stored with a run, and an edit to it could build another network."""
+    now, trained = EditedCode().of_network(component), record.provenance.code
+    known = [trained, *(accepted for _, accepted in results.same_code(record.key))]
+    # A module of shiftsweep is listed only while it differs from the release, so either side may lack it.
+    built_in = {name for name in now | trained if name.startswith(MODELS_PACKAGE) or name == type(component).__module__}
+    own = {name for name in now if name in trained and not name.startswith(f"{PACKAGE}.")}
+    for name in sorted(built_in | own):
+        if all(code.get(name) != now.get(name) for code in known):
             raise ResultsError(
-                f"{kind.__name__} imports {name}, which has been edited since run {record.key} was trained. Restore "
-                "it, or if no number would differ, launch the sweep with `--changed-code keep`."
+                f"{type(component).__name__} depends on {name}, which differs from when run {record.key} was trained. "
+                "Restore it, or if no number would differ, launch the sweep with `--changed-code keep`."
             )

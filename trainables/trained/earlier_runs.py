@@ -39,16 +39,12 @@ def earlier_format(
     fitted: dict[str, Any] | None,
     like: np.ndarray | None,
 ) -> InputFormat:
-    stored = record.spec.dataset
-    kind = rebuilder.kind(stored, DATASETS.values())
-    options = stored.options | (_table_options(rebuilder.results, record) if issubclass(kind, Table) else {})
-    # Without validation, since the record has none of its paths.
-    dataset = kind.model_construct(**options)
+    dataset = _built_in_dataset(rebuilder, record)
     if table_format(dataset):
         if not fitted:
             raise ResultsError(f"run {record.key} lacks its {RunFile.PREPROCESSING}. Restore it from a copy.")
         return InputFormat.of(dataset, (Encoding.model_validate(fitted).width,), False)
-    if not fitted and (shape := _image_shape(dataset)):
+    if dataset and not fitted and (shape := _image_shape(dataset)):
         return InputFormat.of(dataset, (shape[2], *shape[:2]), True)
     if like is not None:
         return InputFormat.of(dataset, *layout_of(like))
@@ -70,6 +66,16 @@ def earlier_adaptation(results: Results, record: Record) -> Adaptation:
         training[name] = Examples(labels, labels, np.arange(len(labels)), all_attributes=attributes)
     sampler = sampler_for(Settings.model_construct(**record.spec.settings), {"id_train": training})
     return Adaptation(environments=len(sampler.pools), batch_size=sampler.smallest_part)
+
+
+def _built_in_dataset(rebuilder: Rebuilder, record: Record) -> Dataset | None:
+    """None for a user's class. Its code is not run just to learn a shape."""
+    if (stored := record.spec.dataset).sources:
+        return None
+    kind = rebuilder.kind(stored, DATASETS.values())
+    options = stored.options | (_table_options(rebuilder.results, record) if issubclass(kind, Table) else {})
+    # Without validation, since the record has none of its paths.
+    return kind.model_construct(**options)
 
 
 def _image_shape(dataset: Dataset) -> tuple[int, ...] | None:

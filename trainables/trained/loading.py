@@ -26,7 +26,7 @@ from ..store.records import Record
 from ..store.results import Results
 from ..training.seeding import remember_generators, seed_globals
 from ..trial.weights import read_weights
-from .classes import Rebuilder, require_same_helpers, with_options
+from .classes import Rebuilder, require_same_code, with_options
 from .earlier_runs import earlier_adaptation, earlier_format
 from .finding import find_run
 from .model import TrainedModel
@@ -50,7 +50,8 @@ def load_model(
         results: the results folder.
         calibrate: `temperature` (or True), `vector`, `isotonic` or `robust-isotonic`. It is fitted on the run's saved
             `id_valid` logits, as in a table.
-        own_code: a model of your own is built by running the copy of its file in the results folder. With False, such
+        own_code: a model that is not built in, or an algorithm that changes its layers, is built by running the copy
+            of its Python files in the results folder. Pass False for a folder whose author you do not trust, and such
             a run is refused. Nothing is ever unpickled.
         files: if an option of your model names a file that has since moved, its new path.
         like: some inputs of the run's dataset. Only an earlier version's run on your own arrays may need them.
@@ -73,7 +74,7 @@ def load_model(
             form = earlier_format(rebuilder, record, model, weights, fitted, like)
         adapted = _adaptation(rebuilder, record, paths)
         for component in (model, adapted[0]) if adapted else (model,):
-            require_same_helpers(folder, record, component)
+            require_same_code(folder, record, component)
         network = _network(record, model, adapted, form.shape, weights)
     finally:
         rewind()
@@ -129,6 +130,9 @@ def _adaptation(rebuilder: Rebuilder, record: Record, paths: dict[str, Path]) ->
     if record.network and not record.network.adapted:
         return None
     stored = record.spec.algorithm
+    adapting = [kind.__name__ for kind in ALGORITHMS.values() if kind.adapt_network is not Algorithm.adapt_network]
+    if stored.sources and not (record.network or rebuilder.may_use(record, stored, ["adapt_network", *adapting])):
+        return None
     kind = rebuilder.kind(stored, ALGORITHMS.values())
     if kind.adapt_network is Algorithm.adapt_network:
         return None

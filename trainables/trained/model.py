@@ -76,20 +76,26 @@ class TrainedModel(nn.Module):
 
     def predict(self, source: Source | Tensor, probabilities: bool = False) -> pd.DataFrame:
         """A row for each example: `id`, `prediction`, `confidence`, and with `probabilities` each `p:CLASS`."""
-        frames = []
-        for part, logits in self._scored(source):
-            chances = softmax(logits.astype(np.float64), axis=1)
-            names = np.array(self.classes, object)[logits.argmax(axis=1)]
-            columns = {"id": part.ids, "prediction": names, "confidence": chances.max(axis=1)}
-            if probabilities:
-                columns |= {f"p:{name}": chances[:, number] for number, name in enumerate(self.classes)}
-            frames.append(pd.DataFrame(columns))
-        return pd.concat(frames, ignore_index=True)
+        parts, each_logits = zip(*self._scored(source), strict=True)
+        ids, logits = [each for part in parts for each in part.ids], np.concatenate(each_logits)
+        chances = softmax(logits.astype(np.float64), axis=1)
+        names = np.array(self.classes, object)[logits.argmax(axis=1)]
+        columns = {"id": ids, "prediction": names, "confidence": chances.max(axis=1)}
+        if probabilities:
+            columns |= {f"p:{name}": chances[:, number] for number, name in enumerate(self.classes)}
+        # Arrow, in which pandas may keep text, refuses a file name that is not valid Unicode.
+        with pd.option_context("mode.string_storage", "python"):
+            return pd.DataFrame(columns)
 
     def _read(self, source: Source | Tensor) -> list[Unlabelled]:
         if isinstance(source, Tensor):
             if not source.is_floating_point():
                 raise InputError("a tensor counts as preprocessed, so it must hold floats. Give raw inputs as an array")
+            # An earlier version's run may know only how many values an example has.
+            found = source.shape[1:] if self.reader.form.is_image is not None else (source.shape[1:].numel(),)
+            if found != self.input_shape:
+                sides = ", ".join(map(str, self.input_shape))
+                raise InputError(f"a preprocessed tensor has shape (n, {sides}), not {tuple(source.shape)}")
             return [Unlabelled(list(range(len(source))), source.detach().float().cpu().numpy())]
         return self.reader.read(source)
 
