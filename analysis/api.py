@@ -15,6 +15,7 @@ from .summary.columns import Column, assignments, read_columns
 from .summary.examples import prediction_blocks
 from .summary.ids import DataAtHand
 from .summary.launches import choose_launch, choose_launches
+from .summary.rows import true_value
 from .summary.runs import ScoredRun
 from .summary.scoring import Scorer
 from .summary.summarize import View, summarize
@@ -149,7 +150,7 @@ def predictions(
     """What every run predicted for every example, before any selection or calibration.
 
     Args:
-        sweep: The sweep's name, or a list of names to join. Default: the sweep launched last.
+        sweep: The sweep's name. Default: the sweep launched last.
         results: The results folder.
         launch: The start of an earlier launch's id. Default: the latest launch.
         splits: Such as `"ood_test"`, or a list. Default: all of them.
@@ -199,7 +200,7 @@ def _score_rows(scores: Scores, metrics: Metrics, groups: bool) -> list[Json]:
             parts.singular: name,
             "n": values.get("n"),
             "metric": metric,
-            "value": values.get(key, math.nan),
+            "value": true_value(metric, values.get(key, math.nan)),
         }
         for split in (*SPLITS, ORACLE_SPLIT)
         for parts in (Parts if groups else [Parts.ENVIRONMENTS])

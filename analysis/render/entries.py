@@ -34,7 +34,7 @@ def _mean_text(values: Sequence[SeedValue], std: float | None, planned: int, dec
 def lacks_seeds(cell: Cell) -> bool:
     """Whether it is marked [k/n]. If no seed was lost, `[0/n]` would mislead: the runs do not have this score."""
     column = cell.column
-    if column.ensemble and not cell.values:
+    if cell.is_infinite or (column.ensemble and not cell.values):
         return False
     has_no_such_score = not cell.values and len(column.usable) == len(column.runs) and not column.is_average
     return len(cell.values) < len(column.runs) and not has_no_such_score
@@ -42,6 +42,8 @@ def lacks_seeds(cell: Cell) -> bool:
 
 def cell_entry(cell: Cell, verdict: Verdict | None) -> Entry:
     column, decimals = cell.column, cell.row.decimals
+    if cell.is_infinite:
+        return Entry("infinite")
     if not cell.values and not lacks_seeds(cell):
         return Entry(EMPTY)
     text = _mean_text(cell.values, cell.plus_minus, len(column.runs), decimals)

@@ -39,6 +39,7 @@ def as_csv(summary: Summary, comparisons: bool) -> str:
     else:
         fields = [*LABEL_FIELDS, *CELL_FIELDS, "changed_code", "in_warmup", *_spread_fields(summary.view.spread)]
         fields += ["members"] * bool(summary.ensembles) + ["promised"] * bool(summary.view.conformal)
+        fields += ["infinite"] * summary.has_infinite_cells
         lines = [_cell_line(cell, summary) for cell in summary.cells]
     if summary.view.intervals:
         fields += EXAMPLE_ENDS
@@ -93,6 +94,7 @@ def _cell_json(cell: Cell, summary: Summary) -> Json:
         "changed_code": list(cell.changed_code),
         "in_warmup": cell.in_warmup,
         **_posthoc_fields(cell, summary),
+        **({"infinite": cell.is_infinite} if summary.has_infinite_cells else {}),
         **({"example_interval": cell.interval} if summary.view.intervals else {}),
     }
 

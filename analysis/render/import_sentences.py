@@ -1,10 +1,12 @@
 """What a table says of imported predictions. Nothing is known of how they were made."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
-from ..summary.columns import Column, by_data, without_added
-from ..summary.same_examples import TESTED, has_tests_by_seed
+from ...trainables.metrics.calibrators import TEMPERATURE
+from ..summary.columns import Column, without_added
+from ..summary.comparisons import with_baselines
+from ..summary.rows import SPLIT_TITLES
+from ..summary.same_examples import has_tests_by_seed, lacks_ids_to_compare
 from ..summary.summarize import Summary
 from .phrases import listed, short_names
 
@@ -32,38 +34,36 @@ def import_notes(summary: Summary) -> list[str]:
         "The test examples differ between the seeds, and a comparison takes the seeds whose examples both sides have": (
             list(filter(has_tests_by_seed, imported))
         ),
-        "Without ids, only the number of each class shows that the test examples are those of the other columns": (
-            list(_without_ids(columns))
-        ),
     }
     found = [f"{text}: {short_names(chosen, columns)}." for text, chosen in applies.items() if chosen]
-    return found + _impossible_examples(summary)
+    return [*found, *_without_ids(summary), *_zeros(summary)]
 
 
 def _distinct(column: Column) -> int:
     return len({run.imported.digest for run in column.runs if run.imported})
 
 
-def _without_ids(columns: list[Column]) -> Iterator[Column]:
-    for _, members in by_data(columns):
-        for column in members if len(members) > 1 else ():
-            if any(not each.digest for run in column.runs for each in run.examples.get(TESTED, {}).values()):
-                yield column
+def _without_ids(summary: Summary) -> Iterator[str]:
+    pairs = [pair for pair in with_baselines(summary.cells, summary.baseline) if lacks_ids_to_compare(*pair)]
+    if names := dict.fromkeys(f"{cell.column.name} and {base.column.title}" for cell, base in pairs):
+        splits = dict.fromkeys(SPLIT_TITLES[cell.row.split] for cell, _ in pairs)
+        yield (
+            f"Not compared in {listed(splits)}, since without ids nothing shows that the examples are the same ones: "
+            f"{listed(names, '; ')}. A file of predictions gives them in a column id."
+        )
 
 
-def _impossible_examples(summary: Summary) -> list[str]:
-    """A zero changes only the NLL, and what is fitted by it."""
-    has_nll = any(cell.row.metric == "nll" for cell in summary.cells)
-    counts = {
-        replace(column, calibrator=None, ensemble=False).name: count
-        for column in summary.columns
-        if (has_nll or column.calibrator)
-        and (count := sum(run.imported.impossible for run in column.runs if run.imported))
-    }
-    if not counts:
-        return []
-    return [
-        "Some predictions give the true class a probability of zero, which makes the NLL infinite. Here a zero counts "
-        "as 2.2e-16, or as half of its run's least other probability if that is less. Over all seeds and splits: "
-        f"{listed((f'{count:,} for {name}' for name, count in counts.items()), '; ')}."
-    ]
+def _zeros(summary: Summary) -> Iterator[str]:
+    if names := dict.fromkeys(cell.column.name for cell in summary.cells if cell.is_infinite):
+        yield (
+            "The NLL is infinite, and is not tested, where some seed gives a true class the probability zero: "
+            f"{listed(names, '; ')}. The Brier score is always finite, as is the NLL under --calibrate isotonic."
+        )
+    if names := dict.fromkeys(cell.column.name for cell in summary.cells if cell.has_unbounded_spread):
+        yield f"An NLL has no ± and no test where it is infinite without one of the members: {listed(names, '; ')}."
+    scaled = [column for column in summary.columns if column.calibrator in (TEMPERATURE, "vector")]
+    if chosen := [column for column in scaled if any(run.imported and run.imported.impossible for run in column.runs)]:
+        yield (
+            "Scaling leaves a probability of zero as it is. Where that makes ID-Valid's NLL infinite, it minimises the "
+            f"Brier score instead: {short_names(chosen, summary.columns)}."
+        )

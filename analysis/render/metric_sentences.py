@@ -36,7 +36,7 @@ def metric_sentences(summary: Summary) -> list[str]:
 
 
 def metric_notes(summary: Summary) -> list[str]:
-    cells = [cell for cell in summary.cells if not cell.column.is_average]
+    cells = [cell for cell in summary.cells if not (cell.column.is_average or cell.is_infinite)]
     return [*_undefined(summary, cells), *_absent_groups(cells), *_small_groups(summary, cells)]
 
 

@@ -2,12 +2,13 @@
 
 from collections import defaultdict
 
+from ...trainables.metrics.definitions import Parts
 from ...trainables.store.records import State
 from ..summary.columns import Column, without_added
 from ..summary.comparisons import with_baselines
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import RunState, ScoredRun
-from ..summary.same_examples import comparable_values
+from ..summary.same_examples import comparable_values, lacks_ids_to_compare
 from ..summary.summarize import Summary
 from .averaging import averaging_notes, state_name
 from .captions import caption_sentences
@@ -133,8 +134,10 @@ def _searches(summary: Summary) -> list[str]:
 def _other_examples(summary: Summary) -> list[str]:
     splits: dict[tuple[str, str], dict[str, None]] = defaultdict(dict)
     for cell, base in with_baselines(summary.cells, summary.baseline):
-        if cell.values and base.values and not all(comparable_values(cell, base)):
-            splits[cell.column.name, base.column.title][SPLIT_TITLES[cell.row.split]] = None
+        if cell.values and base.values and not (all(comparable_values(cell, base)) or lacks_ids_to_compare(cell, base)):
+            is_imported = cell.column.is_imported or base.column.is_imported
+            groups = "the groups of " * (is_imported and cell.row.parts != Parts.ENVIRONMENTS)
+            splits[cell.column.name, base.column.title][groups + SPLIT_TITLES[cell.row.split]] = None
     pairs = [f"{name} and {base} in {', '.join(titles)}" for (name, base), titles in splits.items()]
     return [f"Scored on different examples, so not comparable: {listed(pairs, '; ')}."] if pairs else []
 

@@ -1,7 +1,7 @@
 """Comparisons in words: a sentence for each, and a table's account of the tests."""
 
 from ..stats.paired import MAX_SEEDS, seeds_needed
-from ..summary.comparisons import Comparison, untested_columns
+from ..summary.comparisons import Comparison, untested_columns, untested_without_ids
 from ..summary.summarize import Summary
 from .phrases import counted, listed, value_range
 
@@ -33,8 +33,10 @@ def verdict_sentence(comparison: Comparison) -> str:
 
 def findings(summary: Summary) -> list[str]:
     """For the caption: what the marks mean, and what their absence does not."""
+    cannot_test = _untested_unpaired(summary) or untested_without_ids(summary.cells, summary.baseline)
+    cannot_test_nll = summary.has_infinite_cells or any(cell.has_unbounded_spread for cell in summary.cells)
     if not (tested := _tested(summary)):
-        return ["No difference is tested (see the notes)."] if _untested_unpaired(summary) else []
+        return ["No difference is tested (see the notes)."] if cannot_test else []
     baselines = _baselines(tested)
     baseline = baselines[0] if len(baselines) == 1 else "each one's baseline"
     inconclusive = any(comparison.is_inconclusive for comparison in tested)
@@ -43,7 +45,7 @@ def findings(summary: Summary) -> list[str]:
     else:
         finding = f"No difference from {baseline} {'holds' if inconclusive else 'is detectable'}"
     sentences = [f"{finding} ({_test_name(tested)} of {_tested_rows(tested)}, Holm-corrected, 5% level)."]
-    if inconclusive or _untested(summary) or _untested_unpaired(summary):
+    if inconclusive or _untested(summary) or cannot_test or cannot_test_nll:
         sentences.append("Unmarked does not mean equal.")
     return sentences
 

@@ -19,7 +19,7 @@ def environment_grids(detail: Summary, layout: str) -> Iterator[tuple[str, list[
     cells = detail.cells_by_column()
     for data, columns in by_data(detail.columns):
         own = [cell for column in columns for cell in cells[column.key]]
-        scored = {cell.row for cell in own if cell.values or cell.short}
+        scored = {cell.row for cell in own if cell.values or cell.short or cell.is_infinite}
         own = [cell for cell in own if cell.row in scored or not cell.row.environments]
         yield data, grids(replace(detail, columns=tuple(columns), cells=tuple(own)), layout)
 

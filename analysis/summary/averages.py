@@ -46,7 +46,8 @@ def dataset_average_cells(cells: Sequence[Cell], launch: Launch) -> list[Cell]:
         return []
     methods: dict[str, dict[Row, list[Cell]]] = defaultdict(lambda: defaultdict(list))
     for cell in cells:
-        if cell.values and cell.row.environments is None and (cell.column.is_average or not cell.column.held_out):
+        has_value = cell.values or cell.is_infinite
+        if has_value and cell.row.environments is None and (cell.column.is_average or not cell.column.held_out):
             methods[cell.column.title][cell.row].append(cell)
     averages = []
     for by_row in methods.values():
@@ -85,6 +86,7 @@ def _average(column: Column, row: Row, parts: list[Cell], published: PublishedVa
     if column.ensemble and any(len(values) > len(seeds) for values in by_seed):
         # Some of an ensemble's pseudo-values do not give its value.
         seeds = []
+    is_infinite = any(part.is_infinite for part in parts)
     return Cell(
         column,
         row,
@@ -92,6 +94,8 @@ def _average(column: Column, row: Row, parts: list[Cell], published: PublishedVa
         published=published.find(column, row),
         examples=tuple(part.examples for part in parts),
         parts=tuple(parts),
+        is_infinite=is_infinite,
+        has_unbounded_spread=not is_infinite and any(part.has_unbounded_spread for part in parts),
         in_warmup=any(part.in_warmup for part in parts),
         changed_code=tuple(sorted({module for part in parts for module in part.changed_code})),
     )

@@ -52,6 +52,10 @@ class Cell:
     """Of its mean, over examples. Only if the view asks for it."""
     parts: tuple["Cell", ...] = ()
     """The cells of which it is the average."""
+    is_infinite: bool = False
+    """Some run's NLL is. It then has no `values`, since the mean of the others would flatter."""
+    has_unbounded_spread: bool = False
+    """It is an ensemble whose NLL is infinite without one of its members, so it has no ± and no test."""
 
     def runs_of(self, seed: int) -> list[tuple["Cell", ScoredRun]]:
         """The runs behind that seed's value, each with its own cell. Only an average has several."""
@@ -72,7 +76,7 @@ class Cell:
         """For an ensemble, the jackknife's estimate of its SD over sets of seeds."""
         if not self.column.ensemble:
             return std_of(self.values)
-        count = len(self.values)
+        count = 0 if self.has_unbounded_spread else len(self.values)
         return stdev(seed.value for seed in self.values) / math.sqrt(count) if count >= MIN_JACKKNIFE else None
 
     @property
@@ -134,11 +138,12 @@ def make_cell(
         # A floor over fewer seeds than the ECE beside it would mislead.
         if len(floors) == len(values):
             floor, overconfidence = mean_of(floors), mean_of(values_of(column.usable, "overconfidence"))
+    is_infinite = any(each.value == math.inf for each in values)
     return Cell(
         column,
         row,
-        values,
-        short=() if ensemble else values_of(column.short),
+        () if is_infinite else values,
+        short=() if ensemble else tuple(each for each in values_of(column.short) if each.value < math.inf),
         floor=floor,
         overconfidence=overconfidence,
         published=published,
@@ -146,6 +151,8 @@ def make_cell(
         changed_code=column.changed_code,
         in_warmup=bool(column.in_warmup),
         without_logits=frozenset(without_logits),
+        is_infinite=is_infinite,
+        has_unbounded_spread=bool(ensemble and not is_infinite and ensemble.has_unbounded_spread(row)),
     )
 
 

@@ -13,7 +13,7 @@ from ..stats.paired import ALPHA, Difference, adjusted_p, paired_difference, poo
 from .cells import Cell, CellKey, SeedValue
 from .columns import Column, DataKey
 from .decisions import CONFORMAL
-from .same_examples import comparable_values
+from .same_examples import comparable_values, lacks_ids_to_compare
 
 # Three seeds leave a paired test two degrees of freedom, too few once a row has this many comparisons.
 POOLED_SEEDS = 3
@@ -109,6 +109,13 @@ def untested_columns(cells: Sequence[Cell], baseline: str) -> list[Column]:
     return list(columns.values())
 
 
+def untested_without_ids(cells: Sequence[Cell], baseline: str) -> list[Column]:
+    """Those with a cell that would be tested, were its examples known to be the baseline's."""
+    pairs = with_baselines(cells, baseline)
+    columns = [cell.column for cell, base in pairs if _is_tested(cell, base) and lacks_ids_to_compare(cell, base)]
+    return list({column.key: column for column in columns}.values())
+
+
 def untested_ensembles(cells: Sequence[Cell], baseline: str) -> list[tuple[Column, Column]]:
     """Each column, with its baseline, that is untested for lack of the seeds that the jackknife needs."""
     found = {
@@ -200,6 +207,8 @@ def _without_repeats(cell: Cell, values: list[SeedValue]) -> list[SeedValue]:
 def _is_tested(cell: Cell, base: Cell) -> bool:
     """Only OOD-Test rows and those that the user named, since every further test costs the others power."""
     if cell.row.estimator or not (cell.row.split == "ood_test" or cell.row.named):
+        return False
+    if any(side.is_infinite or side.has_unbounded_spread for side in (cell, base)):
         return False
     # Smaller sets are no better if they cover less, nor is more coverage than was promised. A sweep's own metric of
     # such a name is never `within_class`.

@@ -2,20 +2,20 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ...trainables.metrics import Metric, Scores, Values, log_softmax, parse_metric
-from ...trainables.metrics.definitions import Parts
-from ...trainables.metrics.groups import Pair, by_attribute, group_name
+from ...trainables.metrics.groups import Pair
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ..stats.abstention import risk_at, risk_curve
 from ..stats.conformal import covered_and_sizes, least_p_value, leave_one_out_thresholds, threshold
 from .logits import Logits, TopLabels
+from .parts import divided
 from .runs import ScoredRun
 
 COVERAGE, SET_SIZE = CONFORMAL = ("coverage", "set_size")
@@ -94,7 +94,7 @@ class Decisions:
             outcomes = {
                 env: (np.column_stack(outcomes_of(split, env)), labels) for env, (_, labels) in logits[split].items()
             }
-            for parts, name, rows in _divided(outcomes, attributes.get(split), run):
+            for parts, name, rows in divided(outcomes, attributes.get(split), run):
                 means = rows.mean(axis=0).tolist()
                 scores.setdefault(parts.entry(split), {})[name] = dict(zip(keys, means, strict=True))
         return scores
@@ -103,18 +103,6 @@ class Decisions:
 def validation_scores(logits: Logits) -> list[np.ndarray]:
     """The true class's log-probability in each environment of id_valid."""
     return [log_softmax(each)[np.arange(len(labels)), labels] for each, labels in logits["id_valid"].values()]
-
-
-def _divided(
-    environments: dict[str, Pair], attributes: list[np.ndarray] | None, run: ScoredRun
-) -> Iterator[tuple[Parts, str, np.ndarray]]:
-    """From each environment's rows and labels, the rows of each environment, attribute and group."""
-    yield from ((Parts.ENVIRONMENTS, env, rows) for env, (rows, _) in environments.items())
-    pooled = by_attribute(list(environments.values()), attributes, run.attributes) if attributes else ()
-    for attribute, (rows, labels) in pooled:
-        yield Parts.ATTRIBUTES, attribute, rows
-        for label in np.unique(labels).tolist():
-            yield Parts.GROUPS, group_name(run.classes[label], attribute), rows[labels == label]
 
 
 def decisions_for(launch: Launch, level: float | None, rows: Sequence[str] | None) -> Decisions:

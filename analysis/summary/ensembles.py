@@ -1,5 +1,6 @@
 """One column's ensemble: the mean of its seeds' probabilities, each after its own calibrator if there is one."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -53,15 +54,23 @@ class Ensemble:
 
     def values(self, row: Row, score_name: str | None = None) -> list[float]:
         """A jackknife pseudo-value for each member, or none at all. Their mean is the ensemble's value."""
-        if row.split not in self.examples.positions:
+        whole, without = self._with_and_without(row, score_name)
+        if len(whole) < len(self.members):
             return []
+        return pseudo_values(whole, without) if without and math.inf not in without + whole else whole
+
+    def has_unbounded_spread(self, row: Row) -> bool:
+        """Its NLL is infinite without one of its members."""
+        return math.inf in self._with_and_without(row)[1]
+
+    def _with_and_without(self, row: Row, score_name: str | None = None) -> tuple[list[float], list[float]]:
+        if row.split not in self.examples.positions:
+            return [], []
         whole, without = (
             [value for scores in each if (value := row.value(scores, score_name)) is not None]
             for each in self._scores(row.estimator or self.scorer.estimator)
         )
-        if len(whole) < len(self.members):
-            return []
-        return pseudo_values(whole, without) if without else whole
+        return whole, without
 
     def _scores(self, estimator: Estimator) -> tuple[list[Scores], list[Scores]]:
         """For each member: the ensemble's scores on that one's examples, and those of the others without it."""

@@ -8,7 +8,6 @@ import numpy as np
 
 from ...trainables.metrics import METRICS
 from ...trainables.metrics.definitions import Parts
-from ...trainables.metrics.groups import group_name
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
 from ..stats.bootstrap import Bootstrap, Draws, greatest, least, mean_of
@@ -19,6 +18,7 @@ from .columns import Column
 from .comparisons import Comparison
 from .ids import DataAtHand
 from .logits import Logits, read_attributes
+from .parts import divided
 from .rows import Reduction, Row
 from .runs import ScoredRun
 from .units import Units, number_units
@@ -52,9 +52,11 @@ class ExampleIntervals:
         wanted = [
             cell for cell in cells if cell.values and not cell.parts and can_have_interval(cell.row, self.estimator)
         ]
-        for number, dataset in enumerate(dict.fromkeys(cell.column.data.dataset for cell in wanted)):
-            # Each dataset has weights of its own, so that an average over datasets takes them as independent.
-            self._draw([cell for cell in wanted if cell.column.data.dataset == dataset], Bootstrap(seed=number))
+        # An average over datasets takes them as independent, but the variants of one may have the same examples.
+        labels = list(dict.fromkeys(cell.column.dataset for cell in wanted))
+        for dataset, label in {cell.column.data.dataset: cell.column.dataset for cell in wanted}.items():
+            own = [cell for cell in wanted if cell.column.data.dataset == dataset]
+            self._draw(own, Bootstrap(seed=labels.index(label)))
         if wanted and not self._draws:
             raise ResultsError("intervals over examples need the runs' logits and ids, and none of these has them")
         return (
@@ -145,19 +147,16 @@ class _Model:
 
     def _parts(self, row: Row) -> dict[str, Examples]:
         if (row.split, row.parts) not in self._divided:
-            units = self.units[row.split].numbers[self.run.key]
-            parts = {env: (*pair, units[env]) for env, pair in self.logits[row.split].items()}
-            self._divided[row.split, row.parts] = parts if row.parts == Parts.ENVIRONMENTS else self._pooled(row, parts)
-        return self._divided[row.split, row.parts]
-
-    def _pooled(self, row: Row, environments: dict[str, Examples]) -> dict[str, Examples]:
-        logits, labels, units = map(np.concatenate, zip(*environments.values(), strict=True))
-        attributes = np.concatenate(read_attributes(self.results, self.run)[row.split])
-        masks = {name: attributes == number for number, name in enumerate(self.run.attributes)}
-        if row.parts == Parts.GROUPS:
-            masks = {
-                group_name(self.run.classes[label], name): mask & (labels == label)
-                for name, mask in masks.items()
-                for label in np.unique(labels[mask]).tolist()
+            envs, numbers = self.logits[row.split], self.units[row.split].numbers[self.run.key]
+            columns = zip(*((*pair, numbers[env]) for env, pair in envs.items()), strict=True)
+            logits, labels, units = map(np.concatenate, columns)
+            positions = np.split(np.arange(len(labels)), np.cumsum([len(each) for _, each in envs.values()])[:-1])
+            by_env = {env: (rows, labels[rows]) for env, rows in zip(envs, positions, strict=True)}
+            self._divided[row.split, row.parts] = {
+                name: (logits[rows], labels[rows], units[rows])
+                for parts, name, rows in divided(
+                    by_env, read_attributes(self.results, self.run).get(row.split), self.run
+                )
+                if parts == row.parts
             }
-        return {name: (logits[mask], labels[mask], units[mask]) for name, mask in masks.items() if mask.any()}
+        return self._divided[row.split, row.parts]

@@ -1,5 +1,6 @@
 """What a row of a table measures."""
 
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -20,6 +21,7 @@ from ...trainables.metrics import (
 )
 from ...trainables.metrics.definitions import Parts
 from ...trainables.metrics.names import weighted_as_in_training
+from ...trainables.metrics.zeros import true_nll
 from ...trainables.store.files import ResultsError
 from ..stats.calibration import Estimator
 from .columns import Column
@@ -99,25 +101,31 @@ class Row:
         return chosen
 
     def value(self, scores: Scores, score_name: str | None = None) -> float | None:
-        """In the table's units, or None if an environment lacks it.
+        """In the table's units, or None if an environment lacks it. An NLL may be infinite.
 
         With `score_name`, that score over the same environments and in the same units, such as an ECE's floor.
         """
         name, scale = score_name or self.definition.key, 100 if self.definition.percent else 1
         if self.reduction == Reduction.WEIGHTED:
             with suppress(KeyError):
-                return scale * weighted_as_in_training(scores, self.split, name)
+                return scale * true_value(name, weighted_as_in_training(scores, self.split, name))
             return None
         chosen = self.counted(scores).values()
         if not chosen or any(name not in values for values in chosen):
             return None
-        shown = [values[name] * scale for values in chosen]
+        shown = [true_value(name, values[name]) * scale for values in chosen]
+        if math.inf in shown:
+            return math.inf
         return max(shown) - min(shown) if self.reduction == Reduction.SPREAD else fmean(shown)
 
     def prefers(self, first: float, second: float) -> bool:
         if self.reduction == Reduction.SPREAD:
             return first < second
         return self.definition.as_minimized(first) < self.definition.as_minimized(second)
+
+
+def true_value(metric: str, stored: float) -> float:
+    return true_nll(stored) if metric == "nll" else stored
 
 
 def environments_of(columns: Sequence[Column], split: str) -> list[str]:

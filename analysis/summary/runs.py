@@ -35,9 +35,15 @@ class ExampleSet(NamedTuple):
     """Each class that it has, by name, with its number of examples."""
     digest: str | None
     """Of each example's id and class, in any order. None without ids."""
+    orders: frozenset[str] = frozenset()
+    """The digests of `telling_orders`."""
+
+    def may_match(self, other: "ExampleSet") -> bool:
+        return self.counts == other.counts and (None in (self.digest, other.digest) or self.digest == other.digest)
 
     def matches(self, other: "ExampleSet") -> bool:
-        return self.counts == other.counts and (None in (self.digest, other.digest) or self.digest == other.digest)
+        """The ids show it, or without them the order of the labels. Equal counts alone show nothing."""
+        return self.may_match(other) and bool((self.digest and other.digest) or self.orders & other.orders)
 
 
 @dataclass(frozen=True)

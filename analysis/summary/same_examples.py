@@ -5,7 +5,7 @@ Between trained runs, their specs say so. Imported predictions have none, so the
 
 import hashlib
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import permutations
@@ -14,15 +14,20 @@ from typing import Any
 import numpy as np
 
 from ...datasets.core.names import plain_name
+from ...trainables.metrics.definitions import Parts
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
+from ..stats.row_order import telling_orders
 from .cells import Cell, SeedValue
 from .columns import Column, by_data
-from .ids import DataAtHand, read_ids
-from .logits import class_counts
+from .ids import DataAtHand, Ids, read_ids
+from .logits import Labels, class_counts, read_labels
+from .rows import Reduction, Row
 from .runs import ExampleSet, ScoredRun
 
 TESTED = "ood_test"
+Match = Callable[[ExampleSet, ExampleSet], bool]
+Comparable = tuple[list[SeedValue], list[SeedValue]]
 
 
 def with_examples(results: Results, columns: Sequence[Column], data: DataAtHand) -> list[Column]:
@@ -45,15 +50,47 @@ def with_examples(results: Results, columns: Sequence[Column], data: DataAtHand)
     return columns
 
 
-def comparable_values(cell: Cell, base: Cell) -> tuple[list[SeedValue], list[SeedValue]]:
+def comparable_values(cell: Cell, base: Cell) -> Comparable:
     """Each side's seeds that were scored on examples which the other side has too."""
     if not (cell.column.is_imported or base.column.is_imported):
         return (list(cell.values), list(base.values)) if cell.examples == base.examples else ([], [])
-    ours, theirs = ({value: _scored_on(side, value.seed) for value in side.values} for side in (cell, base))
-    return (
-        [value for value, sets in ours.items() if any(_match(sets, others) for others in theirs.values())],
-        [value for value, sets in theirs.items() if any(_match(sets, others) for others in ours.values())],
+    return ([], []) if lacks_ids_to_compare(cell, base) else _matching_values(cell, base, ExampleSet.may_match)
+
+
+def lacks_ids_to_compare(cell: Cell, base: Cell) -> bool:
+    """Some of their seeds have as many examples of each class, but nothing shows that those are the same ones."""
+    if not (cell.column.is_imported or base.column.is_imported) or cell.column.shares_runs_with(base.column):
+        return False
+    return _matching_values(cell, base, ExampleSet.may_match) != _matching_values(cell, base, ExampleSet.matches)
+
+
+def _matching_values(cell: Cell, base: Cell, match: Match) -> Comparable:
+    ours, theirs = (
+        {value: (_scored_on(side, value.seed), _group_sizes(side, value.seed)) for value in side.values}
+        for side in (cell, base)
     )
+    pairs = [
+        (value, other)
+        for value, (sets, sizes) in ours.items()
+        for other, (other_sets, other_sizes) in theirs.items()
+        if sizes == other_sizes and _match(sets, other_sets, match)
+    ]
+    matched, other_matched = {value for value, _ in pairs}, {other for _, other in pairs}
+    return [value for value in ours if value in matched], [value for value in theirs if value in other_matched]
+
+
+def _group_sizes(cell: Cell, seed: int) -> dict[object, list[float]]:
+    """A row of groups is the same measure only if the examples are divided, and weighted, alike."""
+    row = cell.row
+    if row.parts == Parts.ENVIRONMENTS:
+        return {}
+    splits = [row.split, "id_train"] if row.reduction == Reduction.WEIGHTED else [row.split]
+    return {(part.column.data, split): _sizes(run, row, split) for part, run in cell.runs_of(seed) for split in splits}
+
+
+def _sizes(run: ScoredRun, row: Row, split: str) -> list[float]:
+    parts = run.scores.get(row.parts.entry(split), {})
+    return sorted(values["n"] for name, values in parts.items() if name in (row.environments or parts))
 
 
 def _scored_on(cell: Cell, seed: int) -> dict[object, ExampleSet]:
@@ -65,39 +102,39 @@ def _scored_on(cell: Cell, seed: int) -> dict[object, ExampleSet]:
     }
 
 
-def _match(ours: Mapping[Any, ExampleSet], theirs: Mapping[Any, ExampleSet]) -> bool:
-    return bool(ours) and ours.keys() == theirs.keys() and all(ours[env].matches(theirs[env]) for env in ours)
+def _match(
+    ours: Mapping[Any, ExampleSet], theirs: Mapping[Any, ExampleSet], match: Match = ExampleSet.may_match
+) -> bool:
+    return bool(ours) and ours.keys() == theirs.keys() and all(match(ours[env], theirs[env]) for env in ours)
 
 
 def _example_sets(
     results: Results, run: ScoredRun, splits: set[str], data: DataAtHand
 ) -> dict[str, dict[str, ExampleSet]]:
-    counts, named = class_counts(results, run) or {}, _named_examples(results, run, splits, data)
+    counts, (ids, names) = class_counts(results, run) or {}, _ids_and_classes(results, run, data)
 
     def example_set(split: str, env: str) -> ExampleSet:
         classes = tuple(sorted((name, n) for name, n in zip(run.classes, counts[split][env], strict=True) if n))
-        lines = "\n".join(sorted(map("\t".join, named[split][env]))) if named else None
-        return ExampleSet(classes, lines and hashlib.sha256(lines.encode(errors="surrogateescape")).hexdigest())
+        orders = telling_orders(names[split][env], ids[split][env] if ids else None) if names else {}
+        return ExampleSet(classes, _digest(ids[split][env], names[split][env]) if ids else None, frozenset(orders))
 
     return {split: {env: example_set(split, env) for env in counts[split]} for split in splits & counts.keys()}
 
 
-def _named_examples(
-    results: Results, run: ScoredRun, splits: set[str], data: DataAtHand
-) -> dict[str, dict[str, list[tuple[str, str]]]]:
-    """Each example's id and class, as text. Empty if the run has no ids."""
+def _ids_and_classes(results: Results, run: ScoredRun, data: DataAtHand) -> tuple[Ids, Labels]:
+    """Each example's id, and the name of its class. Either is empty if it was not saved."""
+    ids: Ids = {}
+    names: Labels = {}
     with suppress(ResultsError):
-        ids, saved = read_ids(results, run, data), results.predictions(run.key, ending="/labels")
-        classes = np.array(run.classes, object)
-        return {
-            split: {
-                env: list(zip(id_texts(each), classes[saved[f"{split}/{env}/labels"]], strict=True))
-                for env, each in envs.items()
-            }
-            for split, envs in ids.items()
-            if split in splits
-        }
-    return {}
+        classes, labels = np.array(run.classes, object), read_labels(results, replace(run, is_milestone=False))
+        names = {split: {env: classes[each] for env, each in envs.items()} for split, envs in labels.items()}
+        ids = read_ids(results, run, data)
+    return ids, names
+
+
+def _digest(ids: np.ndarray, names: np.ndarray) -> str:
+    lines = sorted(map("\t".join, zip(id_texts(ids), names, strict=True)))
+    return hashlib.sha256("\n".join(lines).encode(errors="surrogateescape")).hexdigest()
 
 
 def id_texts(ids: np.ndarray) -> list[str]:
@@ -117,21 +154,25 @@ def _other_test_examples(column: Column, other: Column) -> tuple[ScoredRun, Scor
 
 
 def has_tests_by_seed(column: Column) -> bool:
-    return len({tuple(sorted(run.examples[TESTED].items())) for run in column.runs if TESTED in run.examples}) > 1
+    tested = [run.examples[TESTED] for run in column.runs if TESTED in run.examples]
+    return not all(_match(tested[0], each) for each in tested)
 
 
 def _difference(results: Results, run: ScoredRun, other: ScoredRun, title: str, data: DataAtHand) -> str:
     ours, theirs = run.examples[TESTED], other.examples[TESTED]
     if ours.keys() != theirs.keys():
         return f"it has the environments {_some(ours)}, and {title} has {_some(theirs)}"
-    env = next(env for env in ours if not ours[env].matches(theirs[env]))
+    env = next(env for env in ours if not ours[env].may_match(theirs[env]))
     if set(run.classes).isdisjoint(other.classes):
         return f"its classes are named {_some(run.classes)}, and those of {title} {_some(other.classes)}"
     if not (ours[env].digest and theirs[env].digest):
         mine, other_counts = Counter(dict(ours[env].counts)), Counter(dict(theirs[env].counts))
         name = next(name for name in mine | other_counts if mine[name] != other_counts[name])
         return f"in {env}, it has {mine[name]:,} examples of {name!r}, and {title} has {other_counts[name]:,}"
-    labels, other_labels = (dict(_named_examples(results, each, {TESTED}, data)[TESTED][env]) for each in (run, other))
+    labels, other_labels = (
+        dict(zip(id_texts(ids[TESTED][env]), names[TESTED][env], strict=True))
+        for ids, names in (_ids_and_classes(results, each, data) for each in (run, other))
+    )
     found = {
         f"that {title} lacks": [name for name in labels if name not in other_labels],
         f"of {title} that it lacks": [name for name in other_labels if name not in labels],

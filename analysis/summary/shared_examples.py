@@ -14,6 +14,7 @@ import numpy as np
 from ...trainables.metrics import ORACLE_SPLIT, SPLITS, log_softmax
 from ...trainables.store.results import Results
 from ..stats.ensembles import agreement
+from ..stats.row_order import mixes_classes, only_counts_rows
 from .ids import DataAtHand, Ids, NoIds, read_ids
 from .logits import Logits, read_logits
 from .runs import ScoredRun
@@ -96,10 +97,18 @@ class _Matching:
             for labels, found in zip(self.labels, by_member, strict=True):
                 if any((pool[rows] != labels[split][env]).any() for pool, rows in zip(pools, found, strict=True)):
                     raise _Unsound("an example's label differs between its seeds, so they saw different data")
-        # A user's own `load` gets the seed, and may make other inputs under the same ids and labels.
-        if spec and spec.dataset.sources and not self._agree(split, positions):
+        if self._ids_may_mislead(split) and not self._agree(split, positions):
             raise _Unsound("its seeds do not find the same examples hard, so one id may stand for different inputs")
         return positions
+
+    def _ids_may_mislead(self, split: str) -> bool:
+        if spec := self.members[0].spec:
+            # A user's own `load` gets the seed, and may make other inputs under the same ids and labels.
+            return bool(spec.dataset.sources)
+        # Each seed may have numbered examples of its own. If those are sorted by class, their labels still agree.
+        ids = list(self.ids[0][split].values())
+        are_counts = any(map(only_counts_rows, [*ids, np.concatenate(ids)]))
+        return are_counts and not all(map(mixes_classes, self.labels[0][split].values()))
 
     def _by_id(self, split: str, env: str) -> list[list[np.ndarray]]:
         wanted, pools = [ids[split][env] for ids in self.ids], [held_out(ids, split, env) for ids in self.ids]

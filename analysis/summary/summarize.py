@@ -1,5 +1,6 @@
 """A sweep's results as cells and comparisons, before any layout. `summarize` is the place to start reading."""
 
+import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -120,6 +121,10 @@ class Summary:
         """Of the cells whose difference from the baseline holds."""
         return {comparison.cell.key: verdict for comparison in self.comparisons if (verdict := comparison.verdict)}
 
+    @cached_property
+    def has_infinite_cells(self) -> bool:
+        return any(cell.is_infinite for cell in self.cells)
+
     @property
     def without_logits(self) -> set[str]:
         """The keys of the runs whose logits some cell needed, but which were not kept."""
@@ -132,7 +137,7 @@ class Summary:
         else:
             scored = (self.scorer.scores(run, [row.metric], column.calibrator) for run in column.usable)
             found = [row.value(each.scores) for each in scored]
-        return [value for value in found if value is not None]
+        return [] if math.inf in found else [value for value in found if value is not None]
 
     def predictions(self, column: Column) -> Iterator[tuple[ScoredRun, Logits]]:
         """The logits that the column's cells were scored on, each with the run whose examples they are for."""

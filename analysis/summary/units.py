@@ -1,14 +1,15 @@
 """What an interval over examples resamples: each example, or each unit such as a patient, numbered across runs."""
 
-import hashlib
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
+from ..stats.row_order import order_digest, telling_orders
 from .columns import Column
 from .ids import DataAtHand, read_ids
 from .runs import ScoredRun
@@ -28,11 +29,14 @@ class Units:
 class _Part:
     """One environment of one run."""
 
-    labels: str
-    """A digest of its classes, in their order."""
-    size: int
+    names: np.ndarray
+    """Of each example's class."""
     ids: np.ndarray | None
     units: np.ndarray | None
+
+    @cached_property
+    def order(self) -> str:
+        return order_digest(self.names)
 
 
 def number_units(results: Results, columns: Sequence[Column], split: str, data: DataAtHand) -> Units:
@@ -81,31 +85,36 @@ def _parts(results: Results, run: ScoredRun, split: str, data: DataAtHand) -> di
 
     def part(env: str) -> _Part:
         classes = np.array(run.classes, object)[labels[f"{split}/{env}/labels"]]
-        digest = hashlib.sha256(repr((env, classes.tolist())).encode()).hexdigest()
-        return _Part(digest, len(classes), ids.get(env), units.get(f"{split}/{env}/units"))
+        return _Part(classes, ids.get(env), units.get(f"{split}/{env}/units"))
 
     return {env: part(env) for env in run.scores[split]}
 
 
 def _with_ids(columns: Sequence[Column], parts: dict[str, dict[str, _Part]]) -> dict[str, dict[str, _Part]]:
-    """Rows without ids go by their order, and take the ids of any run that has the same labels in that order.
+    """Rows without ids go by their order, and take the ids of any run that `telling_orders` matches them with.
 
     If a column's seeds differ in those labels, nothing says which examples they share, and they are left out.
     """
-    known = {part.labels: part.ids for envs in parts.values() for part in envs.values() if part.ids is not None}
+    known = {
+        (env, order): part.ids[rows]
+        for envs in parts.values()
+        for env, part in envs.items()
+        if part.ids is not None
+        for order, rows in telling_orders(part.names, part.ids).items()
+    }
     named: dict[str, dict[str, _Part]] = {}
     for column in columns:
         own = {run.key: parts[run.key] for run in column.usable if parts.get(run.key)}
-        is_fixed = len({tuple(part.labels for part in envs.values()) for envs in own.values()}) == 1
+        is_fixed = len({tuple(part.order for part in envs.values()) for envs in own.values()}) == 1
         for key, envs in own.items():
-            if is_fixed or all(part.ids is not None or part.labels in known for part in envs.values()):
-                named[key] = {env: _named(part, known) for env, part in envs.items()}
+            if is_fixed or all(part.ids is not None or (env, part.order) in known for env, part in envs.items()):
+                named[key] = {env: _named(part, env, known) for env, part in envs.items()}
     return named
 
 
-def _named(part: _Part, known: dict[str, np.ndarray]) -> _Part:
+def _named(part: _Part, env: str, known: dict[tuple[str, str], np.ndarray]) -> _Part:
     if part.ids is not None:
         return part
-    if part.labels not in known:
-        return replace(part, ids=np.array([f"{part.labels[:16]} {row}" for row in range(part.size)]))
-    return replace(part, ids=known[part.labels])
+    if (env, part.order) not in known:
+        return replace(part, ids=np.array([f"{env} {part.order[:16]} {row}" for row in range(len(part.names))]))
+    return replace(part, ids=known[env, part.order])

@@ -1,6 +1,5 @@
 """The columns `p:CLASS` and `logit:CLASS`, and how they become finite logits."""
 
-import math
 import re
 from contextlib import suppress
 from typing import NamedTuple
@@ -14,13 +13,12 @@ from ...datasets.core.names import MISSING_LABELS, ambiguous_names, sorted_class
 from ...datasets.custom.columns import tidied
 from ...datasets.custom.number_text import matches, read_numbers
 from ...datasets.custom.sheet import Coded, Sheet, column_key
+from ...trainables.metrics.zeros import ZERO, is_zero
 
 LOGIT, PROBABILITY = KINDS = ("logit", "p")
 CLASS_COLUMN = re.compile(r"(logit|p)\s*:\s*(.+)", re.I | re.S)
-ZERO = math.log(np.finfo(np.float64).eps)
-"""The logarithm that stands for a probability of zero, as in scikit-learn's `log_loss`."""
 SUM_TOLERANCE, ROUNDED_SUM_TOLERANCE = 0.01, 0.05
-MAX_LOGIT = 1e100
+MAX_LOGIT = 1e12
 
 
 class ClassColumns(NamedTuple):
@@ -36,8 +34,6 @@ class Outputs(NamedTuple):
 
     classes: list[str]
     logits: np.ndarray
-    is_zero: np.ndarray
-    """Where a logit stands for a probability of zero."""
 
 
 def class_columns(sheet: Sheet, labels: set[str]) -> list[ClassColumns]:
@@ -105,11 +101,11 @@ def outputs_of(sheet: Sheet, offered: list[ClassColumns], rows: np.ndarray) -> O
         hint = ". A probability lies from 0 to 1, and a logit's column is logit:CLASS" * (columns.kind == PROBABILITY)
         raise _error(sheet, rows[row], f"{columns.kind}:{classes[at]} is {found}{hint}")
     logits = (_checked_logits if columns.kind == LOGIT else _logarithms)(sheet, rows, values)
-    return Outputs(classes, *_finite(logits))
+    return Outputs(classes, np.ascontiguousarray(np.where(is_zero(logits), ZERO, logits)))
 
 
 def _checked_logits(sheet: Sheet, rows: np.ndarray, logits: np.ndarray) -> np.ndarray:
-    if (is_void := logits.max(axis=1) < -MAX_LOGIT).any():
+    if (is_void := is_zero(logits).all(axis=1)).any():
         raise _error(sheet, rows[is_void.argmax()], "every logit is minus infinity")
     if logits.min() >= 0 and np.abs(logits.sum(axis=1) - 1).max() <= SUM_TOLERANCE:
         raise _error(sheet, rows[0], "its run's logits sum to 1, so they are probabilities. Name their columns p:CLASS")
@@ -132,15 +128,6 @@ def _rounding_tolerance(probabilities: np.ndarray) -> float:
             most = probabilities.shape[1] * 10**-decimals / 2
             return min(max(most, SUM_TOLERANCE), ROUNDED_SUM_TOLERANCE) + 1e-6
     return SUM_TOLERANCE
-
-
-def _finite(logits: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A zero stays below every other probability of its run, so that no ranking changes."""
-    if (is_zero := logits < -MAX_LOGIT).any():
-        totals = np.logaddexp.reduce(logits, axis=1, keepdims=True)
-        least = (logits - totals).min(where=~is_zero, initial=0)
-        logits = np.where(is_zero, totals + min(ZERO, least - math.log(2)), logits)
-    return np.ascontiguousarray(logits), is_zero
 
 
 def _error(sheet: Sheet, row: int, problem: str) -> InputError:

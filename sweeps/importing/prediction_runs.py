@@ -5,6 +5,7 @@ import io
 import time
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ...datasets.core.options import digest
 from ...datasets.core.spelling import nearest
 from ...trainables.metrics import ORACLE_SPLIT, SPLITS, Scores
 from ...trainables.metrics.scoring import Scoring
+from ...trainables.metrics.zeros import is_zero
 from ...trainables.store.files import json_bytes, write_atomically
 from ...trainables.store.launches import ImportedPredictions, PlannedRun
 from ...trainables.store.layout import RunFile
@@ -125,7 +127,7 @@ def rows_by(file: PredictionFile, rows: np.ndarray, *roles: str) -> dict[tuple[s
 
 def predicted_run(file: PredictionFile, name: RunName, rows: np.ndarray) -> PredictedRun:
     """`rows` ascend. With ids, each environment is stored in their order, so the file's own order changes nothing."""
-    classes, logits, is_zero = outputs_of(file.sheet, file.outputs, rows)
+    classes, logits = outputs_of(file.sheet, file.outputs, rows)
     arrays: Part = {"logits": logits, "labels": _labels(file, rows, classes)}
     attributes: list[str] = []
     if groups := file.optional("group", rows):
@@ -143,8 +145,9 @@ def predicted_run(file: PredictionFile, name: RunName, rows: np.ndarray) -> Pred
             splits.setdefault(split, {})[env] = {each: array[chosen] for each, array in arrays.items()}
     if name.held_out and (tested := list(splits.get("ood_test", [name.held_out]))) != [name.held_out]:
         raise file.error(rows[0], f"held_out is {name.held_out!r}, but its run is tested on {listed(tested)}")
-    _refuse_tested_elsewhere(file, name, rows[0], splits)
-    return PredictedRun(name, classes, attributes, splits, int(is_zero[np.arange(len(rows)), arrays["labels"]].sum()))
+    _refuse_overlaps(file, name, rows[0], splits)
+    impossible = is_zero(logits[np.arange(len(rows)), arrays["labels"]])
+    return PredictedRun(name, classes, attributes, splits, int(impossible.sum()))
 
 
 def _labels(file: PredictionFile, rows: np.ndarray, classes: list[str]) -> np.ndarray:
@@ -170,15 +173,17 @@ def _refuse_repeats(file: PredictionFile, name: RunName, rows: np.ndarray, ids: 
         )
 
 
-def _refuse_tested_elsewhere(file: PredictionFile, name: RunName, row: int, splits: dict[str, dict[str, Part]]) -> None:
+def _refuse_overlaps(file: PredictionFile, name: RunName, row: int, splits: dict[str, dict[str, Part]]) -> None:
     """Ids that only count the rows of each split are shared too, but then their labels differ."""
-    for env, tested in splits.get("ood_test", {}).items():
-        for split, other in ((split, envs[env]) for split, envs in splits.items() if env in envs):
-            if split != "ood_test" and "ids" in tested:
-                shared, ours, theirs = np.intersect1d(tested["ids"], other["ids"], return_indices=True)
-                if len(shared) and np.array_equal(tested["labels"][ours], other["labels"][theirs]):
-                    raise file.error(
-                        row,
-                        f"{name} has the example {shared[0].item()!r} of {env} in both ood_test and {split}. If each "
-                        "test environment had a model of its own, name that environment in a column held_out",
+    for (first, firsts), (second, seconds) in combinations(splits.items(), 2):
+        for env in (env for env in firsts if env in seconds and "ids" in firsts[env]):
+            shared, ours, theirs = np.intersect1d(firsts[env]["ids"], seconds[env]["ids"], return_indices=True)
+            if len(shared) and np.array_equal(firsts[env]["labels"][ours], seconds[env]["labels"][theirs]):
+                advice = "A model or its calibrator would be scored on what it has seen"
+                if second == "ood_test":
+                    advice = (
+                        "If each test environment had a model of its own, name that environment in a column held_out"
                     )
+                raise file.error(
+                    row, f"{name} has the example {shared[0].item()!r} of {env} in both {second} and {first}. {advice}"
+                )

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
-from support import TINY, flat, train
+from support import TINY, arrays_sweep, blobs, flat, train
 from table_support import invented, table
 
 from shiftsweep import analysis
@@ -97,6 +97,16 @@ def test_an_average_over_held_out_environments_is_narrower_than_its_parts(tmp_pa
     )
     *parts, average = (np.ptp(cell["example_interval"]) for cell in exported(results, "--row=ood_test/nll")["cells"])
     assert average == pytest.approx(np.linalg.norm(parts) / 3, rel=0.1)
+
+
+def test_an_average_over_variants_with_the_same_examples_is_no_narrower_than_they_are(tmp_path):
+    text = arrays_sweep(tmp_path, *blobs()).replace(
+        "test_envs: [c]", "test_envs: [c], find_copies: {grid_search: [true, false]}"
+    )
+    results, _ = train(tmp_path, text)
+    cells = exported(results, "--row=ood_test/nll", "--average")["cells"]
+    *parts, average = (np.ptp(cell["example_interval"]) for cell in cells)
+    assert (len(parts), average) == (2, pytest.approx(np.mean(parts), rel=0.05))
 
 
 def test_runs_without_logits_are_refused(tmp_path):

@@ -6,11 +6,12 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-from scipy import special, stats
+from scipy import optimize, special, stats
 from sklearn import metrics
 from support import arrays_sweep, blobs, flat, shiftsweep, train
 from table_support import cell, table
 
+from shiftsweep import analysis
 from shiftsweep.analysis.report.page import write_report
 from shiftsweep.analysis.summary.launches import choose_launches
 from shiftsweep.analysis.summary.summarize import View
@@ -64,7 +65,7 @@ def test_a_forest_s_votes_get_scikit_learn_s_scores_though_they_tie_are_zero_and
     random = np.random.default_rng(0)
     labels = random.integers(3, size=400)
     votes = np.array([random.multinomial(10, 0.15 + 0.55 * np.eye(3)[label]) for label in labels])
-    votes[0] = np.roll([0, 7, 3], labels[0])
+    votes[votes[np.arange(400), labels] == 0] = [3, 3, 4]
     p = votes / 10
     frame = pd.DataFrame({f"P:{name.upper()}": p[:, "abc".index(name)] for name in "cab"})
     frame["label"] = np.array(list("abc"))[labels]
@@ -81,8 +82,64 @@ def test_a_forest_s_votes_get_scikit_learn_s_scores_though_they_tie_are_zero_and
     for name, value in expected.items():
         assert cell(results, "Forest", f"ood_test/{name}", "--row", name)["mean"] == pytest.approx(value, rel=1e-9)
     assert cell(results, "Forest", "ood_test/ece", "--ece-bins", "20")["mean"] == pytest.approx(expected["ece"])
-    assert "makes the NLL infinite" in flat(table(results, "--row", "nll"))
-    assert "infinite" not in table(results)
+    assert (votes == 0).any() and "infinite" not in table(results, "--row", "nll")
+
+
+def with_zeros(seeds, rows):
+    """In those seeds, the true class of those rows has the probability zero."""
+    frame = predictions(rows=slice(None))
+    wrong = frame.seed.isin(seeds) & frame.id.isin(rows)
+    frame.loc[wrong, ["p:0", "p:1"]] = np.eye(2)[1 - frame.label[wrong]]
+    return frame
+
+
+def test_one_seed_s_zero_makes_the_nll_infinite_and_not_the_mean_of_the_others(results):
+    imported(results, with_zeros([1], TEST[:1]))
+    found = exported(results, "tiny", "other", "--row", "ood_test/nll", "--temperature", "--calibrate", "isotonic")
+    lacking = {each["algorithm"] for each in found["cells"] if each["mean"] is None}
+    assert lacking == {"Trees", "Trees + temperature"} == {c["algorithm"] for c in found["cells"] if c["infinite"]}
+    assert table(results, "other", "--row", "ood_test/nll", "--format", "csv").strip().endswith("True")
+    assert lacking.isdisjoint(each["algorithm"] for each in found["comparisons"])
+    assert "infinite" in table(results, "other", "--row", "ood_test/nll", "--format", "markdown").splitlines()[2]
+    scores = analysis.load("other", results.root).query("metric == 'nll' and split == 'ood_test'")
+    assert np.isinf(scores.value).tolist() == [False, True, False]
+
+
+def test_an_ensemble_whose_nll_rests_on_one_member_has_no_spread_and_no_test(results):
+    imported(results, frame := with_zeros([0, 1], TEST[:1]))
+    found = exported(results, "tiny", "other", "--row", "ood_test/nll", "--ensemble", "--intervals")
+    mean = frame.query("split == 'ood_test'").groupby("id")[["label", "p:1"]].mean()
+    ensemble = found["cells"][-1]
+    assert (ensemble["mean"], ensemble["std"]) == (pytest.approx(metrics.log_loss(mean.label, mean["p:1"])), None)
+    assert [each["algorithm"] for each in found["comparisons"]] == ["ERM + ensemble"]
+
+
+@pytest.mark.parametrize("votes", [3, 40])
+def test_scaling_keeps_zeros_and_minimises_the_nll_or_where_that_is_infinite_the_brier_score(results, votes):
+    labels = np.random.default_rng(0).integers(3, size=400)
+    chances = np.random.default_rng(1).dirichlet([1, 1, 1], 400) * 0.8 + 0.2 * np.eye(3)[labels]
+    p = np.random.default_rng(2).multinomial(votes, chances) / votes
+    assert p[np.arange(200), labels[:200]].all() == (votes == 40)
+    frame = pd.DataFrame(p).add_prefix("p:").assign(label=labels, split=np.repeat(["val", "test"], 200))
+    imported(results, frame.assign(dataset="D", algorithm="Forest", seed=0, environment="e"))
+    loss = metrics.brier_score_loss if votes == 3 else metrics.log_loss
+
+    def raised(p, powers, biases=0):
+        return (p := np.where(p > 0, p**powers * np.exp(biases), 0)) / p.sum(axis=1, keepdims=True)
+
+    def with_prior(moved):
+        return 200 * loss(labels[:200], raised(p[:200], power * (1 + moved[:3]), moved[3:])) + moved @ moved / 2
+
+    power = optimize.minimize_scalar(lambda power: loss(labels[:200], raised(p[:200], power)), bounds=(0.05, 20)).x
+    moved = optimize.minimize(with_prior, np.zeros(6), bounds=[(-1, None)] * 3 + [(None, None)] * 3).x
+    scaled, vector = raised(p[200:], power).round(10), raised(p[200:], power * (1 + moved[:3]), moved[3:])
+    found = exported(results, "--row=ood_test/brier", "--row=ood_test/auroc", "--temperature", "--calibrate=vector")
+    expected = [
+        metrics.brier_score_loss(labels[200:], scaled),
+        100 * metrics.roc_auc_score(labels[200:], scaled, multi_class="ovr"),
+        metrics.brier_score_loss(labels[200:], vector),
+    ]
+    assert (p == 0).any() and [each["mean"] for each in found["cells"][2:5]] == pytest.approx(expected, rel=1e-4)
 
 
 def test_the_order_of_rows_and_columns_and_the_way_of_saving_change_no_key(results, tmp_path):
@@ -134,6 +191,7 @@ def changed(frame, column, value):
         (lambda f: changed(f, "id", 200), "line 7: Mine Trees, seed 0 already has the id '200'"),
         (lambda f: changed(f, "environment", "d"), "only one of .* has rows of ood_test d"),
         (lambda f: pd.concat([f, f.assign(split="id_valid")]), "in both ood_test and id_valid"),
+        (lambda f: pd.concat([f.assign(split="train"), f[::2].assign(split="val")]), "in both id_valid and id_train"),
         (lambda f: f.assign(held_out="a"), "held_out is 'a', but its run is tested on c"),
         (lambda f: pd.concat([f, predictions([0], "Other", TEST[1:])]), r"1 that Other lacks|1 of Trees that it lacks"),
     ],
@@ -177,12 +235,49 @@ def test_a_comparison_on_other_examples_is_refused(results, frame, message):
             table(results, *names)
 
 
-def test_other_validation_examples_are_shown_untested_and_missing_ids_are_named(results):
+def test_other_validation_examples_are_shown_untested(results):
     imported(results, predictions(rows=slice(None)).drop(columns="id"))
     found = exported(results, "tiny", "other", "--row", "id_valid/acc", "--row", "ood_test/acc")
     assert [each["split"] for each in found["comparisons"]] == ["ood_test"]
     assert "Mine Trees and ERM in ID-Valid" in " ".join(found["warnings"])
-    assert "Without ids" in " ".join(found["warnings"])
+
+
+def test_without_ids_only_an_order_that_mixes_the_classes_allows_a_comparison(results):
+    def found(frame, *names):
+        imported(results, frame)
+        return exported(results, *names, "--row", "ood_test/nll", "--intervals")
+
+    frame = predictions(rows=slice(None))
+    with_ids = found(frame, "tiny", "other")["comparisons"]
+    assert found(frame.drop(columns="id"), "tiny", "other")["comparisons"] == with_ids != []
+    shuffled = found(frame.drop(columns="id").sample(frac=1, random_state=0), "tiny", "other")
+    both = pd.concat([frame, predictions(algorithm="Net", rows=slice(None))]).drop(columns="id")
+    for each in (shuffled, found(both.sort_values("label", kind="stable"), "other")):
+        assert each["comparisons"] == [] and "No difference is tested" in each["caption"]
+        assert "without ids" in (said := " ".join(each["warnings"])) and "different examples" not in said
+    own = exported(results, "other", "--temperature", "--row", "ood_test/nll")["comparisons"]
+    assert [each["algorithm"] for each in own] == ["Trees + temperature"]
+
+
+def test_seeds_that_each_numbered_their_own_sorted_examples_make_no_ensemble(results):
+    frame = predictions().sort_values(["seed", "label"])
+    imported(results, frame.assign(id=np.tile(np.arange(100), 3)))
+    assert "Trees + ensemble" in table(results, "--ensemble")
+    frame = frame.sample(frac=1, random_state=0).sort_values(["seed", "label"])
+    imported(results, frame.assign(id=np.tile(np.arange(100), 3)))
+    with pytest.raises(ResultsError, match="one id may stand for different inputs"):
+        table(results, "--ensemble")
+
+
+def test_worst_groups_are_not_compared_if_the_groups_are_others(results):
+    def compared(groups):
+        net = predictions(algorithm="Net").assign(group=groups)
+        imported(results, pd.concat([predictions().assign(group=lambda f: f.id % 2), net]))
+        return [each["scope"] for each in exported(results, "--row=acc", "--row=ood_test/worst/acc")["comparisons"]]
+
+    assert compared(lambda f: np.where(f.id % 2, "a", "b")) == [None, "worst group"]
+    assert compared(lambda f: f.id % 5) == [None]
+    assert "Net and Trees in the groups of OOD-Test" in flat(table(results))
 
 
 def test_one_seed_is_not_tested_and_identical_seeds_are_one_fixed_model(results):
