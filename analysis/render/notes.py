@@ -18,7 +18,7 @@ from .import_sentences import import_notes
 from .join_sentences import for_each_sweep, join_notes
 from .method_notes import method_notes
 from .metric_sentences import metric_notes
-from .phrases import counted, listed, value_range
+from .phrases import MAX_LISTED, counted, listed, value_range
 from .posthoc_sentences import posthoc_notes
 from .protocol_sentences import protocol_notes
 
@@ -67,8 +67,16 @@ def _changed_code(summary: Summary) -> list[str]:
 
 def _lost_runs(summary: Summary) -> list[str]:
     """Every run that is not in its cell, and every setting that lost a run before selection."""
-    lacking = summary.without_logits
-    found = [f"{column.name}: {lost}." for column in summary.columns if (lost := _lost_seeds(column, lacking))]
+    lacking, by_loss = summary.without_logits, defaultdict(list)
+    for column in summary.columns:
+        if lost := _lost_seeds(column, lacking):
+            by_loss[lost].append(column.name)
+    # A large sweep that is under way lacks the same seeds in hundreds of columns.
+    found = [
+        f"{name}: {lost}."
+        for lost, names in by_loss.items()
+        for name in ([listed(names, "; ")] if len(names) > MAX_LISTED else names)
+    ]
     shown = {column.key for column in without_added(summary.columns)}
     unselected = [
         f"{column.name}, {lost}"

@@ -259,3 +259,12 @@ def test_a_run_that_is_scored_within_its_warm_up_does_not_pass_for_the_method(tm
     printed = flat(table(results, "--row", "ood_test/acc"))
     assert "60.0 ± 0.0 60.0 ± 0.0 [warm-up] 60.0 ± 0.0 60.0 ± 0.0 [warm-up]" in printed
     assert "not the method: RotatedDigits Fishr, seeds 0, 1; RotatedDigits PAIR, seeds 0, 1." in printed
+
+
+def test_many_columns_that_lack_the_same_seed_share_one_note(tmp_path):
+    text = TINY + "".join(f"  Other{number}: {{use: ERM, l2: {number + 1}}}\n" for number in range(13))
+    train(tmp_path, text, "max_steps=1")
+    sweep_plan, _ = jobs_of(tmp_path, text, "max_steps=1", "seeds=[0, 1]")
+    printed = flat(table(sweep_plan.results))
+    assert printed.count("seed 1 missing") == 1
+    assert "Other10 and 2 more: seed 1 missing." in printed
