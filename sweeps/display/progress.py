@@ -36,7 +36,7 @@ class Display:
         self.running: dict[str, RunStatus] = {}
         self.ended: dict[str, State] = {}
         self.timings: dict[tuple[str, type], dict[str, tuple[float, int]]] = {}
-        """For each dataset and kind of model, each run's seconds and steps."""
+        """For each dataset and kind of model, each run's share of its trial's seconds, and its steps."""
         self.changed_at: dict[str, tuple[object, float]] = {}
         """Each running run's last report, and when that was first seen."""
         self.starts: dict[str, int] = {}
@@ -95,7 +95,8 @@ class Display:
         if silent := sum(bool(self._silence(key)) for key in self.running):
             estimate = f", {silent} of them perhaps stalled"
         elif known and self.running:
-            seconds = duration(max(sum(known) / len(self.running), *known))
+            trials = max(1, sum(status.share_of_trial for status in self.running.values()))
+            seconds = duration(max(sum(known) / trials, *known))
             untimed = f", plus {len(left) - len(known)} runs not timed yet" if None in left else ""
             estimate = f", {self._bound(*self.runs.values())} {seconds} of training left{untimed}"
         return f"{len(self.ended)}/{len(self.runs)} runs ended{bad}, {len(self.running)} running{estimate}"
@@ -106,7 +107,7 @@ class Display:
             run, latest = self.runs[key], self.results.history(key)[-1:]
             accuracy = _accuracies(latest[0].scores) if latest else ""
             seconds = self._seconds_left(key)
-            left = "" if seconds is None else f"{self._bound(run)} {duration(seconds)} left"
+            left = "" if seconds is None else f"{self._bound(run)} {duration(seconds / status.share_of_trial)} left"
             if status.step == run.spec.settings.max_steps:
                 left = "scoring whole splits"
             if silence := self._silence(key):
@@ -140,7 +141,7 @@ class Display:
     def _note_speed(self, key: str, run: Run, status: RunStatus) -> None:
         if status.own_steps > 0 and status.seconds:
             timings = self.timings.setdefault((run.dataset, type(run.spec.model)), {})
-            timings[key] = (status.seconds, status.own_steps)
+            timings[key] = (status.seconds * status.share_of_trial, status.own_steps)
             # The latest few are enough, and keep a long sweep's cost per refresh flat.
             if len(timings) > 16:
                 del timings[next(iter(timings))]

@@ -26,6 +26,18 @@ def test_the_display_calls_a_silent_run_stalled_and_promises_no_time(tmp_path):
     assert [row[-1] for row in display.rows()] == ["no progress for 60 s"]
 
 
+def test_runs_that_train_together_count_as_one_trial_in_the_time_that_is_left(tmp_path):
+    sweep_plan, jobs = jobs_of(tmp_path, TINY, "lr={grid_search: [0.1, 0.2, 0.3, 0.4]}", "seeds=[0, 1]")
+    writer, display = Writer(sweep_plan.results.root), Display(sweep_plan.results, StopRequest())
+    for job in jobs[:4]:
+        writer.report(job.spec.key, writer.claim(job.metadata(), companions=3).ticket, Report(10, 5, []))
+    display.watch(sweep_plan.runs())
+    display.refresh()
+    assert "about 15 s of training left" in display.summary()
+    assert [row[-1] for row in display.rows()] == ["about 5 s left"] * 4
+    writer.release_all()
+
+
 def test_the_live_table_shows_each_running_run_and_each_ending_is_logged_once(tmp_path, caplog):
     sweep_plan, jobs = jobs_of(
         tmp_path, TINY.replace("ERM: {}", "'[b]ERM': {use: ERM}"), "seeds=[0, 1]", "checkpoint_seconds=0"

@@ -236,6 +236,7 @@ class Progress(Stored):
     warnings: list[str] = []
     checkpoint_step: int | None = None
     reused: Reused | None = None
+    companions: int = 0
     error: str | None = None
 
 
@@ -284,6 +285,11 @@ class RunStatus:
     @property
     def seconds(self) -> float:
         return self.latest.seconds if self.latest else 0
+
+    @property
+    def share_of_trial(self) -> float:
+        """Less than 1 where runs train together."""
+        return 1 / (1 + self.latest.companions) if self.latest else 1
 
     @property
     def own_steps(self) -> int:

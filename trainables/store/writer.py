@@ -54,7 +54,7 @@ class Writer:
         self._errors: dict[str, str] = {}
         self._separated: dict[str, str] = {}
 
-    def claim(self, run: RunMetadata) -> Claim | None:
+    def claim(self, run: RunMetadata, companions: int = 0) -> Claim | None:
         """Take a run. None if it is finished, another launch has it, or this launch is stopping."""
         if self.stopping:
             return None
@@ -76,7 +76,8 @@ class Writer:
         has_checkpoint = self.results.has(key, RunFile.CHECKPOINT)
         earlier = before.progress or held.progress
         resumed = {"step": earlier.step, "checkpoint_step": earlier.checkpoint_step or 0} if has_checkpoint else {}
-        self._update_progress(key, started=earlier.started, **resumed)
+        together = {"companions": companions} if companions else {}
+        self._update_progress(key, started=earlier.started, **resumed, **together)
         return Claim(held.ticket, has_checkpoint)
 
     def append(self, key: str, ticket: int, name: FileName, piece: bytes) -> None:

@@ -78,7 +78,7 @@ class _Trial:
     def claim(self, on_point: Callable[[HistoryPoint], None] | None) -> bool:
         for key, metadata in self._metadata.items():
             self._claiming = key
-            if claim := self._writer.claim(metadata):
+            if claim := self._writer.claim(metadata, len(self._job.companions)):
                 self._claimed[key] = Reporter(key, self._writer, claim, self._job.checkpoint_seconds, on_point)
         self._claiming = None
         return bool(self._claimed)
