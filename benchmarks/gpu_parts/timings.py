@@ -16,7 +16,7 @@ import torch
 from table1_jobs import table1_jobs
 
 from shiftsweep.trainables.backend.devices import take_device
-from shiftsweep.trainables.backend.engine import running
+from shiftsweep.trainables.backend.engine import laid_out, running
 from shiftsweep.trainables.backend.gpu_options import NO_GPU_OPTIONS
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training.evaluation import Evaluator
@@ -59,9 +59,10 @@ def unfuse_adam(trainer: RunTrainer) -> None:
         group.update(fused=False, foreach=True)
 
 
-def put_channels_first(trainer: RunTrainer) -> None:
-    trainer.network.to(memory_format=torch.contiguous_format)
-    trainer.network.register_forward_pre_hook(lambda _, inputs: inputs[0].clone(memory_format=torch.contiguous_format))
+def swap_layout(trainer: RunTrainer) -> None:
+    engine = trainer.engine
+    engine.layout = torch.contiguous_format if engine.layout == torch.channels_last else torch.channels_last
+    laid_out(engine.network, engine.layout)
 
 
 @dataclass(frozen=True)
@@ -77,13 +78,13 @@ CHANGES = {
         "precision: strict_float32": Change(["precision=strict_float32"]),
         "resident_data: false": Change(["resident_data=false"]),
         "Adam not fused": Change(adjust=unfuse_adam),
-        "channels first": Change(adjust=put_channels_first),
+        "the other memory layout": Change(adjust=swap_layout),
         "precision: tf32": Change(["precision=tf32"]),
         DEFAULTS_AGAIN: Change(),
         "precision: bfloat16": Change(["precision=bfloat16"]),
     },
     "cudnn_benchmark": {"cudnn.benchmark": Change(adjust=let_cudnn_search)},
-    "cuda_graphs": {f"cuda_graphs: {value}": Change([f"cuda_graphs={value}"]) for value in ("auto", "true")},
+    "cuda_graphs": {f"cuda_graphs: {value}": Change([f"cuda_graphs={value}"]) for value in ("false", "true")},
 }
 
 

@@ -45,8 +45,8 @@ class Placement(Options):
     """The most runs of a small model that train together as one stack. With 1, each trains alone."""
     resident_data: bool | Literal["auto"] = "auto"
     """On a GPU, keep the data in its memory. `auto` keeps what fits in a quarter of the run's share."""
-    cuda_graphs: bool | Literal["auto"] = False
-    """On a GPU, replay the network's passes as CUDA graphs. `auto` replays the loss too, where that is sound."""
+    cuda_graphs: bool | Literal["auto"] = "auto"
+    """On a GPU, replay training passes as CUDA graphs. `auto`: for the small built-in models, where that is sound."""
 
 
 RUN_KEYS = ("model", "train_envs", "valid_envs", "test_envs", *Settings.model_fields, *Placement.model_fields)

@@ -6,12 +6,13 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from support import TINY, arrays_sweep, bits, blobs, jobs_of, own_algorithm, train, train_one
+from support import TINY, StopsAfter, arrays_sweep, bits, blobs, jobs_of, own_algorithm, train, train_one, weights
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from shiftsweep.datasets.base import Examples
 from shiftsweep.datasets.loading.augment import apply_augmentation, draw_augmentation, join_draws
 from shiftsweep.datasets.loading.batches import Feed
+from shiftsweep.trainables.backend import engine
 from shiftsweep.trainables.backend.gpu_options import GpuOptions
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.training.setup import set_up
@@ -54,8 +55,8 @@ def test_arrays_stay_on_the_device_until_its_room_is_used_up():
 @pytest.mark.parametrize(
     ("setting", "tries"),
     [
-        ([], [("auto", False), (False, False)]),
-        (["resident_data=true", "cuda_graphs=auto"], [(True, "auto"), (True, False)]),
+        ([], [("auto", "auto"), (False, False)]),
+        (["resident_data=true"], [(True, "auto"), (True, False)]),
         (["resident_data=true", "cuda_graphs=true"], [(True, True)]),
     ],
 )
@@ -139,3 +140,18 @@ def test_a_gradient_that_is_set_in_another_layout_reaches_the_right_weights(tmp_
         return bits(results, record["key"])["weights"]
 
     assert weights_after("parameter.grad.contiguous()") == weights_after("parameter.grad")
+
+
+@pytest.mark.parametrize("optimizer", ["adam", "sgd"])
+def test_a_checkpoint_continues_in_the_other_memory_layout(tmp_path_factory, monkeypatch, optimizer):
+    settings = (*SMALL, CNN, f"optimizer={optimizer}", "momentum=0.9" if optimizer == "sgd" else "lr=1e-3")
+    sweep_plan, [job] = jobs_of(tmp_path_factory.mktemp("moved"), TINY, *settings, "checkpoint_seconds=0")
+    with monkeypatch.context() as on_a_gpu:
+        on_a_gpu.setattr(engine, "fastest_layout", lambda network, device: torch.contiguous_format)
+        attempt.attempt(job, StopsAfter(sweep_plan.results.root, reports=3))
+    assert attempt.attempt(job, Writer(sweep_plan.results.root)) is None
+    assert sweep_plan.results.record(job.spec.key).resumed_from
+    whole, _ = train(tmp_path_factory.mktemp("whole"), TINY, *settings)
+    moved, expected = (weights(each, job.spec.key)["body.6.weight"] for each in (sweep_plan.results, whole))
+    start = job.set_up().network.state_dict()["body.6.weight"]
+    assert (moved - expected).norm() < 0.03 * (expected - start).norm()

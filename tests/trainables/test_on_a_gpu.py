@@ -91,7 +91,7 @@ def compare(tmp_path_factory, record_property):
         record_property("parts_per_million", float(1e6 * max(found)))
         assert all(distance < tolerance for distance in found), f"weights, logits and losses differ by {found}"
 
-    def compare(text, *settings, tolerance=TOLERANCE, first=0, share=1, interruptions=0, graphs=False, runs=1):
+    def compare(text, *settings, tolerance=TOLERANCE, first=0, share=1, interruptions=0, graphs="auto", runs=1):
         """`first` is the share of a GPU for the run that is expected, which by default has the CPU."""
         job = first_job(tmp_path_factory.mktemp("sweep"), text.replace("lr: 1e-2", "lr: 1e-3"), *SHORT, *settings)
         assert len(job.members) == runs
@@ -112,7 +112,7 @@ def test_an_algorithm(compare, name, how):
         for text in texts:
             compare(text, *THREE_ENVIRONMENTS, tolerance=tolerance)
     else:
-        interruptions, graphs = 2 * ("resumed" in how), "graphs" in how
+        interruptions, graphs = 2 * ("resumed" in how), "graphs" in how or "auto"
         compare(texts[0], *THREE_ENVIRONMENTS, CNN, tolerance=tolerance, interruptions=interruptions, graphs=graphs)
 
 

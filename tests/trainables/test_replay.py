@@ -79,7 +79,7 @@ def test_so_do_dropout_and_the_run_settings_across_the_end_of_a_warm_up(tmp_path
 
 
 def replays(folder, text, *settings):
-    [job] = jobs_of(folder, text, "cuda_graphs=auto", *settings)[1]
+    [job] = jobs_of(folder, text, *settings)[1]
     setup = job.set_up()
     with running(setup.network, CPU, "float32", None, 1, job.gpu_options) as engine:
         return isinstance(trainer_for(setup, engine), ReplayingTrainer)
@@ -94,6 +94,7 @@ def replays(folder, text, *settings):
         (["head_only_steps=2"], False),
         (["algorithms.ERM={use: GroupDRO}"], False),
         (["model={use: timm, name: test_resnet, pretrained: false}"], False),
+        (["model={use: timm, name: test_resnet, pretrained: false}", "cuda_graphs=true"], True),
     ],
 )
 def test_which_runs_are_replayed(tmp_path, settings, expected):

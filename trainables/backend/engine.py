@@ -40,9 +40,15 @@ MAX_BATCHES_PER_WAIT = 4
 SCORED_ROWS_AHEAD = 128
 
 
-def to_channels_last(network: ModuleT) -> ModuleT:
+def fastest_layout(network: nn.Module, device: torch.device) -> torch.memory_format:
+    """Of images in memory. On a GPU, torch's group norm takes only channels first, and would copy at every layer."""
+    has_group_norm = any(isinstance(layer, nn.GroupNorm) for layer in network.modules())
+    return torch.contiguous_format if device.type != "cpu" and has_group_norm else torch.channels_last
+
+
+def laid_out(network: ModuleT, layout: torch.memory_format) -> ModuleT:
     """In place. `Module.to` would also try it on the five-dimensional weights of a Conv3d, and fail."""
-    return network._apply(lambda tensor: tensor.to(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor)
+    return network._apply(lambda tensor: tensor.to(memory_format=layout) if tensor.ndim == 4 else tensor)
 
 
 class Engine:
@@ -57,7 +63,8 @@ class Engine:
         threads: int,
         gpu_options: GpuOptions,
     ) -> None:
-        self.network = to_channels_last(network.to(device))
+        self.layout = fastest_layout(network, device)
+        self.network = laid_out(network.to(device), self.layout)
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device, self.precision = device, precision
         self.feed = Feed(device, gpu_options.resident_bytes(device))
@@ -72,7 +79,7 @@ class Engine:
 
     def adopt(self, modules: nn.Module) -> None:
         """Put an algorithm's own modules on the device. A copy of the network gets the same fast layers."""
-        to_channels_last(modules.to(self.device))
+        laid_out(modules.to(self.device), self.layout)
         for module in modules.modules():
             if isinstance(module, Network) and self.chunk and self.precision in FLOAT32:
                 winograd.use_where_faster(module)
@@ -95,7 +102,7 @@ class Engine:
         self.network.zero_grad()
         if self.needs_capture:
             with self._precision():
-                capture_graphs(self.network, inputs)
+                capture_graphs(self.network, self._in_layout(inputs))
             self.needs_capture, self.has_graphs = False, True
         # Chunks carry the gradient back to the weights only, and not to the inputs or whatever made them.
         if self.chunk is None or len(inputs) <= self.chunk or inputs.requires_grad:
@@ -115,7 +122,7 @@ class Engine:
 
     def whole_batch(self, network: Network, inputs: Tensor, sizes: Sequence[int], layers: bool) -> Outputs:
         with recording_layers(network, layers) as recorded, self._precision():
-            groups = _context_groups(network, inputs, sizes)
+            groups = _context_groups(network, self._in_layout(inputs), sizes)
             return _joined([[*(output.float() for output in network(group)), *recorded()] for group in groups])
 
     def _forward_chunks(self, network: Network, inputs: Sequence[Tensor], layers: bool) -> list[Outputs]:
@@ -182,7 +189,7 @@ class Engine:
             inputs = scoring_batch(examples.take(rows), self.feed)
             with torch.no_grad():
                 # Never in bfloat16, whose three digits would round the confidences.
-                return self.network(inputs)[0].float()
+                return self.network(self._in_layout(inputs))[0].float()
 
         def joined_logits(group: list[slice]) -> np.ndarray:
             with scoring_precision():
@@ -196,6 +203,11 @@ class Engine:
             # Reading logits waits for a GPU. A caller that has not stopped early probably wants many more.
             if self.device.type != "cpu":
                 at_once = min(2 * at_once, MAX_BATCHES_PER_WAIT)
+
+    def _in_layout(self, inputs: Tensor) -> Tensor:
+        """Images arrive channels-last."""
+        differs = self.layout != torch.channels_last and inputs.ndim == 4
+        return inputs.to(memory_format=self.layout) if differs else inputs
 
     def _precision(self) -> AbstractContextManager[Any]:
         if self.precision != "bfloat16":

@@ -17,7 +17,7 @@ class GpuOptions(NamedTuple):
     resident_data: bool | Literal["auto"] = False
     """Copy the data to the GPU once, and not batch by batch."""
     cuda_graphs: bool | Literal["auto"] = False
-    """Replay the network's training passes as CUDA graphs. `auto` is for whole passes: see `training/replay.py`."""
+    """Replay training passes as CUDA graphs. `auto` does so only where `training/replay.py` knows it to be sound."""
 
     def only_asked_for(self) -> "GpuOptions":
         """Without what `auto` would turn on, which takes memory."""

@@ -106,3 +106,8 @@ def load_moments(optimizer: Optimizer, saved: dict[str, Any]) -> None:
         parameter: {name: value.cpu() for name, value in state.items()} for parameter, state in saved["state"].items()
     }
     optimizer.load_state_dict({"state": moments, "param_groups": optimizer.state_dict()["param_groups"]})
+    # The fused optimizers pair elements by position in memory, and the other device may have had another layout.
+    for parameter, state in optimizer.state.items():
+        for name, value in state.items():
+            if value.shape == parameter.shape and value.stride() != parameter.stride():
+                state[name] = torch.empty_like(parameter).copy_(value)

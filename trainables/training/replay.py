@@ -35,9 +35,9 @@ def trainer_for(setup: Setup, engine: Engine) -> RunTrainer:
 
 def _can_replay(setup: Setup, engine: Engine) -> bool:
     model, algorithm, settings = setup.spec.model, setup.spec.algorithm, setup.spec.settings
+    is_small = isinstance(model, SMALL_MODELS) or frozen_backbone(model)
     return (
-        engine.cuda_graphs == "auto"
-        and bool(isinstance(model, SMALL_MODELS) or frozen_backbone(model))
+        bool(is_small if engine.cuda_graphs == "auto" else engine.cuda_graphs)
         and type(algorithm) in [ALGORITHMS[name] for name in STEADY]
         and not (settings.sam or settings.head_only_steps)
         and not (sources_of(model) or _edited_code().of(model, algorithm))
@@ -52,6 +52,7 @@ class ReplayingTrainer(RunTrainer):
 
     def __init__(self, setup: Setup, engine: Engine) -> None:
         super().__init__(setup, engine)
+        engine.needs_capture = False
         self._kind: tuple[list[int], bool] | None = None
         self._graph: torch.cuda.CUDAGraph | None = None
 
