@@ -1,5 +1,6 @@
 """Runs on a GPU against the same runs on the CPU. Under `make gpu-rehearsal` the CPU plays both parts."""
 
+import copy
 import os
 from dataclasses import replace
 
@@ -18,7 +19,7 @@ from test_watchers import WAYS, watched
 from shiftsweep.datasets.core.augmentation import DEFAULT_AUGMENTATION
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.algorithms import ALGORITHMS
-from shiftsweep.trainables.backend import devices, extraction
+from shiftsweep.trainables.backend import devices, extraction, frozen_norm
 from shiftsweep.trainables.models.backbones import Timm
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.store.writer import Writer
@@ -37,8 +38,8 @@ TOLERANCE = 0.05
 """As a share of how far training moved the weights, or of the logits' size. Two kernels of one CPU differ by 0.01."""
 LOOSE = 0.33
 """For Adam, for arithmetic with fewer digits, and for the algorithms below."""
-MAGNIFY_ROUNDING = ("ANDMask", "DFR")
-"""One reads the signs of gradients, and the other fits a head. Their weights differ by up to 0.16 on one CPU."""
+MAGNIFY_ROUNDING = ("ANDMask", "DFR", "MMD")
+"""They read the signs of gradients, fit a head, or have a narrow kernel. Rounding moves them up to 0.16 on one CPU."""
 
 
 @pytest.fixture(autouse=True)
@@ -153,6 +154,24 @@ def test_a_resnet_with_live_batch_norm_and_its_average(compare, graphs):
     compare(
         sweep_of("IB-IRM"), "train_envs=[0, 15]", "test_envs=[75]", RESNET, *settings, tolerance=LOOSE, graphs=graphs
     )
+
+
+@pytest.mark.parametrize("graphs", [False, True])
+def test_a_resnet_with_frozen_batch_norm(compare, graphs):
+    compare(TINY, "train_envs=[0, 15]", "test_envs=[75]", RESNET, "model.freeze_bn=true", graphs=graphs)
+
+
+def test_frozen_batch_norm_has_the_gradients_of_torchs_own():
+    torch.manual_seed(0)
+    usual = torch.nn.BatchNorm2d(8).to(devices.take_device(ON_GPU)).eval()
+    for values in (usual.weight, usual.bias, usual.running_mean, usual.running_var):
+        values.detach().uniform_(0.5, 2)
+    frozen_norm.use_where_frozen(ours := copy.deepcopy(usual))
+    images = torch.randn(4, 5, 6, 8).to(usual.weight).permute(0, 3, 1, 2).requires_grad_()
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each(images).sin().sum(), [images, *each.parameters()]) for each in (ours, usual))
+    )
+    assert type(ours) is not type(usual)
 
 
 @pytest.mark.parametrize(("name", "graphs"), [("ERM", False), ("ERM", "auto"), ("GroupDRO", True)])

@@ -22,7 +22,7 @@ from ...datasets.base import Examples
 from ...datasets.loading.batches import Feed, scoring_batch
 from ..models import Network
 from ..models.layers import recording_layers
-from . import winograd
+from . import frozen_norm, winograd
 from .chunks import only_body_in_chunks
 from .devices import usable_bytes
 from .gpu_options import NO_GPU_OPTIONS, GpuOptions, capture_graphs, release_graphs
@@ -76,6 +76,11 @@ class Engine:
             winograd.use_where_faster(network)
         self.workers = threads if self.chunk else 1
         self.pool = ThreadPoolExecutor(self.workers, initializer=torch.set_num_threads, initargs=(1,))
+
+    def speed_up_frozen_batch_norm(self) -> None:
+        """Only for a loss that leaves the network alone, since `torch.func` cannot transform these layers."""
+        if self.device.type == "cuda" and self.network.freeze_bn and self.precision != "bfloat16":
+            frozen_norm.use_where_frozen(self.network)
 
     def adopt(self, modules: nn.Module) -> None:
         """Put an algorithm's own modules on the device. A copy of the network gets the same fast layers."""

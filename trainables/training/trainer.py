@@ -15,6 +15,7 @@ from ...datasets.loading.batches import Batch
 from ..algorithms import Loss, Step, Trainer
 from ..algorithms.base import defines
 from ..backend.engine import Engine
+from ..code_tracking.user_code import sources_of
 from ..models import Network
 from .graph_guard import guarded
 from .objective import Objective, make_step, network_inputs
@@ -38,6 +39,8 @@ class RunTrainer(Trainer):
         self.number, self.whole_graph = 0, self.algorithm.whole_graph
         engine.adopt(self.modules)
         engine.needs_capture &= self._makes_one_plain_pass()
+        if not sources_of(setup.spec.model, setup.spec.algorithm):
+            engine.speed_up_frozen_batch_norm()
         self.parameters = engine.parameters + [weight for weight in self.modules.parameters() if weight.requires_grad]
         options = self.algorithm.optimizer_options()
         self.optimizer, self._lr_factors = make_optimizer(
