@@ -32,11 +32,11 @@ class Part(NamedTuple):
 
 # Each is a process, so a broken CUDA context harms no other. cuDNN also keeps its choices of kernels for a process.
 PARTS = {
-    "checks": Part("checks", 125),
+    "checks": Part("checks", 115),
     "steps": Part("timings", 75),
     "cudnn_benchmark": Part("timings", 35),
     "cuda_graphs": Part("timings", 35),
-    "kernels": Part("kernels", 20),
+    "kernels": Part("kernels", 35),
     "sweep": Part("sweeps", 110),
     "domainbed": Part("sweeps", 180),
 }
