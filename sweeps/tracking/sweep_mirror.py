@@ -94,7 +94,9 @@ class SweepMirror:
     def _retire_forgotten(self, sweep: ListedSweep) -> None:
         """Runs that `clean --forget` has removed would otherwise stay in the table's views."""
         for key in [key for key, run in self.runs.items() if SUMMARY_KEY not in run.tags and key not in sweep.runs]:
-            is_gone = is_key(key) and not self.results.status(key).latest
+            # On a shared server, the experiment also has the runs of other results folders.
+            is_ours = self.runs[key].tags.get(FOLDER) == self.folder_id
+            is_gone = is_ours and is_key(key) and not self.results.status(key).latest
             if is_gone and not self.store.retire(self.runs[key], {"role": Role.SUPERSEDED.value, "key": key}):
                 del self.runs[key]
 

@@ -75,7 +75,9 @@ def test_a_launch_is_refused_before_it_writes_only_if_it_cannot_fit(tmp_path, mo
     assert "A launch would be refused" in caplog.text
     with pytest.raises(InputError, match=r"(?s)does not fit.*cache +2.76 MB.*SHIFTSWEEP_CACHE or --results"):
         launch(options(tmp_path))
-    assert [path.name for path in tmp_path.iterdir()] == ["sweep.yaml"]
+    # The cache has only its empty lock.
+    assert [path.name for path in tmp_path.rglob("*") if path.is_file() and path.stat().st_size] == ["sweep.yaml"]
+    assert not (tmp_path / "results").exists()
     leave_free(monkeypatch, needed)
     assert launch(options(tmp_path)) == 0
     leave_free(monkeypatch, 0)

@@ -54,8 +54,8 @@ def moves(folder, name, options, *settings, change_batch=None):
     with running(setup.network, torch.device("cpu"), "float32", setup.chunk, 1) as engine:
         trainer = RunTrainer(setup, engine)
         if change_batch:
-            draw = trainer._batch
-            trainer._batch = lambda: change_batch(draw())
+            draw = trainer.next_batch
+            trainer.next_batch = lambda: change_batch(draw())
         start = parameters_to_vector(setup.network.parameters()).detach()
         trainer.update()
         return parameters_to_vector(setup.network.parameters()).detach() - start
