@@ -41,12 +41,16 @@ class Case:
     check_every: int
     penalty_weights: tuple[float, ...] = ()
     """If given, the runs are IRMv1 with one seed and these weights, after a warm-up of half the steps."""
+    one_round: bool = False
+    """DomainBed's runs all do the same work, so time only as many as there are cores, and multiply."""
 
 
+WEIGHTS = (1, 3, 10, 30, 100, 300)
 CASES = {
     "mnist-100": Case("RotatedMNIST", runs=2, steps=100, check_every=100),
     "mnist-10": Case("RotatedMNIST", runs=2, steps=100, check_every=10),
-    "mnist-weights": Case("RotatedMNIST", 6, 1000, check_every=100, penalty_weights=(1, 3, 10, 30, 100, 300)),
+    "mnist-weights": Case("RotatedMNIST", 6, 200, check_every=100, penalty_weights=WEIGHTS, one_round=True),
+    "mnist-weights-1000": Case("RotatedMNIST", 6, 1000, check_every=100, penalty_weights=WEIGHTS, one_round=True),
     "pacs-50": Case("PACS", runs=1, steps=50, check_every=50),
     "gpu": Case("RotatedMNIST", runs=6, steps=1000, check_every=100),
 }
@@ -96,10 +100,11 @@ def domainbed(case: Case, checkout: Path, folder: Path, copies: dict[str, Path])
         training = sum(check["step_time"] * (check["step"] - last["step"]) for last, check in pairwise(checks))
         return training / checks[-1]["step"], (ends[-1] - ends[0] - training) / (len(checks) - 1)
 
-    started = time.perf_counter()
-    with ThreadPoolExecutor(min(case.runs, CORES)) as pool:
-        steps, checks = zip(*pool.map(train, range(case.runs)), strict=True)
-    return time.perf_counter() - started, fmean(steps), fmean(checks)
+    started, at_once = time.perf_counter(), min(case.runs, CORES)
+    runs, rounds = (at_once, ceil(case.runs / at_once)) if case.one_round else (case.runs, 1)
+    with ThreadPoolExecutor(at_once) as pool:
+        steps, checks = zip(*pool.map(train, range(runs)), strict=True)
+    return rounds * (time.perf_counter() - started), fmean(steps), fmean(checks)
 
 
 def _copies(case: Case) -> dict[str, Path]:
