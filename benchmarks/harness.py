@@ -6,8 +6,10 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import psutil
 
@@ -45,3 +47,28 @@ def run_sweep(
 def show(name: str, **figures: float | str) -> None:
     rounded = {key: round(value, 3) if isinstance(value, float) else value for key, value in figures.items()}
     print(json.dumps({"benchmark": name} | rounded), flush=True)
+
+
+def shares_of(parts: dict[str, tuple[Any, str]], work: Callable[[], float]) -> dict[str, float]:
+    """Each part is an owner and its function's name, and `work` returns its own processor time.
+
+    A few timers, since a profiler would slow Python's part of a step more than torch's.
+    """
+    spent = dict.fromkeys(parts, 0.0)
+
+    def timed(part: str) -> Any:
+        function = getattr(*parts[part])
+
+        def call(*arguments: Any, **options: Any) -> Any:
+            started = time.process_time()
+            result = function(*arguments, **options)
+            spent[part] += time.process_time() - started
+            return result
+
+        return call
+
+    with ExitStack() as timers:
+        for part, place in parts.items():
+            timers.enter_context(patch.object(*place, timed(part)))
+        total = work()
+    return {part: seconds / total for part, seconds in spent.items()}

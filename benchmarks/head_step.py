@@ -7,17 +7,15 @@ import json
 import sys
 import tempfile
 import time
-from contextlib import ExitStack
 from functools import partial
 from itertools import combinations
 from pathlib import Path
 from statistics import median
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 import torch
-from harness import show
+from harness import shares_of, show
 from table1_jobs import table1_jobs
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
@@ -101,7 +99,6 @@ def our_seconds(job: Job) -> float:
 
 
 def shares(job: Job) -> dict[str, float]:
-    """A few timers, since a profiler would slow Python's part of the step more than torch's."""
     parts = {
         "batch": (trainer.RunTrainer, "next_batch"),
         "seeding": (trainer, "seed_globals"),
@@ -111,24 +108,7 @@ def shares(job: Job) -> dict[str, float]:
         "backward": (engine, "_differentiate"),
         "optimizer": (trainer.RunTrainer, "optimizer_step"),
     }
-    spent = dict.fromkeys(parts, 0.0)
-
-    def timed(part: str) -> Any:
-        function = getattr(*parts[part])
-
-        def call(*arguments: Any, **options: Any) -> Any:
-            started = time.process_time()
-            result = function(*arguments, **options)
-            spent[part] += time.process_time() - started
-            return result
-
-        return call
-
-    with ExitStack() as timers:
-        for part, place in parts.items():
-            timers.enter_context(patch.object(*place, timed(part)))
-        total = sum(our_seconds(job) for _ in range(ROUNDS)) * (STEPS + 1)
-    return {part: seconds / total for part, seconds in spent.items()}
+    return shares_of(parts, lambda: sum(our_seconds(job) for _ in range(ROUNDS)) * (STEPS + 1))
 
 
 if __name__ == "__main__":

@@ -7,14 +7,13 @@ cover planning, training, scoring and storing, but not imports, Ray and MLflow.
 """
 
 import argparse
-import cProfile
 import json
 import math
-import pstats
 import sys
 import tempfile
 import time
 from contextlib import redirect_stdout
+from functools import partial
 from io import StringIO
 from pathlib import Path
 from statistics import median
@@ -23,15 +22,27 @@ from unittest.mock import patch
 
 import numpy as np
 import torch
-from harness import show
+from harness import shares_of, show
 from head_step import BATCH, CLASSES, ENVIRONMENTS, EXAMPLES, FEATURES, INPUTS, LABELS, write_features
 
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.execution.in_process import InProcess
 from shiftsweep.sweeps.launch import launch
+from shiftsweep.trainables.training.evaluation import Evaluator
+from shiftsweep.trainables.training.stack import Stack
+from shiftsweep.trainables.training.trainer import RunTrainer
+from shiftsweep.trainables.trial.attempt import _Trial
 
 STEPS, ROUNDS = 1000, 3
 RATES = np.geomspace(1e-5, 1e-1, 32).tolist()
+PARTS = {
+    "batch": (RunTrainer, "next_batch"),
+    "forward and loss": (Stack, "_loss"),
+    "backward": (torch.autograd, "grad"),
+    "optimizers": (RunTrainer, "optimizer_step"),
+    "scoring": (Evaluator, "evaluate"),
+    "storing": (_Trial, "_store"),
+}
 
 
 def our_seconds(algorithm: str, rates: list[float]) -> float:
@@ -78,13 +89,12 @@ if __name__ == "__main__":
     sys.path += filter(None, [options.checkout])
     torch.set_num_threads(1)
     our_seconds("ERM", RATES[:1])
-    if options.profile:
-        cProfile.run('our_seconds("ERM", RATES)', profile := tempfile.mkstemp()[1])
-        pstats.Stats(profile).sort_stats("cumulative").print_stats(70)
-    for name in () if options.profile else ("ERM", "IRMv1"):
+    for name in ("ERM", "IRMv1"):
         # In turns, so that a drift in the machine's speed cancels.
         theirs_of = domainbed_seconds if options.checkout else lambda name: math.nan
         rounds = [(our_seconds(name, [1e-3]), our_seconds(name, RATES), theirs_of(name)) for _ in range(ROUNDS)]
         single, stack, theirs = np.array(rounds).T
         ratios = {"in_single_runs": median(stack / single), "times_domainbed": median(len(RATES) * theirs / stack)}
         show(name, single=median(single), stack=median(stack), domainbed_run=median(theirs), **ratios)
+        if options.profile:
+            show(f"{name}, shares of a stack", **shares_of(PARTS, partial(our_seconds, name, RATES)))
