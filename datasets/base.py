@@ -92,6 +92,11 @@ class Examples:
         return None if self.all_attributes is None else np.asarray(self.all_attributes[self.rows], dtype=np.int64)
 
 
+def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """From a stored image's (height, width, channels) to the shape in which a network gets it."""
+    return (shape[2], *shape[:2])
+
+
 Splits = dict[str, dict[str, Examples]]
 """Keyed by split, then by environment. A split with no examples is absent."""
 

@@ -141,7 +141,7 @@ def _official(sheet: Sheet, environments: Coded, column: Coded, splits: SplitVal
             {(environments.values[pair // count], column.values[pair % count]) for pair in pairs}
         )
     except UnknownSplit as error:
-        raise InputError(f"{sheet.path}, {sheet.place(column.rows_with(error.value)[0])}: {error}") from None
+        raise sheet.error(column.rows_with(error.value)[0], str(error)) from None
     return column.renamed(meanings.__getitem__)
 
 

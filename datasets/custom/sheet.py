@@ -83,6 +83,9 @@ class Sheet:
         line = f"{'line' if self.separator else 'row'} {self.lines[row]}"
         return f"{self.files.values[self.files.codes[row]]}, {line}" if self.files else line
 
+    def error(self, row: int, problem: str) -> InputError:
+        return InputError(f"{self.path}, {self.place(row)}: {problem}")
+
     def find(self, name: str) -> int | None:
         """A column's position. One that is spelled exactly so wins."""
         found = [position for position, each in enumerate(self.names) if each == name] or [

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..base import channels_first
 from ..core.errors import InputError
 from ..custom.array_input import shaped_inputs, stored_dtype
 from ..custom.npz import mapped_array, opened_npz
@@ -32,7 +33,7 @@ def layout_of(inputs: np.ndarray) -> tuple[tuple[int, ...], bool]:
     """The shape of one example as a network gets it, and whether it is an image."""
     inputs = shaped_inputs(inputs)
     shape = inputs.shape[1:]
-    return ((shape[2], *shape[:2]), True) if stored_dtype(inputs) == np.uint8 else (shape, False)
+    return (channels_first(shape), True) if stored_dtype(inputs) == np.uint8 else (shape, False)
 
 
 def read_array(inputs: np.ndarray, form: InputFormat) -> np.ndarray:

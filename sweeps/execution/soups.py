@@ -16,6 +16,8 @@ from ..planning.sweep_plan import SweepPlan
 
 def make_soups(plan: SweepPlan, soups: list[Soup]) -> dict[str, str]:
     """Returns the errors of those that failed. One whose runs are unfinished waits for a later launch."""
+    if not soups:
+        return {}
     results, writer, jobs = plan.results, Writer(plan.results.root), JobFactory(plan.data, plan.results)
     wanted = {soup.key: soup for soup in soups if not soup.is_made(results)}
     for key in wanted:

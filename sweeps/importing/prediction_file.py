@@ -32,9 +32,6 @@ class PredictionFile:
     outputs: list[ClassColumns]
     """The logits, the probabilities, or both in that order."""
 
-    def error(self, row: int, problem: str) -> InputError:
-        return InputError(f"{self.sheet.path}, {self.sheet.place(row)}: {problem}")
-
     def text(self, role: str, row: int) -> str:
         return self.roles[role].values[self.roles[role].codes[row]]
 
@@ -42,7 +39,7 @@ class PredictionFile:
         if "" not in (column := self.roles[role].take(rows)).values:
             return column
         if len(column.values) > 1:
-            raise self.error(rows[column.rows_with("")[0]], f"it has no {role}, though other rows of its run do")
+            raise self.sheet.error(rows[column.rows_with("")[0]], f"it has no {role}, though other rows of its run do")
         return None
 
 
@@ -109,7 +106,7 @@ def _seeds(file: PredictionFile) -> Coded:
     for seed in seeds.values:
         if not re.fullmatch(r"[0-9]{1,20}", seed):
             problem = f"the seed {seed!r} is not a whole number of 0 or more. Give 0 for a model that has none"
-            raise file.error(seeds.rows_with(seed)[0], problem)
+            raise file.sheet.error(seeds.rows_with(seed)[0], problem)
     return seeds.renamed(lambda seed: str(int(seed)))
 
 
@@ -119,11 +116,11 @@ def _splits(file: PredictionFile) -> Coded:
     for name in splits.values:
         meaning = name if name in (*SPLITS, ORACLE_SPLIT) else USUAL_SPLITS.get(usual_meaning(name))
         if not meaning:
-            raise file.error(splits.rows_with(name)[0], f"the split {name!r} is none of {', '.join(SPLITS)}")
+            raise file.sheet.error(splits.rows_with(name)[0], f"the split {name!r} is none of {', '.join(SPLITS)}")
         if meaning == "id_valid" and name.startswith("ood"):
             meaning = "ood_valid"
         # WILDS has `id_val` and `val`, and a temperature must not be fitted on the second.
         if (other := spelled.setdefault(meaning, name)) != name:
             problem = f"both {other!r} and {name!r} would be {meaning}. Name each as one of {', '.join(SPLITS)}"
-            raise file.error(splits.rows_with(name)[0], problem)
+            raise file.sheet.error(splits.rows_with(name)[0], problem)
     return splits.renamed({name: meaning for meaning, name in spelled.items()}.__getitem__)

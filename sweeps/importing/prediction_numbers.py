@@ -75,7 +75,7 @@ def _numbers(sheet: Sheet, position: int) -> np.ndarray:
     values[matches(distinct, "(?i)^[-−]inf(inity)?$")] = -np.inf
     for code in np.flatnonzero(np.isnan(values)):
         if (text := column.values[code]) not in MISSING_LABELS:
-            raise _error(sheet, column.rows_with(text)[0], f"{text[:40]!r} in {sheet.names[position]} is not a number")
+            raise sheet.error(column.rows_with(text)[0], f"{text[:40]!r} in {sheet.names[position]} is not a number")
     return values[column.codes]
 
 
@@ -86,29 +86,29 @@ def outputs_of(sheet: Sheet, offered: list[ClassColumns], rows: np.ndarray) -> O
         if (is_used := ~np.isnan(values).all(axis=0)).any():
             break
     else:
-        raise _error(sheet, rows[0], "its run has no probabilities and no logits")
+        raise sheet.error(rows[0], "its run has no probabilities and no logits")
     classes = [name for name, used in zip(columns.classes, is_used, strict=True) if used]
     if len(classes) < 2:
         problem = (
             f"{columns.kind}:{classes[0]} is its only class column. Give one for each class, also if there are two"
         )
-        raise _error(sheet, rows[0], problem)
+        raise sheet.error(rows[0], problem)
     values = values if is_used.all() else values[:, is_used]
     is_allowed = values <= MAX_LOGIT if columns.kind == LOGIT else (values >= 0) & (values <= 1 + SUM_TOLERANCE)
     if not is_allowed.all():
         row, at = np.unravel_index(is_allowed.argmin(), values.shape)
         found = "empty or NaN" if np.isnan(values[row, at]) else f"{values[row, at]:g}"
         hint = ". A probability lies from 0 to 1, and a logit's column is logit:CLASS" * (columns.kind == PROBABILITY)
-        raise _error(sheet, rows[row], f"{columns.kind}:{classes[at]} is {found}{hint}")
+        raise sheet.error(rows[row], f"{columns.kind}:{classes[at]} is {found}{hint}")
     logits = (_checked_logits if columns.kind == LOGIT else _logarithms)(sheet, rows, values)
     return Outputs(classes, np.ascontiguousarray(np.where(is_zero(logits), ZERO, logits)))
 
 
 def _checked_logits(sheet: Sheet, rows: np.ndarray, logits: np.ndarray) -> np.ndarray:
     if (is_void := is_zero(logits).all(axis=1)).any():
-        raise _error(sheet, rows[is_void.argmax()], "every logit is minus infinity")
+        raise sheet.error(rows[is_void.argmax()], "every logit is minus infinity")
     if logits.min() >= 0 and np.abs(logits.sum(axis=1) - 1).max() <= SUM_TOLERANCE:
-        raise _error(sheet, rows[0], "its run's logits sum to 1, so they are probabilities. Name their columns p:CLASS")
+        raise sheet.error(rows[0], "its run's logits sum to 1, so they are probabilities. Name their columns p:CLASS")
     return logits
 
 
@@ -117,7 +117,7 @@ def _logarithms(sheet: Sheet, rows: np.ndarray, probabilities: np.ndarray) -> np
     errors = np.abs((sums := probabilities.sum(axis=1)) - 1)
     if errors.max() > SUM_TOLERANCE and (is_off := errors > _rounding_tolerance(probabilities)).any():
         row = is_off.argmax()
-        raise _error(sheet, rows[row], f"its probabilities sum to {sums[row]:.4g}, not to 1. Is a class missing?")
+        raise sheet.error(rows[row], f"its probabilities sum to {sums[row]:.4g}, not to 1. Is a class missing?")
     with np.errstate(divide="ignore"):
         return np.log(probabilities)
 
@@ -128,7 +128,3 @@ def _rounding_tolerance(probabilities: np.ndarray) -> float:
             most = probabilities.shape[1] * 10**-decimals / 2
             return min(max(most, SUM_TOLERANCE), ROUNDED_SUM_TOLERANCE) + 1e-6
     return SUM_TOLERANCE
-
-
-def _error(sheet: Sheet, row: int, problem: str) -> InputError:
-    return InputError(f"{sheet.path}, {sheet.place(row)}: {problem}")

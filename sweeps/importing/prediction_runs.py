@@ -144,7 +144,7 @@ def predicted_run(file: PredictionFile, name: RunName, rows: np.ndarray) -> Pred
                 _refuse_repeats(file, name, rows[chosen], arrays["ids"][chosen])
             splits.setdefault(split, {})[env] = {each: array[chosen] for each, array in arrays.items()}
     if name.held_out and (tested := list(splits.get("ood_test", [name.held_out]))) != [name.held_out]:
-        raise file.error(rows[0], f"held_out is {name.held_out!r}, but its run is tested on {listed(tested)}")
+        raise file.sheet.error(rows[0], f"held_out is {name.held_out!r}, but its run is tested on {listed(tested)}")
     _refuse_overlaps(file, name, rows[0], splits)
     impossible = is_zero(logits[np.arange(len(rows)), arrays["labels"]])
     return PredictedRun(name, classes, attributes, splits, int(impossible.sum()))
@@ -159,14 +159,14 @@ def _labels(file: PredictionFile, rows: np.ndarray, classes: list[str]) -> np.nd
                 f"the label {label!r} has no column of numbers{f' (is {meant!r} meant?)' if meant else ''}. "
                 f"A label is the name of a class, and the columns have {listed(classes)}"
             )
-            raise file.error(rows[labels.rows_with(label)[0]], problem if label else "it has no label")
+            raise file.sheet.error(rows[labels.rows_with(label)[0]], problem if label else "it has no label")
     return np.array([numbers[label] for label in labels.values], np.int64)[labels.codes]
 
 
 def _refuse_repeats(file: PredictionFile, name: RunName, rows: np.ndarray, ids: np.ndarray) -> None:
     if len(repeats := np.flatnonzero(ids[1:] == ids[:-1])):
         first, second = rows[repeats[0] : repeats[0] + 2]
-        raise file.error(
+        raise file.sheet.error(
             second,
             f"{name} already has the id {file.text('id', first)!r} in this split and environment, on "
             f"{file.sheet.place(first)}. If these are two models, give each its own algorithm, seed or held_out",
@@ -184,6 +184,6 @@ def _refuse_overlaps(file: PredictionFile, name: RunName, row: int, splits: dict
                     advice = (
                         "If each test environment had a model of its own, name that environment in a column held_out"
                     )
-                raise file.error(
+                raise file.sheet.error(
                     row, f"{name} has the example {shared[0].item()!r} of {env} in both {second} and {first}. {advice}"
                 )

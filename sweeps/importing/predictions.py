@@ -67,7 +67,7 @@ def _runs(file: PredictionFile, results: Results) -> Iterator[tuple[RunName, np.
     for (dataset, held_out, algorithm, seed), rows in by_run.items():
         name = RunName(dataset, held_out or None, algorithm, int(seed))
         if not held_out and (dataset, algorithm) in divided:
-            raise file.error(rows[0], f"it has no held_out, though other rows of {algorithm} on {dataset} do")
+            raise file.sheet.error(rows[0], f"it has no held_out, though other rows of {algorithm} on {dataset} do")
         if not held_out and dataset in held_out_in_turn and file.roles["split"].take(rows).values == ["ood_test"]:
             yield from (
                 (name._replace(held_out=env), part) for (env,), part in rows_by(file, rows, "environment").items()

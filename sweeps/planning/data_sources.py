@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
-from ...datasets.base import DataChanged, Dataset
+from ...datasets.base import DataChanged, Dataset, channels_first
 from ...datasets.core.options import digest, is_built_in
 from ...datasets.custom.inspection import inspect_data
 from ...datasets.custom.own import Decoded, OwnData
@@ -115,7 +115,7 @@ class DataSources:
             outline = spec.dataset.outline()
         if not outline:
             return None
-        shape = (outline.shape[2], *outline.shape[:2]) if len(outline.shape) == 3 else outline.shape
+        shape = channels_first(outline.shape) if len(outline.shape) == 3 else outline.shape
         used, training = (
             sum(outline.examples.get(name, 0) for name in names) for names in (set().union(*roles), roles.train)
         )

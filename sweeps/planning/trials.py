@@ -188,7 +188,7 @@ class _Probe:
         kind = dataset_name(spec.dataset), repr(spec.model), type(spec.algorithm), batches
         if kind not in self._products:
             setup = self._set_up(run)
-            rows = sum(len(piece) for part in setup.sampler.draw(spec.seed, 1) for piece in part.pieces)
+            rows = sum(part.size for part in setup.sampler.draw(spec.seed, 1))
             weights = sum(each.numel() for each in (*setup.network.parameters(), *setup.modules.parameters()))
             self._products[kind] = rows * (weights + 16 * rows)
         return self._products[kind]

@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 from torch import Tensor
 
-from ...datasets.base import Dataset, Examples
+from ...datasets.base import Dataset, Examples, channels_first
 from ...datasets.builtin.shifts.study import ShiftStudy
 from ...datasets.catalogue import DATASETS
 from ...datasets.custom.encoding import Encoding
@@ -45,7 +45,7 @@ def earlier_format(
             raise ResultsError(f"run {record.key} lacks its {RunFile.PREPROCESSING}. Restore it from a copy.")
         return InputFormat.of(dataset, (Encoding.model_validate(fitted).width,), False)
     if dataset and not fitted and (shape := _image_shape(dataset)):
-        return InputFormat.of(dataset, (shape[2], *shape[:2]), True)
+        return InputFormat.of(dataset, channels_first(shape), True)
     if like is not None:
         return InputFormat.of(dataset, *layout_of(like))
     if type(model) is MLP:

@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ...datasets.base import channels_first
 from ...datasets.loading.batches import is_image
 from ...datasets.unlabelled.formats import InputFormat
 from ..algorithms.base import defines
@@ -16,7 +17,7 @@ def describe_network(setup: Setup) -> StoredNetwork:
     # The splits of a frozen backbone hold its features, and the data of a table is not yet encoded.
     training = setup.splits["id_train"] if setup.preprocessing else setup.data.views or setup.data.environments
     inputs = training[spec.train_envs[0]].all_inputs
-    shape = (inputs.shape[3], *inputs.shape[1:3]) if is_image(inputs) else inputs.shape[1:]
+    shape = channels_first(inputs.shape[1:]) if is_image(inputs) else inputs.shape[1:]
     parts = {"model": spec.model, "algorithm": spec.algorithm} if adapts else {"model": spec.model}
     return StoredNetwork(
         inputs=InputFormat.of(spec.dataset, shape, is_image(inputs)).model_dump(mode="json", exclude_defaults=True),
