@@ -71,6 +71,7 @@ def table(
             verdict: `better` or `worse` than the baseline, where the difference holds.
             published, difference: A paper's value, and ours minus it.
             changed_code: The modules that differed between the runs' training and the launch.
+            saw_test_inputs: Whether its predictions drew on other inputs of the test environment, as MTL's do.
 
     Example:
         cells = analysis.table("quickstart", temperature=["ERM"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from shiftsweep.analysis.stats.conformal import covered_and_sizes, least_p_value, p_values, threshold
 from shiftsweep.trainables.metrics import log_softmax
-from shiftsweep.trainables.metrics.calibrators import CALIBRATORS, TEMPERATURE, fit_folds, out_of_fold
+from shiftsweep.trainables.metrics.calibrators import CALIBRATORS, TEMPERATURE, out_of_fold
 
 LEVEL, CLASSES, TESTED, CHECKS, MEMBERS = 0.9, 5, 500, 20, 3
 random = np.random.default_rng(0)
@@ -46,7 +46,7 @@ def one_repeat(n: int) -> dict[str, float]:
         fitted = fit(environments)
         found[f"{name}, as fitted"] = coverage(fitted(checks[0]), labels, fitted(test), test_labels)
         if name != TEMPERATURE:
-            held_out = np.concatenate(out_of_fold(fit_folds(name, environments), environments))
+            held_out = np.concatenate(out_of_fold(name, environments))
             found[f"{name}, out of fold"] = coverage(held_out, labels, fitted(test), test_labels)
     return found
 

@@ -55,7 +55,11 @@ def our_seconds(algorithm: str, rates: list[float]) -> float:
         spent.append(time.process_time() - started)
 
     with tempfile.TemporaryDirectory() as scratch, patch.object(InProcess, "run", timed), redirect_stdout(StringIO()):
-        data = write_features(Path(scratch), hidden=0) | {"max_steps": STEPS, "lr": {"grid_search": rates}}
+        data = write_features(Path(scratch), hidden=0) | {
+            "max_steps": STEPS,
+            "lr": {"grid_search": rates},
+            "stack_size": 32,
+        }
         sweep = {"seeds": [0], "datasets": {"Features": data}, "algorithms": {algorithm: {}}}
         (path := Path(scratch, "sweep.yaml")).write_text(json.dumps(sweep))
         assert launch(LaunchOptions(sweep=str(path), results=Path(scratch, "results"), debug=True, mlflow=False)) == 0

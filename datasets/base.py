@@ -237,6 +237,8 @@ class Dataset(Component):
 
     defaults: ClassVar[dict[str, Any]] = {}
     """Run settings that suit this dataset. A sweep file overrides them."""
+    pools_environments: ClassVar[bool] = False
+    """Whether its published baselines draw from all training environments together, as `sampler: pooled` does."""
     cache_salt: ClassVar[str] = "shiftsweep"
     """Hashed into the names of a built-in dataset's cache entries. Keep it when the class moves: it is only text."""
 

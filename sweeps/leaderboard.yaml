@@ -20,6 +20,7 @@ defaults:
   eval_every: 100
   keep_weights: selected
   keep_state: false
+  stack_size: 32
   resources: {gpu: 0}
 
 datasets:

@@ -6,26 +6,20 @@ from dataclasses import replace
 
 from ...trainables.store.records import StoredAverage
 from ..summary.columns import Column, without_added
-from ..summary.runs import RunState, ScoredRun
+from ..summary.runs import ScoredRun
 from ..summary.soups import without_soups
 from ..summary.summarize import Summary
 from .phrases import for_each_column, listed, value_range
 
-NOT_AVERAGED = "not averaged"
 NOTABLE_SHARE = 0.05
 """A moving average gets a note if more than this share of it is still its first step."""
-
-
-def state_name(run: ScoredRun) -> str:
-    """SWAD's short runs are those whose window never opened."""
-    return NOT_AVERAGED if run.state == RunState.SHORT and run.spec and run.spec.uses_swad else run.state.value
 
 
 def averaging_sentences(summary: Summary) -> list[str]:
     by_method: dict[str, list[str]] = defaultdict(list)
     windows = []
     for column, average in _averaged(summary):
-        if column.usable or any(state_name(run) != NOT_AVERAGED for run in column.short):
+        if any(_averaged_steps(summary, run) for run in column.scored):
             by_method[_method(average)].append(column.name)
         if average.use == "swad" and (window := _window(summary, column)):
             windows.append((column, window))
@@ -35,10 +29,16 @@ def averaging_sentences(summary: Summary) -> list[str]:
 
 def averaging_notes(summary: Summary) -> list[str]:
     found = []
-    if any(state_name(run) == NOT_AVERAGED for column in summary.columns for run in column.runs):
+    unopened = [
+        f"{column.name}, {len(runs)} of {len(column.usable)}"
+        for column, average in _averaged(summary)
+        if average.use == "swad"
+        if (runs := [run for run in column.usable if not _averaged_steps(summary, run)])
+    ]
+    if unopened:
         found.append(
-            f"A run is {NOT_AVERAGED} if SWAD's window never opened, because its validation loss was still falling. "
-            "Its scores are those of its last weights. Raise max_steps."
+            "SWAD's window never opened in some runs, whose validation loss was still falling, so they count with "
+            f"their last weights: {listed(unopened, '; ')}."
         )
     for column, average in _averaged(summary):
         if not (average.decay and (spans := _averaged_spans(summary, column, average))):
@@ -85,9 +85,12 @@ def _method(average: StoredAverage) -> str:
     return f"{kind} from step {average.start_step} to the scored step"
 
 
+def _averaged_steps(summary: Summary, run: ScoredRun) -> tuple[int, int] | None:
+    return record.averaged_steps if (record := summary.results.record(run.key)) else None
+
+
 def _window(summary: Summary, column: Column) -> str | None:
-    records = [summary.results.record(run.key) for run in column.usable]
-    if not (windows := [record.averaged_steps for record in records if record and record.averaged_steps]):
+    if not (windows := [steps for run in column.usable if (steps := _averaged_steps(summary, run))]):
         return None
     first, last = map(value_range, zip(*windows, strict=True))
     return f"first step {first}, last step {last}"

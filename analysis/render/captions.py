@@ -6,7 +6,7 @@ from ..summary.domainbed import SOURCE
 from ..summary.summarize import Summary
 from .choices import setting_rules, step_rules
 from .data_sentences import sampler_sentences
-from .entries import CHANGED_CODE_MARK, lacks_seeds
+from .entries import CHANGED_CODE_MARK, TEST_INPUTS_MARK, lacks_seeds
 from .frozen_sentences import frozen_sentences
 from .import_sentences import import_sentences
 from .interval_sentences import interval_caption
@@ -85,6 +85,9 @@ def _marks(summary: Summary) -> list[str]:
     applies = {
         "[k/n]: only k of the n seeds count.": any(map(lacks_seeds, cells)),
         f"{CHANGED_CODE_MARK}: trained with other code.": any(cell.changed_code for cell in cells),
+        f"{TEST_INPUTS_MARK}: predicts from batches of the test environment's unlabelled inputs.": (
+            any(cell.saw_test_inputs for cell in cells)
+        ),
         "[warm-up]: scored before the method began.": any(cell.in_warmup for cell in cells),
         "In brackets: the ECE's floor under perfect calibration, and whether the model is over- or underconfident.": (
             any(cell.floor is not None for cell in cells)

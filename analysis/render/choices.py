@@ -10,7 +10,7 @@ from ..summary.columns import Column, titled, without_added
 from ..summary.runs import step_metric
 from ..summary.soups import soup_of, step_metrics_in, without_soups
 from ..summary.summarize import Summary
-from .phrases import for_each_column, listed, value_range
+from .phrases import for_each_column, listed, short_names, value_range
 
 DATA_READ = {
     "ood_test": "which reads the test environment (an oracle rule)",
@@ -92,21 +92,31 @@ def _penalty_weights(columns: list[Column]) -> list[str]:
 def setting_rules(summary: Summary) -> list[str]:
     columns, sentences = without_added(summary.columns), []
     selections = [column.selection for column in columns if column.selection]
-    if (metric := summary.selected_on) and selections:
-        split = parse_metric(metric).split
-        read = DATA_READ[split]
-        if split != "ood_test" and any(selection.saw_test for selection in selections):
+    for metric, scope in _by_metric([(column, column.selection.metric) for column in columns if column.selection]):
+        own = [selection for selection in selections if selection.metric == metric]
+        read = DATA_READ[split := parse_metric(metric).split]
+        if split != "ood_test" and any(selection.saw_test for selection in own):
             read = "taken at steps chosen by a rule that reads the test environment, so this is an oracle choice too"
-        provisionally = " provisionally" * any(selection.provisional for selection in selections)
-        sentences.append(f"Settings were chosen{provisionally} by the mean over seeds of {metric}, {read}.")
-        if any(selection.counted_seeds for selection in selections):
-            sentences.append("Before that, settings were ranked by how many of their seeds ended as planned.")
-    if (search := summary.launch.search) and any(column.searched for column in columns):
-        sentences.append(
-            f"Settings were found by {search.trials} trials each on {search.metric}, "
-            f"{DATA_READ[parse_metric(search.metric).split]}, and then trained on fresh seeds."
-        )
+        provisionally = " provisionally" * any(selection.provisional for selection in own)
+        sentences.append(f"Settings{scope} were chosen{provisionally} by the mean over seeds of {metric}, {read}.")
+    if any(selection.counted_seeds for selection in selections):
+        sentences.append("Before that, settings were ranked by how many of their seeds ended as planned.")
+    if search := summary.launch.search:
+        sentences += [
+            f"Settings{scope} were found by {search.trials} trials each on {metric}, "
+            f"{DATA_READ[parse_metric(metric).split]}, and then trained on fresh seeds."
+            for metric, scope in _by_metric([(each, each.select or search.metric) for each in columns if each.searched])
+        ]
     return sentences
+
+
+def _by_metric(chosen: list[tuple[Column, str]]) -> list[tuple[str, str]]:
+    """Each metric that chose settings, with the words for its columns if there are several."""
+    metrics, every = dict.fromkeys(metric for _, metric in chosen), [column for column, _ in chosen]
+    return [
+        (metric, f" of {short_names([each for each, its in chosen if its == metric], every)}" * (len(metrics) > 1))
+        for metric in metrics
+    ]
 
 
 def chosen_settings(summary: Summary) -> list[str]:
@@ -140,13 +150,13 @@ def optimism_sentences(summary: Summary) -> list[str]:
 
 
 def chose_on(split: str, column: Column, summary: Summary) -> bool:
-    names = [column.spec and step_metric(column.spec, summary.view.at), column.selection and summary.selected_on]
+    names = [column.spec and step_metric(column.spec, summary.view.at), column.selection and column.selection.metric]
     if soup := soup_of(column):
         names += [soup.metric, *step_metrics_in(column, summary.all_settings)]
     # A search's winner trains on fresh seeds, but those draw other examples only for a split held out at random.
     is_fixed = split == "ood_valid" or any(split in run.official_splits for run in column.runs)
     if column.searched and summary.launch.search and is_fixed:
-        names.append(summary.launch.search.metric)
+        names.append(column.select or summary.launch.search.metric)
     return any(name.startswith(f"{split}/") for name in names if name)
 
 

@@ -8,6 +8,7 @@ from .grid import Entry
 
 EMPTY = "–"
 CHANGED_CODE_MARK = "‡"
+TEST_INPUTS_MARK = "§"
 
 
 def number(value: float, decimals: int, signed: bool = False) -> str:
@@ -48,7 +49,7 @@ def cell_entry(cell: Cell, verdict: Verdict | None) -> Entry:
         return Entry(EMPTY)
     text = _mean_text(cell.values, cell.plus_minus, len(column.runs), decimals)
     text += f" ({interval_text(cell.interval, decimals)})" * bool(cell.interval) + " †" * (verdict == Verdict.WORSE)
-    text += _code_mark(cell) + (" [warm-up]" if cell.in_warmup else "")
+    text += _code_mark(cell) + f" {TEST_INPUTS_MARK}" * cell.saw_test_inputs + " [warm-up]" * cell.in_warmup
     if cell.floor is not None and cell.overconfidence is not None:
         text += f" [floor {number(cell.floor, decimals)}, {'over' if cell.overconfidence > 0 else 'under'}]"
     return Entry(text, bold=verdict == Verdict.BETTER)

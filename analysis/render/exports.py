@@ -13,7 +13,6 @@ from ..summary.decisions import COVERAGE
 from ..summary.rows import Reduction
 from ..summary.runs import RunState
 from ..summary.summarize import Summary
-from .averaging import state_name
 from .captions import caption
 from .notes import notes, warnings
 from .verdicts import verdict_sentence
@@ -37,7 +36,8 @@ def as_csv(summary: Summary, comparisons: bool) -> str:
         fields = [*LABEL_FIELDS, *COMPARISON_FIELDS]
         lines = [_comparison_line(comparison, summary) for comparison in summary.comparisons]
     else:
-        fields = [*LABEL_FIELDS, *CELL_FIELDS, "changed_code", "in_warmup", *_spread_fields(summary.view.spread)]
+        fields = [*LABEL_FIELDS, *CELL_FIELDS, "changed_code", "in_warmup", "saw_test_inputs"]
+        fields += _spread_fields(summary.view.spread)
         fields += ["members"] * bool(summary.ensembles) + ["promised"] * bool(summary.view.conformal)
         fields += ["infinite"] * summary.has_infinite_cells
         lines = [_cell_line(cell, summary) for cell in summary.cells]
@@ -85,7 +85,7 @@ def _cell_json(cell: Cell, summary: Summary) -> Json:
         "n": len(cell.values),
         "planned": len(cell.column.runs),
         "runs": [asdict(value) for value in cell.values],
-        "excluded": [{"key": run.key, "seed": run.seed, "state": state_name(run)} for run in excluded],
+        "excluded": [{"key": run.key, "seed": run.seed, "state": run.state.value} for run in excluded],
         "short": short if cell.short else None,
         "floor": cell.floor,
         "verdict": verdict.value if verdict else None,
@@ -93,6 +93,7 @@ def _cell_json(cell: Cell, summary: Summary) -> Json:
         "difference": None if published is None or cell.mean is None else cell.mean - published,
         "changed_code": list(cell.changed_code),
         "in_warmup": cell.in_warmup,
+        "saw_test_inputs": cell.saw_test_inputs,
         **_posthoc_fields(cell, summary),
         **({"infinite": cell.is_infinite} if summary.has_infinite_cells else {}),
         **({"example_interval": cell.interval} if summary.view.intervals else {}),

@@ -6,7 +6,6 @@ import unicodedata
 from functools import partial
 
 from ..summary.runs import RunState
-from .averaging import NOT_AVERAGED
 from .grid import Entry, Grid, Heading
 from .layouts import PUBLISHED
 
@@ -45,11 +44,7 @@ def _starred(entry: Entry) -> str:
 def _heading_lines(heading: Heading) -> tuple[str, str, str]:
     """Group, title and a qualifier such as `published`, which gets its own line to keep the column narrow."""
     name, _, qualifier = heading.title.rpartition(", ")
-    return (
-        (heading.group, name, qualifier)
-        if qualifier in (PUBLISHED, RunState.SHORT, NOT_AVERAGED) and name
-        else (*heading, "")
-    )
+    return (heading.group, name, qualifier) if qualifier in (PUBLISHED, RunState.SHORT) and name else (*heading, "")
 
 
 def _pages(grid: Grid) -> list[Grid]:

@@ -25,6 +25,7 @@ ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
     "–": r"\textendash{}",
     "†": r"$\dagger$",
     "‡": r"$\ddagger$",
+    "§": r"\S{}",
     "→": r"$\to$",
     "°": r"\textdegree{}",
     "×": r"$\times$",

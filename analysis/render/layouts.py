@@ -8,8 +8,8 @@ from ..summary.cells import Cell, CellKey
 from ..summary.columns import DataKey
 from ..summary.comparisons import Comparison, Verdict
 from ..summary.rows import SPLIT_TITLES, Row
+from ..summary.runs import RunState
 from ..summary.summarize import Summary, has_many_methods
-from .averaging import state_name
 from .entries import EMPTY, cell_entry, interval_text, number, published_entry, short_entry
 from .grid import Entry, Grid, Heading
 from .verdicts import verdict_sentence
@@ -124,8 +124,7 @@ def _series(title: str, cells: Sequence[Cell | None], verdicts: Verdicts) -> lis
     if not has_short or any(cell.values for cell in present):
         series.append((title, [cell_entry(cell, verdicts.get(cell.key)) if cell else empty for cell in cells]))
     if has_short:
-        states = " or ".join(sorted({state_name(run) for cell in present for run in cell.column.short}))
-        series.append((f"{title}, {states}", [short_entry(cell) if cell else empty for cell in cells]))
+        series.append((f"{title}, {RunState.SHORT}", [short_entry(cell) if cell else empty for cell in cells]))
     if any(cell.published for cell in present):
         series.append((f"{title}, {PUBLISHED}", [published_entry(cell) if cell else empty for cell in cells]))
     return series

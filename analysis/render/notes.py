@@ -10,7 +10,7 @@ from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import RunState, ScoredRun
 from ..summary.same_examples import comparable_values, lacks_ids_to_compare
 from ..summary.summarize import Summary
-from .averaging import averaging_notes, state_name
+from .averaging import averaging_notes
 from .captions import caption_sentences
 from .class_notes import class_notes
 from .entries import CHANGED_CODE_MARK
@@ -37,6 +37,7 @@ def warnings(summary: Summary) -> list[str]:
     """The runs that the cells lack, and other reasons to doubt them."""
     return [
         *_changed_code(summary),
+        *_mixed_origins(summary),
         *join_notes(summary),
         *import_notes(summary),
         *for_each_sweep(summary, protocol_notes),
@@ -63,6 +64,19 @@ def _changed_code(summary: Summary) -> list[str]:
         f"{listed(modules)}, or none: {listed(runs, '; ')}. "
         "Launch with --changed-code retrain, or keep if no number would differ."
     ]
+
+
+def _mixed_origins(summary: Summary) -> list[str]:
+    """Seeds that were trained under other conditions differ in more than the seed."""
+    by_mixture: dict[str, list[str]] = defaultdict(list)
+    for column in without_added(summary.columns):
+        found: dict[str, dict[str, None]] = defaultdict(dict)
+        for run in column.scored:
+            for what, value in run.trained_with.items():
+                found[what][value] = None
+        if mixed := [f"{what} ({' and '.join(sorted(values))})" for what, values in found.items() if len(values) > 1]:
+            by_mixture[", ".join(mixed)].append(column.name)
+    return [f"The seeds of {listed(names, '; ')} differ in {mixed}." for mixed, names in by_mixture.items()]
 
 
 def _lost_runs(summary: Summary) -> list[str]:
@@ -96,7 +110,7 @@ def _lost_seeds(column: Column, without_logits: set[str]) -> str:
     by_state: dict[str, list[ScoredRun]] = defaultdict(list)
     for run in column.runs:
         if run.state != RunState.OK:
-            by_state[state_name(run)].append(run)
+            by_state[run.state.value].append(run)
         elif run.key in without_logits:
             by_state["without saved logits, so left out of what needs them"].append(run)
     return "; ".join(f"{_seeds(runs)} {state}{_at_step(runs, state)}" for state, runs in by_state.items())

@@ -12,7 +12,6 @@ from ..summary.decisions import AURC, CONFORMAL, RISK
 from ..summary.logits import class_counts
 from ..summary.rows import SPLIT_TITLES
 from ..summary.summarize import Summary
-from ..summary.trial_rules import ORACLE
 from .choices import chose_on
 from .phrases import listed, short_names, value_range
 
@@ -110,12 +109,6 @@ def _ensemble_doubts(summary: Summary) -> Iterator[str]:
             f"Not tested, since an ensemble needs {MIN_JACKKNIFE} members, and the other column each of their seeds: "
             f"{listed(untested, '; ')}."
         )
-    by_oracle = [each for each in summary.by_sweep if each.launch.protocol and each.selected_on == ORACLE]
-    if any(column.ensemble for each in by_oracle for column in each.columns):
-        yield (
-            "The oracle chose each member on test examples that other seeds report, "
-            "so an ensemble is more optimistic than its members."
-        )
 
 
 def _with_sets(summary: Summary) -> list[Column]:
@@ -133,8 +126,8 @@ def _decisions(summary: Summary) -> Iterator[str]:
     if summary.view.conformal and _with_sets(summary):
         yield (
             "A conformal set holds each class whose probability reaches a threshold, and may be empty. Each model's "
-            "threshold comes from its pooled ID-Valid. There an example is judged by the threshold of the others, "
-            "so the pooled coverage is the level by construction."
+            "threshold comes from its pooled ID-Valid. There an example, or a unit, is judged by the threshold of "
+            "the others, so the pooled coverage is about the level by construction."
         )
         if any(ensemble.is_cross_conformal for ensemble in summary.ensembles.values()):
             yield (

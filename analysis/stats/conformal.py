@@ -26,12 +26,18 @@ def threshold(scores: np.ndarray, level: float) -> float:
     return float(np.partition(scores, misses)[misses]) if misses >= 0 else -math.inf
 
 
-def leave_one_out_thresholds(scores: np.ndarray, level: float) -> np.ndarray:
-    """For each of those examples (n,), the threshold that the others give."""
-    if (misses := _misses_allowed(len(scores) - 1, level)) < 0:
-        return np.full(len(scores), -math.inf)
-    lower, upper = np.sort(scores)[misses : misses + 2]
-    return np.where(scores > lower, float(lower), float(upper))
+def leave_one_out_thresholds(scores: np.ndarray, level: float, units: np.ndarray | None = None) -> np.ndarray:
+    """For each of those examples (n,), the threshold that the others give, or with `units` (n,) the other units."""
+    n, ordered = len(scores), scores.argsort()
+    _, unit, sizes = np.unique(np.arange(n) if units is None else units, return_inverse=True, return_counts=True)
+    allowed = {size: _misses_allowed(n - size, level) for size in set(sizes.tolist())}
+    misses = np.array([allowed[size] for size in sizes.tolist()])
+    # The others' score of that rank lies one place further on for each of the unit's own scores below it.
+    ranks = unit[ordered].argsort(kind="stable")
+    owner = unit[ordered][ranks]
+    others_below = ranks - (np.arange(n) - (sizes.cumsum() - sizes)[owner])
+    places = misses + np.bincount(owner, others_below <= misses[owner]).astype(int)
+    return np.where(misses >= 0, scores[ordered][places], -math.inf)[unit]
 
 
 def p_values(scores: np.ndarray, log_probabilities: np.ndarray) -> np.ndarray:

@@ -13,6 +13,7 @@ from .ids import DataAtHand
 from .logits import has_logits
 from .scoring import Scorer
 from .shared_examples import shared_examples
+from .trial_rules import ORACLE
 
 NO_VALIDATION = "there is no ID-Valid to fit it on"
 NO_LOGITS = "its runs have no saved logits"
@@ -100,7 +101,9 @@ def _add_ensembles(found: AllColumns, sources: list[Column], scorer: Scorer, dat
     saved = [run for run in sources[0].usable if has_logits(scorer.results, run)]
     # An imported seed that repeats another would make the ensemble look steadier than it is.
     members = list({run.imported.digest if run.imported else run.key: run for run in reversed(saved)}.values())[::-1]
-    if len(sources[0].usable) < 2:
+    if any(choice.rule == ORACLE for choice in sources[0].choices):
+        obstacle = "the oracle chose each seed's draw on test examples that the other seeds report"
+    elif len(sources[0].usable) < 2:
         obstacle = "fewer than two of its seeds ended as planned"
     elif len(saved) < 2:
         obstacle = "only one of its runs has saved logits" if saved else NO_LOGITS

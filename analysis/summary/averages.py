@@ -97,5 +97,6 @@ def _average(column: Column, row: Row, parts: list[Cell], published: PublishedVa
         is_infinite=is_infinite,
         has_unbounded_spread=not is_infinite and any(part.has_unbounded_spread for part in parts),
         in_warmup=any(part.in_warmup for part in parts),
+        saw_test_inputs=any(part.saw_test_inputs for part in parts),
         changed_code=tuple(sorted({module for part in parts for module in part.changed_code})),
     )

@@ -1,9 +1,11 @@
 """A run's logits after a calibrator, which is fitted on that run's id_valid alone."""
 
-from ...trainables.metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator, fit_folds, out_of_fold
+import numpy as np
+
+from ...trainables.metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator, out_of_fold
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
-from .logits import Logits, read_logits
+from .logits import Logits, read_logits, read_ties
 from .runs import ScoredRun
 
 
@@ -13,7 +15,7 @@ class Calibrations:
     def __init__(self, results: Results) -> None:
         self.results = results
         self._fitted: dict[tuple[str, int | None, str], Calibrator] = {}
-        self._folds: dict[tuple[str, int | None, str], list[Calibrator]] = {}
+        self._out_of_fold: dict[tuple[str, int | None, str], list[np.ndarray]] = {}
 
     def fitted(self, run: ScoredRun, name: str) -> Calibrator:
         if "id_valid" not in run.scores:
@@ -33,9 +35,9 @@ class Calibrations:
             for split, envs in saved.items()
         }
         if name != TEMPERATURE:
-            valid = list(saved["id_valid"].values())
-            if (key := (run.key, run.step, name)) not in self._folds:
-                self._folds[key] = fit_folds(name, valid)
-            held_out = zip(saved["id_valid"].items(), out_of_fold(self._folds[key], valid), strict=True)
+            if (key := (run.key, run.step, name)) not in self._out_of_fold:
+                valid, ties = list(saved["id_valid"].values()), read_ties(self.results, run, "id_valid")
+                self._out_of_fold[key] = out_of_fold(name, valid, ties)
+            held_out = zip(saved["id_valid"].items(), self._out_of_fold[key], strict=True)
             calibrated["id_valid"] = {env: (logits, labels) for (env, (_, labels)), logits in held_out}
         return calibrated

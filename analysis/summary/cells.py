@@ -44,6 +44,8 @@ class Cell:
     changed_code: tuple[str, ...] = ()
     in_warmup: bool = False
     """Some of its runs never got as far as the method that names the column."""
+    saw_test_inputs: bool = False
+    """Its predictions drew on other unlabelled inputs of the held-out environment that they are for."""
     without_logits: frozenset[str] = frozenset()
     """The keys of the runs whose logits were needed but not kept."""
     spread: str = "sd"
@@ -150,6 +152,7 @@ def make_cell(
         examples=_examples(column, row),
         changed_code=column.changed_code,
         in_warmup=bool(column.in_warmup),
+        saw_test_inputs=row.split.startswith("ood_") and any(run.reads_batch for run in column.usable),
         without_logits=frozenset(without_logits),
         is_infinite=is_infinite,
         has_unbounded_spread=bool(ensemble and not is_infinite and ensemble.has_unbounded_spread(row)),
@@ -164,4 +167,5 @@ def _examples(column: Column, row: Row) -> object:
         return spec.data_identity, row.environments or spec.test_envs, spec.settings.get("oracle_fraction")
     if row.split == "ood_valid":
         return spec.data_identity, row.environments or spec.valid_envs, spec.test_envs
-    return spec.data_identity, spec.train_envs, spec.copies, spec.valid_fraction, spec.eval_augment
+    is_halved = row.split == "id_valid" and any(run.refits for run in column.runs)
+    return spec.data_identity, spec.train_envs, spec.copies, spec.valid_fraction, spec.eval_augment, is_halved

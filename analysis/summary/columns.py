@@ -47,6 +47,7 @@ class ColumnKey(NamedTuple):
 class Selection:
     """How a column's setting was chosen among several."""
 
+    metric: str
     among: int
     provisional: bool
     """Some runs of those settings are unfinished."""
@@ -67,6 +68,8 @@ class TrialChoice:
     of: int
     """All of the trial's draws."""
     diverged: bool
+    rule: str
+    """One of the protocol's, or a metric."""
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,8 @@ class Column:
     choices: tuple[TrialChoice, ...] = ()
     """Under a protocol, for each trial that had something to choose from. Its runs then differ in their settings."""
     left_out: tuple[str, ...] = ()
+    """As in `PlannedRun`."""
+    select: str | None = None
     """As in `PlannedRun`."""
 
     @cached_property
@@ -185,8 +190,9 @@ def read_columns(results: Results, launch: Launch) -> list[Column]:
     for run in launch.runs:
         if not run.searching:
             searched = (run.dataset, run.algorithm) in searches
-            column = Column(run.dataset, run.variant, run.held_out, run.algorithm, run.setting, searched=searched)
-            _, runs = columns.setdefault(column.key, (replace(column, left_out=tuple(run.left_out)), []))
+            labels = run.dataset, run.variant, run.held_out, run.algorithm, run.setting
+            column = Column(*labels, searched=searched, left_out=tuple(run.left_out), select=run.select)
+            _, runs = columns.setdefault(column.key, (column, []))
             scored = read_run(results, run)
             # An imported spec lacks most of what a caption would say of ours, and a default must not fill that in.
             runs.append(replace(scored, spec=None) if launch.is_imported else scored)

@@ -56,13 +56,15 @@ class Decisions:
 
         return {entry: {name: values(*pair) for name, pair in parts.items()} for entry, parts in top_labels.items()}
 
-    def conformal_scores(self, logits: Logits, attributes: dict[str, list[np.ndarray]], run: ScoredRun) -> Scores:
-        """Empty without id_valid. The threshold that judges an example of id_valid comes from the others."""
+    def conformal_scores(
+        self, logits: Logits, attributes: dict[str, list[np.ndarray]], ties: np.ndarray | None, run: ScoredRun
+    ) -> Scores:
+        """Empty without id_valid. The threshold that judges one of its examples comes from those with other `ties`."""
         if not self.level or "id_valid" not in logits:
             return {}
         valid = validation_scores(logits)
         pooled, ends = np.concatenate(valid), np.cumsum([len(each) for each in valid])
-        own = np.split(leave_one_out_thresholds(pooled, self.level), ends[:-1])
+        own = np.split(leave_one_out_thresholds(pooled, self.level, ties), ends[:-1])
         for_valid, for_others = dict(zip(logits["id_valid"], own, strict=True)), threshold(pooled, self.level)
 
         def outcomes(split: str, env: str) -> Pair:

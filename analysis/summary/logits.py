@@ -55,6 +55,20 @@ def read_attributes(results: Results, run: ScoredRun) -> dict[str, list[np.ndarr
     }
 
 
+def read_ties(results: Results, run: ScoredRun, split: str) -> np.ndarray | None:
+    """For each example, environment after environment, a value that it shares with its unit and its copies.
+
+    None if the run saved neither, or lacks the split.
+    """
+    if split not in run.scores or not results.has(run.key, RunFile.PREDICTIONS):
+        return None
+    with results.open_predictions(run.key) as arrays:
+        for kind in ("ties", "units"):
+            if (names := [f"{split}/{env}/{kind}" for env in run.scores[split]])[0] in arrays:
+                return np.concatenate([arrays[name] for name in names])
+    return None
+
+
 def with_attributes(results: Results, run: ScoredRun, top_labels: TopLabels) -> TopLabels:
     """For data with groups, it adds the entries `SPLIT/attributes`, as in `Scores`."""
     return top_labels | {

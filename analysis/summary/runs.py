@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ...trainables.metrics import Scores
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import CopyCounts, ImportedPredictions, PlannedRun, PlannedSoup
-from ...trainables.store.records import Milestone, Shift, State, StoredSpec
+from ...trainables.store.records import Milestone, Record, Shift, State, StoredSpec, libraries
 from ...trainables.store.results import Results
 from .errors import not_found
 
@@ -76,6 +76,12 @@ class ScoredRun:
     """Unix time. It tells one training of a key from another."""
     changed_code: tuple[str, ...] = ()
     """Modules that differed between this run's training and the launch."""
+    trained_with: dict[str, str] = field(default_factory=dict)
+    """The device, the precision and each library's version, as far as they are known."""
+    reads_batch: bool = False
+    """As in `Record`."""
+    refits: bool = False
+    """Half of its validation examples refitted the head, so id_valid is the other half."""
     soup: PlannedSoup | None = None
     """Set for a mean of other runs' weights. `spec` is then that of one of them, and `step` their latest."""
     imported: ImportedPredictions | None = None
@@ -120,6 +126,11 @@ def step_metric(spec: StoredSpec, at: str | None) -> str | None:
     return None if at else spec.best
 
 
+def _trained_with(record: Record) -> dict[str, str]:
+    found = {"device": record.provenance.device, "precision": record.spec.settings.get("precision")}
+    return {name: value for name, value in (found | libraries(record.provenance.versions)).items() if value}
+
+
 def read_run(results: Results, planned: PlannedRun) -> ScoredRun:
     status = results.status(planned.key)
     if status.state == State.DAMAGED:
@@ -145,6 +156,9 @@ def read_run(results: Results, planned: PlannedRun) -> ScoredRun:
         copies=planned.copies,
         official_splits=tuple(record.official_splits),
         spec=None if planned.imported else record.spec,
+        trained_with=_trained_with(record),
+        reads_batch=record.reads_batch and not planned.imported,
+        refits=bool(record.refit_examples),
         soup=planned.soup,
         imported=planned.imported,
         milestones=tuple(record.milestones),

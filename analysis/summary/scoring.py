@@ -9,6 +9,8 @@ from collections.abc import Collection, Iterable
 from dataclasses import asdict, dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from ...trainables.metrics import METRICS, Scores, by_environment
 from ...trainables.metrics.calibrators import TEMPERATURE, TemperatureScaling
 from ...trainables.metrics.definitions import Parts
@@ -20,7 +22,16 @@ from . import kept_scores
 from .calibrated import Calibrations
 from .decisions import CONFORMAL, Decisions
 from .kept_scores import KeptEntry, ScoringMethod, StoredEstimator
-from .logits import Logits, TopLabels, has_logits, read_attributes, read_logits, top_labels_of, with_attributes
+from .logits import (
+    Logits,
+    TopLabels,
+    has_logits,
+    read_attributes,
+    read_logits,
+    read_ties,
+    top_labels_of,
+    with_attributes,
+)
 from .runs import ScoredRun
 
 FLOOR = "floor"
@@ -90,7 +101,7 @@ class Scorer:
 
     def score_logits(self, run: ScoredRun, logits: Logits, estimator: Estimator) -> Scores:
         """Every score of other logits, such as an ensemble's, for the examples of some of this run's splits."""
-        scores = self._with_ece(self._metrics(run, logits), self._top_labels(run, logits), estimator, run.seed)
+        scores = self._with_ece(self._metrics(run, logits), self._top_labels(run, logits), estimator, run)
         return merged(scores, self._decisions(run, logits))
 
     def has_computed(self, run: ScoredRun, key: str, scaled: bool) -> bool:
@@ -161,7 +172,7 @@ class Scorer:
         elif _lacks(scores, METRICS):
             # The recorded values stand, and only the absent metrics are new.
             scores = merged(self._metrics(run, logits), run.scores)
-        scores = self._with_ece(scores, self._top_labels(run, logits), request.estimator, run.seed)
+        scores = self._with_ece(scores, self._top_labels(run, logits), request.estimator, run)
         return RunScores(scores, self.fit_temperature(run) if request.calibrator == TEMPERATURE else None)
 
     def _metrics(self, run: ScoredRun, logits: Logits) -> Scores:
@@ -172,7 +183,8 @@ class Scorer:
         return scores
 
     def _decisions(self, run: ScoredRun, logits: Logits) -> Scores:
-        conformal = self.decisions.conformal_scores(logits, read_attributes(self.results, run), run)
+        ties = read_ties(self.results, run, "id_valid") if self.decisions.level else None
+        conformal = self.decisions.conformal_scores(logits, read_attributes(self.results, run), ties, run)
         if not self.decisions.abstention:
             return conformal
         return conformal | merged(self.decisions.abstention_scores(self._top_labels(run, logits)), conformal)
@@ -187,7 +199,7 @@ class Scorer:
         if request.decisions:
             return RunScores(self.decisions.abstention_scores(top_labels or {}), lacks_logits=True)
         if top_labels:
-            return RunScores(self._with_ece(run.scores, top_labels, request.estimator, run.seed))
+            return RunScores(self._with_ece(run.scores, top_labels, request.estimator, run))
 
         def still_holds(metric: str) -> bool:
             if request.calibrator:
@@ -200,16 +212,20 @@ class Scorer:
         }
         return RunScores(remaining, lacks_logits=True)
 
-    def _with_ece(self, scores: Scores, top_labels: TopLabels, estimator: Estimator, seed: int) -> Scores:
+    def _with_ece(self, scores: Scores, top_labels: TopLabels, estimator: Estimator, run: ScoredRun) -> Scores:
         """A copy of `scores` with this estimator's ECE, and with its floor if that is wanted."""
         estimated = {entry: dict(parts) for entry, parts in scores.items()}
         for split, envs in top_labels.items():
             for env, (confidence, correct) in envs.items():
                 values = estimated[split][env] = dict(scores[split][env])
+                if run.imported and (estimator.batch or self.floors):
+                    # Random batches and draws must not follow the order of the file's rows.
+                    order = np.lexsort((correct, confidence))
+                    confidence, correct = confidence[order], correct[order]
                 if estimator != DEFAULT_ESTIMATOR:
-                    values["ece"] = estimator(confidence, correct, seed)
+                    values["ece"] = estimator(confidence, correct, run.seed)
                 if self.floors:
-                    values[FLOOR] = estimator.floor(confidence, seed)
+                    values[FLOOR] = estimator.floor(confidence, run.seed)
         return estimated
 
     def fit_temperature(self, run: ScoredRun) -> float:

@@ -14,7 +14,10 @@ from .scoring import Scorer
 
 
 def select(results: Results, columns: Sequence[Column], metric: str, at: str | None, metrics: Metrics) -> list[Column]:
-    """For each dataset and algorithm, the setting whose mean over seeds is best. The first wins a tie."""
+    """For each dataset and algorithm, the setting whose mean over seeds is best. The first wins a tie.
+
+    A column's own `select` takes the place of `metric`.
+    """
     groups: dict[tuple[DataKey, str], list[Column]] = defaultdict(list)
     for column in columns:
         groups[column.data, column.algorithm].append(column)
@@ -24,9 +27,11 @@ def select(results: Results, columns: Sequence[Column], metric: str, at: str | N
 
 
 def _best(settings: list[Column], metric: str, at: str | None, scorer: Scorer, metrics: Metrics) -> Column:
+    metric = settings[0].select or metric
     best = min(settings, key=lambda column: (_seeds_lost(column), _mean_loss(column, metric, scorer, metrics)))
     step_metrics = {step_metric(spec, at) or "" for column in settings if (spec := column.spec)}
     selection = Selection(
+        metric=metric,
         among=len(settings),
         provisional=not all(run.is_finished for column in settings for run in column.runs),
         saw_test=any(name.startswith("ood_test/") for name in step_metrics),

@@ -243,7 +243,10 @@ def _check_view(launch: Launch, view: View) -> None:
 
 def _selected(results: Results, launch: Launch, view: View, settings: list[Column]) -> tuple[str | None, list[Column]]:
     """The rule or metric that selects, and the columns that it leaves."""
-    asked = launch.select if view.select == FROM_FILE else view.select
+    asked = launch.select
+    if view.select != FROM_FILE:
+        asked = view.select
+        settings = [column if column.searched else replace(column, select=None) for column in settings]
     if launch.protocol:
         rule = rule_for(launch, asked)
         return asked and rule.name, select_in_trials(results, settings, rule, by_draw=not asked)

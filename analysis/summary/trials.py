@@ -57,8 +57,9 @@ def select_in_trials(results: Results, settings: Sequence[Column], rule: Rule, b
         for run in setting.runs:
             trials[run.seed].append((setting, run))
     seeds = sorted({run.seed for setting in settings for run in setting.runs})
-    selector, columns = _Selector(results, rule, extras), []
+    columns = []
     for column, trials in groups.values():
+        selector = _Selector(results, replace(rule, name=column.select or rule.name), extras)
         runs, choices = zip(*(selector.select(seed, trials[seed]) for seed in seeds), strict=True)
         columns.append(replace(column, runs=runs, choices=tuple(filter(None, choices))))
     return columns
@@ -87,7 +88,7 @@ class _Selector:
             return lost, None
         setting, run = by_number[chosen.draw]
         among = len({candidate.draw for candidate in candidates})
-        choice = TrialChoice(seed, setting.setting, among, len(draws), diverged=run.state == RunState.DIVERGED)
+        choice = TrialChoice(seed, setting.setting, among, len(draws), run.state == RunState.DIVERGED, self.rule.name)
         return self._at_step(run, chosen.step), choice
 
     def _draw(self, number: int, setting: Column, run: ScoredRun) -> Draw:

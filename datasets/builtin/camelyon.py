@@ -71,6 +71,7 @@ class Camelyon17(PublishedImages):
     file_bytes = 10 * 10**9
 
     # As in WILDS, whose leaderboard bars pretraining: about five passes over the data, in batches of about 32.
+    pools_environments: ClassVar[bool] = True
     defaults: ClassVar[dict[str, Any]] = {
         "model": {"use": "timm", "name": "densenet121", "pretrained": False},
         "optimizer": "sgd",

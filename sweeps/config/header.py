@@ -17,7 +17,7 @@ from ...analysis.summary.domainbed import DRAWS
 from ...analysis.summary.trial_rules import LEAVE_ONE_OUT, NEAREST_METRIC, ORACLE, RULES, TRAINING_DOMAIN
 from ...datasets.core.names import has_control_characters, plain_name
 from ...datasets.core.options import Options
-from ...trainables.metrics import ECE_BINS, METRICS, parse_metric
+from ...trainables.metrics import ECE_BINS, METRICS, Metrics, parse_metric
 from ...trainables.settings import MetricName, metrics_in
 from ...trainables.store.launches import SoupMethod
 from .validation import unknown
@@ -81,6 +81,12 @@ def _as_lists(tree: Any, depth: int) -> Any:
     return {key: _as_lists(value, depth - 1) for key, value in tree.items()} if isinstance(tree, dict) else tree
 
 
+def can_select(metric: str, metrics: Metrics) -> bool:
+    """It reads validation data, and has a better direction."""
+    path = parse_metric(metric)
+    return path.split in ("id_valid", "ood_valid") and metrics[path.metric].better != "nearer zero"
+
+
 class SearchOptions(Options):
     """An adaptive search for each dataset and algorithm, of `num_samples` trials."""
 
@@ -89,7 +95,7 @@ class SearchOptions(Options):
     scheduler: Literal["asha"] | None = "asha"
     """`asha` stops poor trials early, by successive halving. With null, all train to their end."""
     metric: MetricName = "id_valid/acc"
-    """What the search optimises. It must be on id_valid or ood_valid."""
+    """What the search optimises. It must be on id_valid or ood_valid. Unless given, that of `best` comes first."""
     grace_steps: int | None = Field(None, ge=1)
     """No trial is pruned before this step. By default `eval_every`."""
     reduction_factor: int = Field(3, ge=2, le=100)
@@ -100,10 +106,7 @@ class SearchOptions(Options):
     @field_validator("metric")
     @classmethod
     def _check_metric(cls, metric: str, info: ValidationInfo) -> str:
-        if (
-            parse_metric(metric).split not in ("id_valid", "ood_valid")
-            or metrics_in(info)[parse_metric(metric).metric].better == "nearer zero"
-        ):
+        if not can_select(metric, metrics_in(info)):
             raise ValueError("a search sees only id_valid and ood_valid; use any of their metrics but overconfidence")
         return metric
 
@@ -141,6 +144,7 @@ class Header(Options):
     select: MetricName | None = "id_valid/acc"
     """The table shows the setting whose mean over seeds is best on this metric, or with null all of them.
 
+    Unless it is given, a `best` on validation data names the metric.
     Under a `protocol`, each seed selects for itself, by `training-domain`, `leave-one-out` or `oracle`.
     """
     baseline: str | None = None

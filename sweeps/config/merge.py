@@ -8,6 +8,7 @@ from typing import Any
 
 from ...datasets.base import Dataset
 from ...datasets.core.options import Component, Options
+from ...datasets.loading.samplers import SamplerName
 from ...trainables.algorithms import Algorithm
 from .placement import NAME_OR_BLOCK, RUN_KEYS
 from .protocol import Protocol, benchmark_of
@@ -42,6 +43,12 @@ class MergedConfig:
     """Under a protocol, those of the values that the file gives."""
     usual: dict[str, Any] = field(default_factory=dict)
     """Under a protocol, what they would be if the file gave none."""
+    control_for: SamplerName | None = None
+    """Set for the copy of ERM's block that is shown with another method's sampler."""
+
+    @property
+    def title(self) -> str:
+        return f"{self.algorithm_label} ({self.control_for})" if self.control_for else str(self.algorithm_label)
 
     @property
     def random_axes(self) -> dict[Location, Axis]:

@@ -41,8 +41,8 @@ class Placement(Options):
     """Keep the optimizer's state of a finished run, so that more `max_steps` continues it. `auto`: if there is room."""
     keep_weights: KeepWeights = "all"
     """Whose weights stay: those of `all` runs, of the runs that are `selected` for the table, or `none`."""
-    stack_size: int = Field(32, ge=1, le=128)
-    """The most runs of a small model that train together as one stack. With 1, each trains alone."""
+    stack_size: int = Field(1, ge=1, le=128)
+    """The most runs of a small model that train as one stack, which is faster but rounds in its own way."""
     resident_data: bool | Literal["auto"] = "auto"
     """On a GPU, keep the data in its memory. `auto` keeps what fits in a quarter of the run's share."""
     cuda_graphs: bool | Literal["auto"] = "auto"

@@ -39,8 +39,11 @@ def run_searches(
             locked = [search for search in waiting if _try_to_lock(search, locks)]
             for search in locked:
                 search.reload()
-            if locked and not (queue := SearchQueue(locked, jobs, executor, on_new_runs)).exhausted:
-                executor.run(queue)
+            # A queue has one objective.
+            for metric in dict.fromkeys(search.options.metric for search in locked):
+                alike = [search for search in locked if search.options.metric == metric]
+                if not (stop or (queue := SearchQueue(alike, jobs, executor, on_new_runs)).exhausted):
+                    executor.run(queue)
             for search in locked:
                 search.keep_if_decided()
         errors = executor.errors()

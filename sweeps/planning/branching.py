@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ...trainables.store.records import libraries
 from ...trainables.training.trajectory import Trajectory, trajectory_of
 from ..config.registry import user_errors
 from .runs import Run
-
-CHANGE_NO_NUMBER = ("ray", "mlflow")
 
 
 class Point(NamedTuple):
@@ -19,12 +18,13 @@ class Point(NamedTuple):
 
 def trajectories_of(runs: Iterable[Run], versions: Mapping[str, str]) -> dict[str, Trajectory]:
     """By key. `versions` are those of the libraries."""
-    libraries = {name: version for name, version in versions.items() if name not in CHANGE_NO_NUMBER}
     trajectories = {}
     for run in runs:
         resources = run.placement.resources
         with user_errors(run.algorithm):
-            trajectories[run.key] = trajectory_of(run.spec, run.code, [libraries, resources.cpu, resources.gpu])
+            trajectories[run.key] = trajectory_of(
+                run.spec, run.code, [libraries(versions), resources.cpu, resources.gpu]
+            )
     return trajectories
 
 

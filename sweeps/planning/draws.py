@@ -14,6 +14,7 @@ from .templates import TemplateBuilder
 def trial_templates(builder: TemplateBuilder, config: MergedConfig, seed: int) -> Iterator[RunTemplate]:
     """Each is for this seed alone. With a grid, each of its points in each draw has a number of its own."""
     defaults = merge(builder.sweep, config.dataset_label, config.algorithm_label, drawn=False)
+    defaults = replace(defaults, control_for=config.control_for)
     numbers: dict[str, dict[tuple[int, str], int]] = defaultdict(dict)
     for sample in range(builder.sweep.header.num_samples or 1):
         for template in builder.build(config if sample else defaults, random_draw(sample, seed)):

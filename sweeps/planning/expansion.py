@@ -1,9 +1,13 @@
 """From a sweep file to all its run templates and search spaces. No data is read, so a typing error shows at once."""
 
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import groupby
 from typing import Any, Self
 
+from ...datasets.loading.samplers import SamplerName
+from ...trainables.algorithms import ERM
 from ...trainables.code_tracking.edited_code import EditedCode
 from ..config.header import MAX_RUNS
 from ..config.merge import MergedConfig, merge
@@ -47,6 +51,8 @@ class ExpandedSweep:
     templates: list[RunTemplate]
     """Every grid point and random sample."""
     spaces: list[SearchSpace]
+    order: list[tuple[str, str]]
+    """Each dataset's and algorithm's label, as a table has them."""
 
     @property
     def examples(self) -> list[RunTemplate]:
@@ -71,6 +77,38 @@ def expand_sweep(sweep: SweepFile) -> ExpandedSweep:
     _check_size(sweep, sum(grid_size(config.values) * _samples(sweep, config) for config in configs))
 
     builder = TemplateBuilder(sweep, EditedCode())
+    expanded = _expand(builder, configs)
+    if len(with_controls := _with_controls(sweep, configs, expanded.examples)) > len(configs):
+        expanded = _expand(builder, with_controls)
+    _check_same_test_envs(sweep, expanded.examples)
+    return expanded
+
+
+def _with_controls(sweep: SweepFile, configs: list[MergedConfig], examples: list[RunTemplate]) -> list[MergedConfig]:
+    """Where a method's default sampler is not ERM's, ERM is shown with that one too, so that it gets no credit."""
+    samplers: dict[tuple[str, str], set[SamplerName]] = defaultdict(set)
+    for each in examples:
+        samplers[each.labels.dataset, each.labels.algorithm].add(each.settings.sampler or "per_environment")
+
+    def samplers_of(configs: Iterable[MergedConfig]) -> set[SamplerName]:
+        return {name for config in configs for name in samplers[config.dataset_label, config.algorithm_label]}
+
+    completed = []
+    for _, group in groupby(configs, lambda config: config.dataset_label):
+        own = list(group)
+        by_default = [config for config in own if not config.values["run"].get("sampler")]
+        lacking = samplers_of(by_default) - samplers_of(config for config in own if config.algorithm is ERM)
+        plain = [config for config in by_default if config.algorithm is ERM]
+        for source in sorted(plain, key=lambda config: config.algorithm_label != sweep.header.baseline)[:1]:
+            controls = (replace(source, control_for=name) for name in sorted(lacking))
+            after = own.index(source) + 1
+            own[after:after] = [control for control in controls if control.title not in sweep.tree["algorithms"]]
+        completed += own
+    return completed
+
+
+def _expand(builder: TemplateBuilder, configs: list[MergedConfig]) -> ExpandedSweep:
+    sweep = builder.sweep
     templates: dict[tuple[object, ...], RunTemplate] = {}
     spaces: list[SearchSpace] = []
     for config in configs:
@@ -83,12 +121,11 @@ def expand_sweep(sweep: SweepFile) -> ExpandedSweep:
             # Two spellings of one setting are one run, and must not count twice.
             # An extra run of leave-one-out is listed for each variant of the data that selects by it.
             serves = repr(template.labels.variant) if template.labels.left_out else None
-            identity = config.dataset_label, config.algorithm_label, template.fingerprint, template.seed, serves
+            identity = config.dataset_label, config.title, template.fingerprint, template.seed, serves
             templates.setdefault(identity, template)
             _check_size(sweep, len(templates), seeded=template.seed is not None)
-    expanded = ExpandedSweep(sweep, builder.code, list(templates.values()), spaces)
-    _check_same_test_envs(sweep, expanded.examples)
-    return expanded
+    order = [(str(config.dataset_label), config.title) for config in configs]
+    return ExpandedSweep(sweep, builder.code, list(templates.values()), spaces, order)
 
 
 def _templates(builder: TemplateBuilder, config: MergedConfig) -> Iterator[RunTemplate]:

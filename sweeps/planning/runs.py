@@ -27,6 +27,7 @@ class Labels:
     held_out: str | None
     searching: bool
     left_out: list[str] = field(default_factory=list, kw_only=True)
+    select: str | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True)
@@ -105,8 +106,8 @@ class Run(Labels):
             held_out=self.held_out,
             code=self.code,
         )
-        if self.left_out:
-            entry = entry.model_copy(update={"left_out": self.left_out})
+        optional = {"left_out": self.left_out, "select": self.select}
+        entry = entry.model_copy(update={name: value for name, value in optional.items() if value})
         if not (copies := self.copies):
             return entry
         separated = getattr(self.spec.dataset, "find_copies", None) is not False

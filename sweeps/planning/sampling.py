@@ -12,9 +12,14 @@ DRAWN_ENVS = 8
 """The default `envs_per_step` with more training environments than MAX_ENVS_IN_A_STEP."""
 
 
-def with_sampling(settings: Settings, algorithm: Algorithm, dataset: Dataset, environments: int) -> Settings:
-    """Each is None where it changes nothing, so that equal runs have one key. Raises ValueError."""
-    sampler = settings.sampler or _default_sampler(algorithm, dataset)
+def with_sampling(
+    settings: Settings, algorithm: Algorithm, dataset: Dataset, environments: int, usual: SamplerName | None = None
+) -> Settings:
+    """Each is None where it changes nothing, so that equal runs have one key. Raises ValueError.
+
+    `usual` takes the place of the algorithm's `benchmark_sampler`.
+    """
+    sampler = settings.sampler or _default_sampler(usual or _usual_sampler(algorithm), dataset)
     if sampler == "group_balanced" and not dataset.has_groups():
         raise ValueError("`sampler: group_balanced` needs data with groups. Name a `group` column in the dataset")
     if sampler == "group_balanced" and algorithm.needs_mixed_classes:
@@ -40,14 +45,21 @@ def with_sampling(settings: Settings, algorithm: Algorithm, dataset: Dataset, en
     )
 
 
-def _default_sampler(algorithm: Algorithm, dataset: Dataset) -> SamplerName:
-    """Domain generalisation's papers draw from each environment. Those on groups and official splits differ."""
-    if not (dataset.has_groups() or dataset.official_splits()):
-        return "per_environment"
+def _usual_sampler(algorithm: Algorithm) -> SamplerName:
     # A subclass with a loss of its own may compare environments, whatever its base did.
     own = next(vars(kind) for kind in type(algorithm).__mro__ if vars(kind).keys() & DECIDES_THE_SAMPLER)
     sampler: SamplerName = own.get("benchmark_sampler", "per_environment")
-    return "per_environment" if sampler == "group_balanced" and not dataset.has_groups() else sampler
+    return sampler
+
+
+def _default_sampler(usual: SamplerName, dataset: Dataset) -> SamplerName:
+    """All algorithms see the same batches, unless one is defined on groups, or a benchmark's papers pool."""
+    applies = {
+        "pooled": dataset.pools_environments,
+        "group_balanced": dataset.has_groups(),
+        "class_balanced": dataset.has_groups() or bool(dataset.official_splits()),
+    }
+    return usual if applies.get(usual) else "per_environment"
 
 
 def _check_batches(

@@ -25,7 +25,8 @@ class Search:
     def __init__(self, space: SearchSpace, header: Header, data: DataSources, results: Results) -> None:
         assert header.search is not None and header.num_samples is not None
         self.space, self.data, self.results = space, data, results
-        self.options, self.budget = header.search, header.num_samples
+        metric = space.example.labels.select or header.search.metric
+        self.options, self.budget = header.search.model_copy(update={"metric": metric}), header.num_samples
         self.example = data.run(space.example.for_search(self.options.metric), self.options.seed)
         axes = {name: [axis.word, strip_locations(axis.values)] for name, axis in space.axes.items()}
         self._settings = self.example.spec.settings
@@ -93,12 +94,10 @@ class Search:
     def winner(self) -> RunTemplate | None:
         if not self.decided:
             return None
-        # A SWAD trial that never averaged would give the table runs that it leaves out.
         ranks = [
-            (record.lacks_window, loss, number)
+            (loss, number)
             for number, trial in enumerate(self.trials)
-            if not trial.pruned and (record := self.results.record(trial.key))
-            if (loss := self.loss(trial.key)) is not None
+            if not trial.pruned and (loss := self.loss(trial.key)) is not None
         ]
         return self.space.template(self.trials[min(ranks)[-1]].point) if ranks else None
 

@@ -72,7 +72,7 @@ def soups_of(sweep: SweepFile, runs: Iterable[Run]) -> list[Soup]:
     for members in (list(group.values()) for group in groups.values() if len(group) > 1):
         algorithm = members[0].algorithm
         for method in dict.fromkeys(asked.get(algorithm, []) if isinstance(asked, dict) else asked):
-            planned = PlannedSoup(method=method, algorithm=algorithm, metric=_metric(sweep, method))
+            planned = PlannedSoup(method=method, algorithm=algorithm, metric=_metric(sweep, method, members[0]))
             _check_settings(sweep, soup := Soup(planned, members))
             soups.append(soup)
     lacking = [name for name in sweep.tree["algorithms"] if all(soup.planned.algorithm != name for soup in soups)]
@@ -90,11 +90,12 @@ def soups_of(sweep: SweepFile, runs: Iterable[Run]) -> list[Soup]:
     return soups
 
 
-def _metric(sweep: SweepFile, method: SoupMethod) -> str | None:
-    """The sweep's `select`, if that reads validation data alone."""
+def _metric(sweep: SweepFile, method: SoupMethod, run: Run) -> str | None:
+    """What selects among these runs, if that reads validation data alone."""
     if method != "greedy":
         return None
-    if (metric := sweep.header.select_metric) and (path := parse_metric(metric)).split in ("id_valid", "ood_valid"):
+    metric = run.select or sweep.header.select_metric
+    if metric and (path := parse_metric(metric)).split in ("id_valid", "ood_valid"):
         return metric if path.environment != WEIGHTED else f"{path.split}/{path.metric}"
     return "id_valid/acc"
 

@@ -10,7 +10,7 @@ from .search import Search
 class SweepPlan:
     def __init__(self, sweep: ExpandedSweep, data: DataSources, results: Results) -> None:
         self.file, self.data, self.results = sweep.file, data, results
-        self._templates = sweep.templates
+        self._templates, self._order = sweep.templates, sweep.order
         self._fixed_runs = self._seeded(sweep.templates)
         self.searches = [Search(space, self.file.header, data, results) for space in sweep.spaces]
 
@@ -24,10 +24,9 @@ class SweepPlan:
         winners = [winner for search in self.searches if (winner := search.winner())]
         if not winners:
             return self._fixed_runs
-        datasets, algorithms = list(self.file.tree["datasets"]), list(self.file.tree["algorithms"])
 
-        def position(template: RunTemplate) -> tuple[int, int]:
-            return datasets.index(template.labels.dataset), algorithms.index(template.labels.algorithm)
+        def position(template: RunTemplate) -> int:
+            return self._order.index((template.labels.dataset, template.labels.algorithm))
 
         return self._seeded(sorted(self._templates + winners, key=position))
 

@@ -14,6 +14,7 @@ from ...trainables.models import Model
 from ...trainables.settings import MetricContext, Settings
 from ...trainables.training.stages import stages_of
 from ..config.environments import EACH, assignments, leaving_one_more_out
+from ..config.header import can_select
 from ..config.merge import MergedConfig
 from ..config.placement import Placement
 from ..config.protocol import completed, with_each_held_out
@@ -63,13 +64,15 @@ class TemplateBuilder:
             try:
                 model, settings = with_freezing(stated_model, self._settings(run, dataset, roles, where), dataset, run)
                 algorithm = stated.for_run(settings.max_steps)
-                settings = with_sampling(settings, algorithm, dataset, len(train_envs))
+                settings = with_sampling(settings, algorithm, dataset, len(train_envs), config.control_for)
                 stages_of(algorithm, settings)
             except ValueError as error:
                 case = f", in an extra run of {LEAVE_ONE_OUT} that trains on {', '.join(train_envs)}" * is_extra
                 raise config_error(config.algorithm_label, f"on {config.dataset_label}{case}, {error}") from None
             held_out = test_envs[0] if run.get("test_envs") == EACH else None
-            labels = Labels(str(where), str(config.algorithm_label), variant, setting, held_out, searching=False)
+            labels = Labels(str(where), config.title, variant, setting, held_out, searching=False)
+            if setting and "best" not in setting:
+                labels = replace(labels, select=self._selects_by(settings, config))
             if is_extra:
                 labels = replace(labels, held_out=" + ".join(test_envs), left_out=test_envs)
             template = RunTemplate(
@@ -89,6 +92,15 @@ class TemplateBuilder:
         context = MetricContext(own_metrics=self.sweep.own_metrics, selects_step=selects_step)
         settings = validate(Settings, given, where, context)
         return completed(settings, run) if self.sweep.header.protocol else settings
+
+    def _selects_by(self, settings: Settings, config: MergedConfig) -> str | None:
+        """The metric that chooses the step also chooses the setting, unless the file names another for that."""
+        header, metric = self.sweep.header, settings.best
+        search = header.search if config.random_axes else None
+        is_named = self.sweep.where("select") or (search and "metric" in search.model_fields_set)
+        if is_named or not metric or metric == header.select or not can_select(metric, settings.metrics):
+            return None
+        return metric
 
     def _with_environments(self, dataset: Dataset, run: dict[str, Any], where: str) -> tuple[Dataset, list[str]]:
         """Equal datasets become one object, which keeps what it has read of the user's files."""

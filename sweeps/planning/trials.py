@@ -13,7 +13,6 @@ from ...datasets.core.options import digest, is_built_in
 from ...trainables.algorithms.base import Algorithm, defines
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.models.small import MLP
-from ...trainables.training.preflight import scoring_leaves_no_trace
 from ...trainables.training.setup import Setup, set_up
 from ...trainables.training.stack import StackPlan
 from ...trainables.training.trajectory import Trajectory, has_edited_training
@@ -63,7 +62,7 @@ def places_in_trials(runs: list[Run], trajectories: Mapping[str, Trajectory], da
         return _name(watchers[0], WATCHING) if free is None else _name(watchers[0], WATCHING | OF_THE_OPTIMIZER, free)
 
     places: dict[str, Place] = {}
-    for alike in _grouped(_same_steps(runs, probe), shape_of):
+    for alike in _grouped(_same_steps(runs), shape_of):
         for networks in _even_parts(alike, _stack_size(alike, probe)):
             stack = _stack_plan([watchers[0] for watchers in networks]) if len(networks) >= MIN_STACK else None
             for position, watchers in enumerate(networks):
@@ -108,10 +107,12 @@ def joined(jobs: list[Job], places: Mapping[str, Place]) -> list[Job]:
     return [replace(first, companions=tuple(others)) for first, *others in _grouped(map(placed, jobs), trial_of)]
 
 
-def _same_steps(runs: list[Run], probe: "_Probe") -> Iterator[Watchers]:
+def _same_steps(runs: list[Run]) -> Iterator[Watchers]:
     for watchers in _grouped(runs, lambda run: _name(run, WATCHING)):
-        may_share = len(watchers) > 1 and probe.scoring_leaves_no_trace(watchers[0])
-        yield from _even_parts(watchers, MAX_WATCHERS if may_share else 1)
+        # A user's refit may draw from the global generators, or keep something on the algorithm.
+        algorithm = watchers[0].spec.algorithm
+        has_own_refit = defines(algorithm, "refit_head") and not is_built_in(type(algorithm))
+        yield from _even_parts(watchers, 1 if has_own_refit else MAX_WATCHERS)
 
 
 def _name(run: Run, free_settings: set[str], free_options: Iterable[str] = ()) -> str:
@@ -179,7 +180,6 @@ class _Probe:
     def __init__(self, data: DataSources) -> None:
         self._data = data
         self._products: dict[Hashable, float] = {}
-        self._no_trace: dict[Hashable, bool] = {}
 
     def products(self, run: Run) -> float:
         """About how many multiplications a forward pass and a loss take. A kernel has some for each pair of rows."""
@@ -192,18 +192,6 @@ class _Probe:
             weights = sum(each.numel() for each in (*setup.network.parameters(), *setup.modules.parameters()))
             self._products[kind] = rows * (weights + 16 * rows)
         return self._products[kind]
-
-    def scoring_leaves_no_trace(self, run: Run) -> bool:
-        spec, has_own_algorithm = run.spec, not is_built_in(type(run.spec.algorithm))
-        if has_own_algorithm and defines(spec.algorithm, "refit_head"):
-            return False
-        if is_built_in(type(spec.model)) and not (has_own_algorithm and defines(spec.algorithm, "adapt_network")):
-            return True
-        kind = type(spec.model), repr(spec.model), type(spec.algorithm), repr(spec.algorithm)
-        if kind not in self._no_trace:
-            with user_errors(run.algorithm):
-                self._no_trace[kind] = scoring_leaves_no_trace(self._set_up(run))
-        return self._no_trace[kind]
 
     def _set_up(self, run: Run) -> Setup:
         entry = self._data.entry(run.spec.dataset)

@@ -5,12 +5,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 
-from ...analysis.render.averaging import state_name
 from ...analysis.render.entries import cell_entry, number, short_entry
 from ...analysis.render.table import render
 from ...analysis.summary.cells import Cell, SeedValue, mean_of, std_of
 from ...analysis.summary.rows import Row
-from ...analysis.summary.runs import ScoredRun
+from ...analysis.summary.runs import RunState, ScoredRun
 from ...analysis.summary.summarize import Summary, View, summarize
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
@@ -87,9 +86,8 @@ def row_name(row: Row) -> str:
 def _column_runs(summary: Summary, cells: list[Cell], rows: tuple[str, ...]) -> list[ColumnRun]:
     """The runs that fell short of their threshold are in a column of their own, as in the table."""
     column = cells[0].column
-    states = " or ".join(sorted({state_name(run) for run in column.short}))
     whole = ColumnRun(f"{column.title} / {column.data_title}", Role.REPORTED)
-    short = ColumnRun(f"{column.title}, {states} / {column.data_title}", Role.SHORT)
+    short = ColumnRun(f"{column.title}, {RunState.SHORT} / {column.data_title}", Role.SHORT)
     for run in filter(lambda run: run.key, column.runs):
         (short if run in column.short else whole).seeds[run.key] = run, {}
     for cell in cells:

@@ -11,7 +11,9 @@ def test_the_caption_names_official_splits_and_each_column_s_sampler(tmp_path):
     results, _ = train(tmp_path, annotated_sweep(tmp_path, **spurious((200, 60, 60))) + "  GroupDRO: {}\n")
     text = flat(table(results))
     assert "official splits give ID-Train, ID-Valid, OOD-Test for Mine." in text
-    assert "alike (pooled) for ERM; equally from each group (group_balanced) for GroupDRO." in text
+    assert (
+        "alike (pooled) for ERM; equally from each group (group_balanced) for ERM (group_balanced), GroupDRO." in text
+    )
 
 
 def test_the_caption_names_validation_environments_and_drawn_ones(tmp_path):

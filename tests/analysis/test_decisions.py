@@ -26,6 +26,15 @@ def test_each_of_n_examples_as_the_new_one_gives_the_least_coverage_that_keeps_t
     assert leave_one_out_thresholds(scores, level).tolist() == thresholds
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_a_unit_is_judged_by_the_threshold_of_the_other_units(seed):
+    random = np.random.default_rng(seed)
+    n, level = random.integers(2, 60), random.choice([0.5, 0.8, 0.95])
+    scores, units = random.normal(size=n).round(1), random.integers(random.integers(1, 15), size=n)
+    expected = [threshold(scores[units != unit], level) for unit in units]
+    assert leave_one_out_thresholds(scores, level, units).tolist() == expected
+
+
 def test_ties_only_add_coverage():
     scores = np.random.default_rng(0).integers(8, size=50).astype(float)
     thresholds = [threshold(np.delete(scores, index), 0.8) for index in range(50)]

@@ -66,9 +66,10 @@ def test_default_samplers(tmp_path):
     own_algorithm(tmp_path, "def loss(self, step):\n    return Loss(step.risks.max())")
     assert samplers(TINY) == [None] * 4
     data = spurious() | {"environments": np.resize(["a", "b"], 1800)}
-    assert samplers(annotated_sweep(tmp_path, **data)) == ["pooled", "group_balanced", None, None]
+    assert samplers(annotated_sweep(tmp_path, **data)) == [None, "group_balanced", "group_balanced", None, None]
     del data["attributes"]
-    assert samplers(annotated_sweep(tmp_path, **data)) == ["pooled", None, None, None]
+    assert samplers(annotated_sweep(tmp_path, **data)) == [None] * 4
+    assert samplers(TINY.replace("RotatedDigits", "Camelyon17")) == ["pooled", None, None, None, None]
 
 
 def test_stating_a_default_changes_no_key(tmp_path):

@@ -15,7 +15,7 @@ STACKED = "lr: {grid_search: [1e-3, 2e-3, 4e-3, 8e-3]}, average: {grid_search: [
 @pytest.mark.skipif(sys.platform != "linux", reason="looks for leftover processes as Linux shows them")
 def test_a_stack_ends_with_the_same_bits_after_a_signal_and_a_lost_worker(tmp_path, tmp_path_factory):
     with FaultySweep(tmp_path, steps=300) as sweep:
-        text = sweep.text.replace("checkpoint_seconds", STACKED).replace("[0, 1]", "[0]")
+        text = sweep.text.replace("checkpoint_seconds", f"stack_size: 4, {STACKED}").replace("[0, 1]", "[0]")
         code = (tmp_path / "slow.py").read_text() + "\n    stack_options = set()\n"
         for folder in (tmp_path, whole := tmp_path_factory.mktemp("whole")):
             (folder / "slow.py").write_text(code)

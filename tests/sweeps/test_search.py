@@ -114,10 +114,10 @@ def test_a_stored_trial_whose_point_now_means_another_run_does_not_choose_for_it
     assert (search.open, search.winner()) == (True, None)
 
 
-def test_a_swad_trial_that_never_averaged_loses_to_one_that_did(tmp_path):
+def test_a_swad_trial_that_never_averaged_competes_by_its_score(tmp_path):
     """The loss still falls at the good rate. The tiny rate changes no weight, so its window opens at once."""
     search = ["search={searcher: random, scheduler: null}", "num_samples=5", "lr={choice: [1e-30, 1e-2]}"]
     _, sweep_plan = searched(tmp_path, TINY, *search, "average=swad", "max_steps=30")
     records = [sweep_plan.results.record(trial.key) for trial in sweep_plan.searches[0].trials]
-    assert max(records, key=lambda record: lookup(record.scores, "id_valid/acc")).lacks_window
-    assert sweep_plan.searches[0].winner().settings.lr == 1e-30
+    assert not max(records, key=lambda record: lookup(record.scores, "id_valid/acc")).averaged_steps
+    assert sweep_plan.searches[0].winner().settings.lr == 1e-2

@@ -242,11 +242,10 @@ def test_rescoring_scores_the_mean_and_test_data_does_not_move_the_window(tmp_pa
         assert bits(results, scored["key"])[part] == bits(fresh, trained["key"])[part]
 
 
-def test_a_run_whose_window_never_opens_is_left_out_of_the_mean_and_marked(tmp_path):
+def test_a_run_whose_window_never_opens_counts_with_its_last_weights(tmp_path):
     results, [record] = train(tmp_path, TINY, *NEVER_OPENS)
     table = analysis.table(results=results.root)
-    assert set(table["n"]) == {0}
-    assert table["excluded"][0][0]["state"] == "not averaged"
+    assert set(table["n"]) == {1}
     assert "Weights are averaged" not in " ".join(table.attrs["notes"])
     assert "window never opened" in " ".join(table.attrs["notes"])
     _, [plain] = train(tmp_path, TINY, NEVER_OPENS[1])

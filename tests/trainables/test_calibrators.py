@@ -8,7 +8,7 @@ from scipy.special import log_softmax, softmax
 from sklearn.isotonic import IsotonicRegression
 
 from shiftsweep.trainables.metrics import score
-from shiftsweep.trainables.metrics.calibrators import CALIBRATORS, fit_folds, out_of_fold
+from shiftsweep.trainables.metrics.calibrators import CALIBRATORS, out_of_fold
 from shiftsweep.trainables.metrics.temperature import fit_temperature
 
 
@@ -94,7 +94,7 @@ def test_logits_and_their_log_probabilities_are_calibrated_alike(name):
 def test_validation_without_errors_or_without_a_class_rules_nothing_out(name, labels, margin):
     valid = [(margin * np.eye(3)[labels], np.array(labels))]
     calibrated = CALIBRATORS[name](valid)(20 * np.eye(3))
-    assert np.isfinite(calibrated).all() and np.isfinite(out_of_fold(fit_folds(name, valid), valid)[0]).all()
+    assert np.isfinite(calibrated).all() and np.isfinite(out_of_fold(name, valid)[0]).all()
     assert margin == 0 or calibrated.argmax(axis=1).tolist() == [0, 1, 2]
 
 
@@ -104,5 +104,5 @@ def test_out_of_fold_logits_do_not_depend_on_the_example_s_own_label(name):
     first, (logits, labels) = environment(random, 7), environment(random, 60)
     changed = np.concatenate([[(labels[0] + 1) % 3], labels[1:]])
     both = [[first, (logits, each)] for each in (labels, changed)]
-    before, after = (out_of_fold(fit_folds(name, valid), valid)[1] for valid in both)
+    before, after = (out_of_fold(name, valid)[1] for valid in both)
     assert (before[0] == after[0]).all() and (before != after).any()

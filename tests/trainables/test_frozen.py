@@ -267,7 +267,7 @@ def test_every_algorithm_that_needs_no_pixels_trains_with_groups_units_and_offic
     names = [name for name in ALGORITHMS if name not in ("ARM", "MIRO")]
     algorithms = "algorithms={" + ", ".join(f"{name}: {{}}" for name in names) + "}"
     _, records = train(tmp_path, sweep, FROZEN, HIDDEN, algorithms, "max_steps=4")
-    assert [record["outcome"] for record in records] == ["step_limit"] * len(names)
+    assert [record["outcome"] for record in records] == ["step_limit"] * (len(names) + 1)
     assert all(record["attributes"] and record["official_splits"] for record in records)
 
 

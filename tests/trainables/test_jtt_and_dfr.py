@@ -6,7 +6,7 @@ import torch
 from annotated import annotated_sweep, spurious
 from formulas.dfr import logistic_fit
 from reference import setup_of, sweep_of
-from support import StopsAfter, arrays_sweep, bits, blobs, jobs_of, plan, sweep_plan_of, train, weights
+from support import StopsAfter, arrays_sweep, bits, blobs, jobs_of, sweep_plan_of, train, weights
 from torch import nn
 
 from shiftsweep import analysis
@@ -168,8 +168,3 @@ def test_dfr_refuses_validation_data_that_lacks_a_class(tmp_path):
     labels[:20] = 2
     with pytest.raises(InputError, match="lacks the classes:\n  2"):
         jobs_of(tmp_path, grouped(tmp_path, "DFR: {}", labels=labels))
-
-
-def test_both_draw_from_all_examples_alike_on_data_with_groups(tmp_path):
-    text = grouped(tmp_path, "JTT: {}\n  DFR: {}", environments=np.resize(["a", "b"], 520))
-    assert [run.spec.settings.sampler for run in plan(tmp_path, text)] == ["pooled"] * 2

@@ -195,7 +195,14 @@ def test_a_small_model_replays_graphs_on_both_sides_of_a_warm_up(compare, monkey
 
 @pytest.mark.parametrize("name", STACKED)
 def test_a_stack_that_is_resumed(compare, name):
-    compare(four_that_differ(name), *THREE_ENVIRONMENTS, tolerance=tolerance_of(name), runs=4, interruptions=1)
+    compare(
+        four_that_differ(name),
+        *THREE_ENVIRONMENTS,
+        "stack_size=4",
+        tolerance=tolerance_of(name),
+        runs=4,
+        interruptions=1,
+    )
 
 
 def test_several_rules_and_averages_on_one_network(compare):

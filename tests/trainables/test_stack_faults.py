@@ -93,7 +93,7 @@ def test_a_user_s_algorithm_is_stacked_only_where_that_changes_nothing(tmp_path,
 
 def test_a_declared_option_that_is_no_number_keeps_runs_apart(tmp_path):
     body, values = LOSS.format("sum(self.size) * step.risks.max()"), [[1], [2], [3], [4]]
-    assert not first_job(tmp_path, own_sweep(tmp_path, body, "size: list[int] = []", values)).companions
+    assert not first_job(tmp_path, own_sweep(tmp_path, body, "size: list[int] = []", values), *SMALL).companions
 
 
 @pytest.mark.parametrize(
@@ -118,10 +118,10 @@ def test_the_data_of_finished_runs_is_not_prepared_again(tmp_path, monkeypatch):
     text = TINY.replace(
         "  RotatedDigits: {}\n", "  RotatedDigits: {}\n  Other: {use: RotatedDigits, angles: [0, 30]}\n"
     )
-    train_sharing(tmp_path, text, RATES, "max_steps=1")
+    train_sharing(tmp_path, text, RATES, "max_steps=1", "stack_size=32")
     opened, entry = set(), DataSources.entry
     monkeypatch.setattr(DataSources, "entry", lambda self, dataset: opened.add(repr(dataset)) or entry(self, dataset))
-    sweep_plan = train_sharing(tmp_path, text.replace("[0, 30]", "[0, 45]"), RATES, "max_steps=1")
+    sweep_plan = train_sharing(tmp_path, text.replace("[0, 30]", "[0, 45]"), RATES, "max_steps=1", "stack_size=32")
     assert opened == {repr(sweep_plan.runs()[-1].spec.dataset)}
 
 

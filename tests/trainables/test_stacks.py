@@ -15,7 +15,7 @@ from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.trial.attempt import attempt
 
 RATES = "lr={grid_search: [1e-3, 3e-3, 1e-2, 2e-2]}"
-SMALL = (*THREE_ENVIRONMENTS, "eval_every=4", "eval_sample=8", "max_steps=8")
+SMALL = (*THREE_ENVIRONMENTS, "eval_every=4", "eval_sample=8", "max_steps=8", "stack_size=32")
 # Adam turns the rounding of a gradient near 0 into a whole step, and would hide a wrong scale.
 SGD = ("optimizer=sgd", "clip_grad_norm=5")
 STACKED = [name for name, kind in ALGORITHMS.items() if kind.stack_options is not None]
@@ -159,7 +159,7 @@ def test_stacks_share_a_warm_up_and_continue_to_the_same_bits(tmp_path_factory):
     ],
 )
 def test_which_runs_are_stacked(tmp_path, changes, sizes):
-    assert [len(job.members) for job in planned_jobs(tmp_path, TINY, RATES, *changes)] == sizes
+    assert [len(job.members) for job in planned_jobs(tmp_path, TINY, RATES, "stack_size=32", *changes)] == sizes
 
 
 @pytest.mark.parametrize(

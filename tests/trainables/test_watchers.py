@@ -103,14 +103,9 @@ def test_a_rule_that_fails_fails_no_other_run(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("forward", "together"),
-    [
-        ("inputs", True),
-        ("torch.dropout(inputs, 0.5, train=True)", False),
-        ("inputs - self.mean.lerp_(inputs.mean(), 0.1)", False),
-    ],
+    "forward", ["inputs", "torch.dropout(inputs, 0.5, train=True)", "inputs - self.mean.lerp_(inputs.mean(), 0.1)"]
 )
-def test_a_user_s_network_is_shared_unless_scoring_changes_it_or_draws(tmp_path, forward, together):
+def test_a_user_s_network_is_shared_even_if_scoring_changes_it_or_draws(tmp_path, forward):
     (tmp_path / "net.py").write_text(f"""
 import torch
 from torch import nn
@@ -130,7 +125,7 @@ class Net(Model):
 """)
     text, overrides = watched(ways=WAYS[:2]), (*SMALL, "model=net.py:Net")
     sweep_plan = train_sharing(tmp_path, text, *overrides)
-    assert sweep_plan.results.record(sweep_plan.runs()[0].key).companions == together
+    assert sweep_plan.results.record(sweep_plan.runs()[0].key).companions == 1
     assert_as_alone(sweep_plan, text, *overrides)
 
 

@@ -41,10 +41,10 @@ def write_birds(metadata, folder):
 def test_erm_fails_the_rare_groups_and_group_dro_and_dfr_do_not(tmp_path, real_data):
     write_birds(real_data("Waterbirds-metadata"), tmp_path)
     results, records = train(tmp_path, SWEEP)
-    erm, group_dro, jtt, dfr = (lookup(record["scores"], "ood_test/worst/acc") for record in records)
+    erm, resampled, group_dro, jtt, dfr = (lookup(record["scores"], "ood_test/worst/acc") for record in records)
     assert erm < 0.4
     # GroupDRO overfits the 56 training examples of the rarest group a little.
-    assert group_dro > 0.6
+    assert min(resampled, group_dro) > 0.6
     assert dfr > 0.75
     assert jtt > erm + 0.2
 
@@ -55,5 +55,5 @@ def test_erm_fails_the_rare_groups_and_group_dro_and_dfr_do_not(tmp_path, real_d
         }
         return {split: np.bincount(each).tolist() for split, each in groups.items()}
 
-    assert list(map(counts, records)) == [OFFICIAL_COUNTS] * 3 + [OFFICIAL_COUNTS | {"id_valid": [234, 233, 66, 66]}]
+    assert list(map(counts, records)) == [OFFICIAL_COUNTS] * 4 + [OFFICIAL_COUNTS | {"id_valid": [234, 233, 66, 66]}]
     assert records[-1]["refit_examples"] == 1199 - 599

@@ -42,7 +42,7 @@ class Algorithm(Component):
     whole_graph: ClassVar[bool] = False
     """Whether the loss uses `step.network`. The batch then goes through it whole, with none of the fast paths."""
     benchmark_sampler: ClassVar[SamplerName] = "per_environment"
-    """The default `sampler` on data with groups or official splits. A subclass with a new loss does not inherit it."""
+    """The default `sampler` on data with groups, or if `pooled` on a benchmark that pools. A new loss resets it."""
     needs_every_environment: ClassVar[bool] = False
     """Whether each step must hold all training environments, however many there are."""
     handles_drawn_environments: ClassVar[bool] = False

@@ -26,6 +26,7 @@ from . import frozen_norm, winograd
 from .chunks import only_body_in_chunks
 from .devices import usable_bytes
 from .gpu_options import NO_GPU_OPTIONS, GpuOptions, capture_graphs, release_graphs
+from .isolation import Isolation
 from .precision import FLOAT32, allow_tf32_for, scoring_precision
 
 Outputs = list[Tensor]
@@ -178,8 +179,11 @@ class Engine:
                     parameter.grad.add_(gradient)
 
     def logit_batches(self, examples: Examples) -> Iterator[np.ndarray]:
-        """Logits in order, a little at a time, so that the caller can stop early."""
-        self.network.eval()
+        """Logits in order, a little at a time, so that the caller can stop early. The network stays as it is."""
+        # One at a time, however many callers have paused, since each holds a copy of the weights.
+        self._isolation = None if self.network.is_built_in else Isolation(self.network, self.device)
+        if not self._isolation:
+            self.network.eval()
         size = self.network.context_size or min(
             self.chunk or 1024, max(1, self._evaluation_values // math.prod(examples.all_inputs.shape[1:]))
         )
@@ -197,7 +201,7 @@ class Engine:
                 return self.network(self._in_layout(inputs))[0].float()
 
         def joined_logits(group: list[slice]) -> np.ndarray:
-            with scoring_precision():
+            with scoring_precision(), self._isolation.active() if self._isolation else nullcontext():
                 return torch.cat(list(self._map(logits, group))).cpu().numpy()
 
         done, at_once = 0, self.workers

@@ -38,6 +38,7 @@ def extract(backbone: nn.Module, width: int, images: Examples, path: Path, devic
     chunk = min(image_chunk(input_shape(images), CHUNK_PIXELS), MAX_CHUNK)
     # Without a head, what an engine takes for logits are the features.
     network = Network(backbone, nn.Identity())
+    network.is_built_in = True
     path.touch()
     with path.open("r+b") as file, running(network, device, "float32", chunk, usable_cores()) as engine:
         done = _continue(file, len(images), width)

@@ -38,30 +38,35 @@ Only a temperature is sure to leave the predicted class as it was.
 """
 
 
-def fit_folds(name: str, environments: Sequence[Pair]) -> list[Calibrator]:
-    """For each fold of the examples, a calibrator that was fitted on the others."""
-    fitted: list[Calibrator] = []
-    for held_out in _folds(environments):
+def out_of_fold(name: str, environments: Sequence[Pair], units: np.ndarray | None = None) -> list[np.ndarray]:
+    """Each environment's logits, from fits that saw neither the example nor any other of its unit.
+
+    `units` has one value for each example, environment after environment.
+    """
+    calibrated = [np.array(logits, np.float64) for logits, _ in environments]
+    fold_of = np.split(_folds(environments, units), np.cumsum(list(map(len, calibrated)))[:-1])
+    for fold in range(FOLDS):
+        held_out = [each == fold for each in fold_of]
         rest = [
             (logits[~rows], labels[~rows])
             for (logits, labels), rows in zip(environments, held_out, strict=True)
             if not rows.all()
         ]
-        fitted.append(CALIBRATORS[name](rest) if rest else TemperatureScaling(1))
-    return fitted
-
-
-def out_of_fold(fitted: Sequence[Calibrator], environments: Sequence[Pair]) -> list[np.ndarray]:
-    """Each environment's logits after `fit_folds`, where no example's come from a fit that saw it."""
-    calibrated = [np.array(logits, np.float64) for logits, _ in environments]
-    for calibrator, held_out in zip(fitted, _folds(environments), strict=True):
+        calibrator = CALIBRATORS[name](rest) if rest else TemperatureScaling(1)
         for logits, rows in zip(calibrated, held_out, strict=True):
             logits[rows] = calibrator(logits[rows])
     return calibrated
 
 
-def _folds(environments: Sequence[Pair]) -> list[list[np.ndarray]]:
-    """For each fold, a mask for each environment. They ignore the labels, so a held-out example is like a new one."""
-    sizes, random = [len(labels) for _, labels in environments], np.random.default_rng(0)
-    fold_of = [(end + random.permutation(size)) % FOLDS for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
-    return [[each == fold for each in fold_of] for fold in range(FOLDS)]
+def _folds(environments: Sequence[Pair], units: np.ndarray | None) -> np.ndarray:
+    """Each example's fold. Units are dealt at random, from an order that their content fixes and not their rows."""
+    logits, labels = (np.concatenate(side) for side in zip(*environments, strict=True))
+    environment = np.repeat(np.arange(len(environments)), [len(labels) for _, labels in environments])
+    unit = np.arange(len(labels)) if units is None else np.unique(units, return_inverse=True)[1]
+    content = np.ascontiguousarray(logits).view(f"V{logits[0].nbytes}").ravel()
+    order = np.lexsort((unit, labels, np.unique(content, return_inverse=True)[1], environment))
+    first_rows = order[np.sort(np.unique(unit[order], return_index=True)[1])]
+    shuffled = np.random.default_rng(0).permutation(first_rows)
+    # One environment after the other, so that each is spread over the folds.
+    dealt = shuffled[environment[shuffled].argsort(kind="stable")]
+    return unit[dealt].argsort()[unit] % FOLDS

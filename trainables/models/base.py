@@ -36,6 +36,11 @@ class Network(nn.Module):
     context_size: int | None = None
     """Set it if a prediction depends on the other examples of its batch. The network is then scored on shuffled
     batches of this size, each from one environment."""
+    reads_batch: bool = False
+    """A prediction depends on the other examples that are scored. It is found by trying, as is the next."""
+    draws_in_scoring: bool = False
+    is_built_in: bool = False
+    """It has none of the user's code, so scoring is known to leave it unchanged."""
 
     def __init__(
         self,

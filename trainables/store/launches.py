@@ -68,6 +68,8 @@ class PlannedRun(Stored):
     """None in a launch that did not track code."""
     left_out: list[str] = []
     """Only for one of leave-one-out's extra runs, which no table shows: the environments that it holds out."""
+    select: str | None = None
+    """The metric that chooses its setting, where that is its `best` and not the launch's `select` or search's."""
     imported: ImportedPredictions | None = None
     soup: PlannedSoup | None = None
 

@@ -19,3 +19,5 @@ class StoredNetwork(Stored):
     """None if the algorithm left the network as the model built it."""
     files: dict[str, str]
     """The files that options name. The spec has only their digests, and this has the path of each."""
+    reads_batch: bool | None = None
+    """Whether a prediction depends on the other examples that are scored. None in a record that does not say."""

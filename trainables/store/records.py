@@ -1,5 +1,6 @@
 """What is stored about one run: its record, its progress until then, and its curves."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from typing import Annotated, Any, Literal
@@ -127,6 +128,11 @@ class Provenance(Stored):
     keep_weights: KeepWeights = "all"
 
 
+def libraries(versions: Mapping[str, str]) -> dict[str, str]:
+    """Those of `Provenance.versions` that can change a number."""
+    return {name: version for name, version in versions.items() if name not in ("ray", "mlflow")}
+
+
 class RunMetadata(Stored):
     """What is known of a run before it starts."""
 
@@ -214,13 +220,15 @@ class Record(RunMetadata):
 
     @property
     def is_short(self) -> bool:
-        """It reached `max_steps` without passing its threshold, or without opening SWAD's window."""
-        return self.outcome == State.STEP_LIMIT and ("stop" in self.spec.settings or self.lacks_window)
+        """It reached `max_steps` without passing its threshold."""
+        return self.outcome == State.STEP_LIMIT and "stop" in self.spec.settings
 
     @property
-    def lacks_window(self) -> bool:
-        """SWAD never averaged, so its scores are those of its last weights."""
-        return self.spec.uses_swad and not self.averaged_steps
+    def reads_batch(self) -> bool:
+        """Whether its predictions on a test environment depend on that environment's other inputs."""
+        if self.network and self.network.reads_batch is not None:
+            return self.network.reads_batch
+        return self.spec.algorithm.class_name in ("MTL", "ARM")
 
 
 class Progress(Stored):

@@ -136,6 +136,10 @@ class Writer:
                 self._update_progress(key, state=state, error=error)
             self._unlock(key)
 
+    def discard_checkpoint(self, key: str, ticket: int) -> None:
+        if self._holds(key, ticket):
+            self.results.run_file(key, RunFile.CHECKPOINT).unlink(missing_ok=True)
+
     def release_all(self) -> None:
         for key in self.active():
             self.release(key, None)

@@ -16,6 +16,7 @@ from ...datasets.storage.folders import Folders
 from ...datasets.unlabelled.formats import InputFormat
 from ...datasets.unlabelled.sources import Reader
 from ..algorithms import ALGORITHMS, Algorithm, Shapes
+from ..backend.seeding import remember_generators, seed_globals
 from ..metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator
 from ..models import MODELS, Model, Network
 from ..models.backbones import frozen_backbone
@@ -24,7 +25,6 @@ from ..store.layout import RunFile
 from ..store.networks import Adaptation
 from ..store.records import Record
 from ..store.results import Results
-from ..training.seeding import remember_generators, seed_globals
 from ..trial.weights import read_weights
 from .classes import Rebuilder, require_same_code, with_options
 from .earlier_runs import earlier_adaptation, earlier_format

@@ -42,6 +42,7 @@ def save(state: RunState, key: str, seconds: float, file: IO[bytes]) -> None:
             "best": _encode_best(state.rule.best),
             "average": _encode_average(state.average),
             "reused": state.reused and state.reused.to_json(),
+            "options": state.options,
             "trained_with": state.trained_with,
         },
         file,
@@ -64,19 +65,29 @@ def restore(state: RunState, key: str, path: str, device: torch.device) -> float
     state.rule = RuleState(milestones, _decode_best(saved["best"]))
     state.average = _decode_average(saved["average"]) if "average" in saved else AverageState()
     state.reused = Reused.model_validate(saved["reused"]) if saved.get("reused") else None
-    state.trained_with = saved.get("trained_with")
+    state.options, state.trained_with = saved.get("options"), saved.get("trained_with")
     return saved["seconds"]
 
 
+def options_in(key: str, path: str) -> dict[str, Any] | None:
+    """`RunState.options`, if the file has them."""
+    return _mapped(path, key).get("options")
+
+
 def _load(path: str, key: str, device: torch.device) -> dict[str, Any]:
+    saved = _mapped(path, key)
+    milestones = saved.pop("milestones")
+    return _copied_to(device, saved) | {"milestones": milestones}
+
+
+def _mapped(path: str, key: str) -> dict[str, Any]:
     try:
         # torch.load does not check the archive's checksums.
         if is_whole_archive(Path(path)):
             # Mapped, so that the milestones' logits take no memory, here or on the device.
-            saved = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+            saved: dict[str, Any] = torch.load(path, map_location="cpu", weights_only=True, mmap=True)
             if saved["key"] == key:
-                milestones = saved.pop("milestones")
-                return _copied_to(device, saved) | {"milestones": milestones}
+                return saved
     except Exception as error:
         raise DamagedCheckpoint from error
     raise DamagedCheckpoint

@@ -54,7 +54,7 @@ class Evaluator:
         return joined(self._logits_in_order(examples))
 
     def _logits_in_order(self, examples: Examples) -> Iterator[np.ndarray]:
-        if not self.engine.network.context_size:
+        if not (self.engine.network.reads_batch or self.engine.network.context_size):
             yield from self.logit_batches(examples)
             return
         # Data is often stored class by class, and a batch of one class would give its label away.

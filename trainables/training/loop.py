@@ -66,7 +66,11 @@ def train(
             step = min(each.step for each in unfinished)
             moved = list({each.position: each for each in unfinished if each.step == step}.values())
             trainers = {each.position: each.trainer for each in moved}
-            all_terms = stack.update(trainers) if stack else [each.trainer.update() for each in moved]
+            if stack:
+                is_scored = any(watcher.scores_at(step + 1) for each in moved for watcher in each.watchers)
+                all_terms = stack.update(trainers, is_scored)
+            else:
+                all_terms = [each.trainer.update() for each in moved]
             for each, terms in zip(moved, all_terms, strict=True):
                 for watcher in list(each.watchers):
                     each.finish_if_ended(watcher, watcher.count(terms))

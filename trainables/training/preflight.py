@@ -1,23 +1,22 @@
-"""A few small steps, so that a mistake in a user's own code, or in how it meets batch norm, shows before Ray starts."""
+"""A few small steps on the CPU, to try a user's code and its claims before any result relies on them."""
 
-import random
-from collections.abc import Sequence
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from ...datasets.core.errors import InputError
-from ...datasets.loading.batches import Batch, Feed
-from ..algorithms.base import defines
+from ...datasets.loading.batches import Batch
+from ..algorithms.base import Algorithm, defines
 from ..backend.engine import Engine, Outputs
 from ..backend.gpu_options import NO_GPU_OPTIONS
 from ..code_tracking.user_code import sources_of
 from ..models.base import BATCH_NORM, Network
 from .setup import Setup, sampler_for
-from .state_check import unsaved_attributes
+from .state import RunState
 from .trainer import RunTrainer
 
 MAX_EXAMPLES = 8
@@ -28,12 +27,7 @@ def try_one_step(setup: Setup) -> None:
     spec, needs_whole_batches = setup.spec, _needs_whole_batches(setup)
     if not (sources_of(spec.model, spec.algorithm) or needs_whole_batches):
         return
-    # A loss that uses the network itself would pay for the whole batch, and a full batch has no bound.
-    if spec.settings.batch_size == "full" or spec.algorithm.whole_graph:
-        size = MAX_EXAMPLES if spec.settings.batch_size == "full" else min(spec.settings.batch_size, MAX_EXAMPLES)
-        settings = spec.settings.model_copy(update={"batch_size": size})
-        setup = replace(setup, spec=replace(spec, settings=settings), sampler=sampler_for(settings, setup.splits))
-    trainer = (_WholeBatchTrainer if needs_whole_batches else RunTrainer)(setup, _CheapEngine(setup))
+    trainer = _cheap_trainer(setup, _WholeBatchTrainer if needs_whole_batches else RunTrainer)
     # The first step twice, so that the state check sees what lasts from one step to the next.
     for _ in range(2):
         trainer.checkpointed.step = 0
@@ -41,23 +35,48 @@ def try_one_step(setup: Setup) -> None:
     if needs_whole_batches:
         # An algorithm whose parts take turns may give the first turn to the whole batch.
         trainer.update()
-    if setup.sampler.leaves_some_out and sources_of(spec.algorithm) and (trainer.state or trainer.modules):
-        _require_care_for_drawn_environments(setup)
+    if trainer.setup.sampler.leaves_some_out and sources_of(spec.algorithm) and (trainer.state or trainer.modules):
+        _require_care_for_drawn_environments(trainer.setup)
 
 
-def scoring_leaves_no_trace(setup: Setup) -> bool:
-    """Whether a user's network can be scored without changing it or drawing random numbers."""
-    network, examples = setup.network.eval(), setup.splits["id_train"][setup.spec.train_envs[0]]
-    inputs = Feed()(examples.take(slice(MAX_EXAMPLES)))
+def had_no_effect(
+    setup_with: Callable[[Algorithm], Setup], algorithms: Sequence[Algorithm], restore: Callable[[RunState], object]
+) -> bool:
+    """Whether these algorithms train alike in the steps that led to a stored state, as `late_options` claims.
 
-    def state_after_scoring() -> object:
-        with torch.no_grad():
-            network(inputs)
-        saved = [value.tolist() for value in (torch.get_rng_state(), *network.buffers())]
-        versions = [weight._version for weight in network.parameters()]
-        return saved, versions, unsaved_attributes(network), random.getstate(), repr(np.random.get_state())
+    From that state, each repeats the last of those steps, the middle one and the first.
+    """
 
-    return state_after_scoring() == state_after_scoring()
+    def outcome(algorithm: Algorithm) -> object:
+        trainer = _cheap_trainer(setup_with(algorithm))
+        restore(RunState(state := trainer.checkpointed))
+        last, terms = state.step, []
+        for step in sorted({last, last - 1, last // 2, 2, 1} & set(range(1, last + 1)), reverse=True):
+            state.step = step - 1
+            terms.append((trainer.update(), state.penalty_weight))
+        restarts = [step for step in range(1, last + 1) if trainer.algorithm.restarts_optimizer(step)]
+        return _fingerprint([terms, restarts, trainer.state, state.network.state_dict(), state.modules.state_dict()])
+
+    first, *others = map(outcome, algorithms)
+    return all(other == first for other in others)
+
+
+def _fingerprint(value: Any) -> object:
+    if isinstance(value, Tensor):
+        return hashlib.sha256(value.detach().flatten().contiguous().view(torch.uint8).numpy()).digest()
+    if isinstance(value, dict):
+        return {name: _fingerprint(part) for name, part in value.items()}
+    return list(map(_fingerprint, value)) if isinstance(value, list | tuple) else value
+
+
+def _cheap_trainer(setup: Setup, kind: type[RunTrainer] = RunTrainer) -> RunTrainer:
+    # A loss that uses the network itself would pay for the whole batch, and a full batch has no bound.
+    spec = setup.spec
+    if spec.settings.batch_size == "full" or spec.algorithm.whole_graph:
+        size = MAX_EXAMPLES if spec.settings.batch_size == "full" else min(spec.settings.batch_size, MAX_EXAMPLES)
+        settings = spec.settings.model_copy(update={"batch_size": size})
+        setup = replace(setup, spec=replace(spec, settings=settings), sampler=sampler_for(settings, setup.splits))
+    return kind(setup, _CheapEngine(setup))
 
 
 def _needs_whole_batches(setup: Setup) -> bool:

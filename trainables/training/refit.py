@@ -33,6 +33,7 @@ class RefittedNetwork:
         # Without a head, what an evaluator takes for logits are the features.
         self._body = replace(source, engine=copy.copy(self.engine), refresh=lambda: None)
         self._body.engine.network = Network(self.engine.network.body, nn.Identity())
+        self._body.engine.network.is_built_in = self.engine.network.is_built_in
         self._refreshed_at: int | None = None
 
     def refresh(self) -> None:

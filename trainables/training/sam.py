@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from ..algorithms import Trainer
-from .seeding import remember_generators
+from ..backend.seeding import remember_generators
 
 
 def sharpness_aware(one_pass: Callable[[bool], None], trainer: Trainer, radius: float) -> None:

@@ -9,6 +9,7 @@ from torch import nn
 
 from ...datasets.base import Data, Examples, Splits
 from ...datasets.core.errors import InputError
+from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
 from ...datasets.loading.batches import Batch, Feed, input_shape, is_image, training_batch
 from ...datasets.loading.features import Features, FeatureSwap
@@ -19,6 +20,8 @@ from ...datasets.loading.splits import scored_augmented, split, with_inputs
 from ..algorithms import Algorithm, Shapes
 from ..algorithms.base import defines
 from ..backend.chunks import chunks_are_exact
+from ..backend.isolation import probe_scoring
+from ..backend.seeding import seed_globals
 from ..code_tracking.own_metrics import scoring_with
 from ..metrics import ORACLE_SPLIT
 from ..metrics.scoring import Scoring
@@ -26,7 +29,6 @@ from ..models import Network
 from ..models.backbones import frozen_backbone
 from ..settings import Settings
 from ..spec import Spec
-from .seeding import seed_globals
 from .stages import Stage, stages_of
 from .suitability import check_data, check_images, check_network
 
@@ -153,6 +155,10 @@ def set_up(
     if not isinstance(network := algorithm.adapt_network(shapes), Network):
         raise InputError(f"{type(algorithm).__name__}.adapt_network must return a Network")
     modules = _modules(algorithm, replace(shapes, network=network))
+    network.is_built_in = is_built_in(type(spec.model)) and is_built_in(type(algorithm))
+    if not network.is_built_in:
+        probe_scoring(network, shape)
+    network.reads_batch |= bool(network.context_size)
     whole = algorithm.whole_graph or not chunks_are_exact(network)
     one_thread, chunk, stages = bool(whole and chunk), None if whole else chunk, stages_of(algorithm, settings)
     fitted = opened.preprocessing

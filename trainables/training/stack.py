@@ -22,6 +22,13 @@ from .stack_guard import WithoutRequiresGrad, require_only_options, require_unch
 from .trainer import RunTrainer
 
 Tensors = dict[str, Tensor]
+FIRST_COMPARED_STEPS = 4
+RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-3, 1e-6
+"""Of the norm of a term, a state or the whole gradient."""
+
+
+class StackDiffers(Exception):
+    """A run's step in the stack is not its plain step. Those since the last comparison may be wrong too."""
 
 
 @dataclass(frozen=True)
@@ -76,8 +83,11 @@ class Stack:
         warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented")
         self._networks: dict[RunTrainer, _Networks] = {}
 
-    def update(self, trainers: dict[int, RunTrainer]) -> list[Tensors]:
-        """As `RunTrainer.update`, for each of these. They are given by position, and have trained the same steps."""
+    def update(self, trainers: dict[int, RunTrainer], is_scored: bool) -> list[Tensors]:
+        """As `RunTrainer.update`, for each of these. They are given by position, and have trained the same steps.
+
+        A user's algorithm is compared with its plain step at first, and at every step that `is_scored`.
+        """
         first = next(iter(trainers.values()))
         for trainer in reversed(trainers.values()):
             # A user's `lr_at` may draw. The first trainer comes last, and its draws go on into the shared pass.
@@ -103,8 +113,11 @@ class Stack:
         gradients = {name: grad.contiguous() for name, grad in zip(trained, found, strict=True) if grad is not None}
         own_gradients, own_states, own_terms = map(self._unstacked, (gradients, outcome.state, outcome.terms))
         penalty_weights = outcome.penalty_weight[0].tolist() if outcome.penalty_weight else []
+        is_compared = first.objective.has_user_code and (is_scored or first.number <= FIRST_COMPARED_STEPS)
         for position, trainer in trainers.items():
             networks, checkpointed = self._networks[trainer], trainer.checkpointed
+            if is_compared:
+                self._compare(trainer, own_terms[position], own_states[position], own_gradients[position])
             for name, weight in networks.weights.items():
                 weight.grad = own_gradients[position].get(name)
             for name, buffer in networks.statistics.items():
@@ -120,6 +133,27 @@ class Stack:
             if penalty_weights:
                 checkpointed.penalty_weight = penalty_weights[position]
         return [own_terms[position] for position in trainers]
+
+    def _compare(self, trainer: RunTrainer, terms: Tensors, state: Tensors, gradients: Tensors) -> None:
+        """Make the plain pass. The caller then overwrites the gradients, statistics and state that it leaves."""
+        trainer.seed_step()
+        trainer.start_step()
+        trainer.backward(trainer.next_batch())
+        weights = self._networks[trainer].weights
+
+        def joined(gradient_of: Callable[[str], Tensor | None]) -> Tensors:
+            found = [(gradient_of(name), weight) for name, weight in weights.items()]
+            return {"gradient": torch.cat([(0 * own if each is None else each).flatten() for each, own in found])}
+
+        for stacked, plain in [
+            (terms, trainer.terms),
+            (state, trainer.state),
+            (joined(gradients.get), joined(lambda name: weights[name].grad)),
+        ]:
+            for name in stacked.keys() | plain.keys():
+                if not (name in stacked and name in plain and _is_close(stacked[name], plain[name])):
+                    kind = type(trainer.algorithm).__name__
+                    raise StackDiffers(f"at step {trainer.number}, {kind}'s {name} in a stack is not what it is alone")
 
     def _loss(self, trainer: RunTrainer, batch: Batch, weights: Tensors, state: Tensors, options: Tensors) -> _Outcome:
         """That of one position. The trainer lends it its networks."""
@@ -142,6 +176,15 @@ class Stack:
     def _unstacked(self, stacked: Tensors) -> list[Tensors]:
         parts = {name: value.detach().unbind() for name, value in stacked.items()}
         return [{name: values[position] for name, values in parts.items()} for position in range(self._size)]
+
+
+def _is_close(stacked: Tensor, plain: Tensor) -> bool:
+    """A run that diverges is left to its watcher."""
+    stacked, plain = stacked.detach().double(), plain.detach().double()
+    if not (stacked.isfinite().all() and plain.isfinite().all()):
+        return bool(stacked.isfinite().all() == plain.isfinite().all())
+    limit = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * plain.norm()
+    return stacked.shape == plain.shape and bool((stacked - plain).norm() <= limit)
 
 
 def _stacked(parts: list[Tensors]) -> Tensors:

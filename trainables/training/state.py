@@ -119,5 +119,7 @@ class RunState:
     rule: RuleState = field(default_factory=RuleState)
     average: AverageState = field(default_factory=AverageState)
     reused: Reused | None = None
+    options: dict[str, Any] | None = None
+    """Those of the algorithm that trained it, as JSON."""
     trained_with: str | None = None
     """Identifies the code and the hardware that trained every step. None if no other run may start from this state."""

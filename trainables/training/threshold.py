@@ -41,10 +41,9 @@ class Threshold:
         # Fractions, because in floating point the mean of 0.93 and 0.95 need not equal 0.94.
         exact = [Fraction(str(threshold)) for threshold in thresholds]
         # The shortcut scores examples in other batches, which must then not matter.
-        has_shortcut = (
-            self.is_mean_accuracy and self.stop.above is not None and not self.evaluator.engine.network.context_size
-        )
-        if has_shortcut and self._ruled_out(exact[0]):
+        network = self.evaluator.engine.network
+        is_per_example = not (network.reads_batch or network.draws_in_scoring)
+        if self.is_mean_accuracy and self.stop.above is not None and is_per_example and self._ruled_out(exact[0]):
             return [], {}
         scores, predictions = self.evaluator.evaluate({self.split: self.environments})
         if (value := self._value(scores)) is None:

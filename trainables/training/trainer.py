@@ -15,6 +15,7 @@ from ...datasets.loading.batches import Batch
 from ..algorithms import Loss, Step, Trainer
 from ..algorithms.base import defines
 from ..backend.engine import Engine
+from ..backend.seeding import seed_globals
 from ..code_tracking.user_code import sources_of
 from ..models import Network
 from .graph_guard import guarded
@@ -27,7 +28,6 @@ from .optimizers import (
     step_without_hooks,
 )
 from .sam import sharpness_aware
-from .seeding import seed_globals
 from .setup import Setup
 from .state import TrainerState
 
@@ -79,6 +79,11 @@ class RunTrainer(Trainer):
             raise InputError(f"{type(self.algorithm).__name__}.train_step must call trainer.backward, with record=True")
         self.objective.check_state(self.state)
         self.checkpointed.step = self.number
+        return self.terms
+
+    @property
+    def terms(self) -> dict[str, Tensor]:
+        """The means over this step's recorded passes."""
         return {
             name: values[0] if len(values) == 1 else torch.stack(values).mean() for name, values in self._terms.items()
         }

@@ -94,11 +94,17 @@ class Watcher:
             return self._diverged()
         return None
 
+    def scores_at(self, step: int) -> bool:
+        return any(self._due_at(step))
+
     def _what_is_due(self) -> tuple[bool, bool]:
         """The rule's check, and a point of the curves."""
         step, points = self.state.trainer.step, self.state.curves.points
         # Where runs train together, a checkpoint can follow this step's point.
-        if (in_stage := step - self._stage.steps_before) <= 0 or (points and points[-1].step == step):
+        return (False, False) if points and points[-1].step == step else self._due_at(step)
+
+    def _due_at(self, step: int) -> tuple[bool, bool]:
+        if (in_stage := step - self._stage.steps_before) <= 0:
             return False, False
         return self._stage.settings.is_check(in_stage), in_stage % self._settings.eval_every == 0
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from ...datasets.core.options import digest
+from ..algorithms import Algorithm
 from ..backend.devices import describe_device, find_gpus, take_device
 from ..backend.gpu_options import NO_GPU_OPTIONS
 from ..store.layout import RunFile
@@ -19,6 +20,7 @@ from ..store.records import HistoryPoint
 from ..store.writer import Writer
 from ..training.loop import Member, train
 from ..training.setup import Setup
+from ..training.stack import StackDiffers
 from ..training.state import RunState
 from ..training.watcher import Hooks, TrainedRun
 from .job import Job
@@ -56,6 +58,8 @@ def attempt(
         device_is_full = isinstance(error, torch.OutOfMemoryError) and not 0 < job.gpu < 1
         if device_is_full:
             cause += "Out of memory with a whole device. Lower batch_size, or use a larger GPU.\n"
+        if isinstance(error, StackDiffers):
+            trial.discard_checkpoints()
         if not (device_is_full and job.gpu and "auto" in job.gpu_options):
             trial.release(None if will_retry(error) else cause)
             return cause
@@ -95,6 +99,10 @@ class _Trial:
         if self._claiming:
             self._writer.release(self._claiming, None, error)
 
+    def discard_checkpoints(self) -> None:
+        for key, reporter in self._claimed.items():
+            self._writer.discard_checkpoint(key, reporter.ticket)
+
     def run(self, locate: Callable[[Path], Path]) -> None:
         job, threads = self._job, self._threads
         self._device = device = take_device(job.gpu)
@@ -116,12 +124,15 @@ class _Trial:
         for job in self._job.members:
             if job.spec.key in self._claimed:
                 setup = job.set_up(locate, same_data=setup)
-                yield self._member(job, setup)
+                yield self._member(job, setup, locate)
 
-    def _member(self, job: Job, setup: Setup) -> Member:
+    def _member(self, job: Job, setup: Setup, locate: Callable[[Path], Path]) -> Member:
+        def setup_with(algorithm: Algorithm) -> Setup:
+            return replace(job, spec=replace(job.spec, algorithm=algorithm)).set_up(locate, same_data=setup)
+
         reporter = self._claimed[job.spec.key]
         trained_with = digest([self._device_name, self._threads, torch.__version__, job.provenance.code])
-        shared = SharedStates(job.sharing, setup, reporter, self._device, trained_with)
+        shared = SharedStates(job.sharing, setup, setup_with, reporter, self._device, trained_with)
 
         def resume(state: RunState) -> None:
             shared.start(state)

@@ -22,6 +22,7 @@ def describe_network(setup: Setup) -> StoredNetwork:
     return StoredNetwork(
         inputs=InputFormat.of(spec.dataset, shape, is_image(inputs)).model_dump(mode="json", exclude_defaults=True),
         fitted=bool(setup.preprocessing),
+        reads_batch=setup.network.reads_batch,
         adapted=Adaptation(environments=len(sampler.pools), batch_size=sampler.smallest_part) if adapts else None,
         files={
             spec.described[part]["options"][name]: str(value)

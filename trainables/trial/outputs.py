@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ...datasets.base import Examples
-from ...datasets.loading.roles import official_splits
+from ...datasets.loading.roles import clusters_of, official_splits
 from ...datasets.storage.scratch import gathered
 from ..metrics import Scores
 from ..store.files import json_bytes
@@ -130,7 +130,7 @@ def _class_counts(setup: Setup) -> dict[str, dict[str, list[int]]]:
 
 
 def save_predictions(predictions: Predictions, setup: Setup, file: IO[bytes]) -> None:
-    """With `SPLIT/ENVIRONMENT/ids` beside the logits, and for data that has them `/units`."""
+    """With `SPLIT/ENVIRONMENT/ids` beside the logits, and `/units` and `/ties` for data with units and copies."""
 
     def id_blocks(examples: Examples) -> Iterator[np.ndarray]:
         for start in range(0, len(examples), IDS_AT_ONCE):
@@ -138,8 +138,10 @@ def save_predictions(predictions: Predictions, setup: Setup, file: IO[bytes]) ->
 
     parts = {(split, name): examples for split, envs in setup.splits.items() for name, examples in envs.items()}
     ids = gathered({f"{split}/{name}/ids": id_blocks(examples) for (split, name), examples in parts.items()})
-    if (units := setup.data.units) is not None:
-        ids |= {f"{split}/{name}/units": np.asarray(units[each.rows]) for (split, name), each in parts.items()}
+    ties = None if setup.data.first_copy is None else clusters_of(setup.data)
+    for kind, values in {"units": setup.data.units, "ties": ties}.items():
+        if values is not None:
+            ids |= {f"{split}/{name}/{kind}": np.asarray(values[each.rows]) for (split, name), each in parts.items()}
     _save_npz(predictions | ids, file)
 
 

@@ -3,7 +3,8 @@
 import tempfile
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import torch
@@ -62,7 +63,8 @@ class Reporter:
         """Restore the run's checkpoint. If it has none, `otherwise` may restore another state."""
         if self._claim.has_checkpoint:
             try:
-                self._earlier_seconds = self.restore(state, self._key, RunFile.CHECKPOINT, self._key, device)
+                with self.fetched(self._key, RunFile.CHECKPOINT) as path:
+                    self._earlier_seconds = checkpoints.restore(state, self._key, path, device)
             except checkpoints.DamagedCheckpoint:
                 self.warnings.append("its checkpoint is damaged, so it starts again")
         if not state.trainer.step:
@@ -71,11 +73,12 @@ class Reporter:
         if self.warnings or self.resumed_from:
             self._report(state, save=False)
 
-    def restore(self, state: RunState, run: str, name: FileName, key: str, device: torch.device) -> float:
-        """Load a file of that run, which must have been saved under `key`. Returns its seconds."""
+    @contextmanager
+    def fetched(self, run: str, name: FileName) -> Iterator[str]:
+        """The path of a copy, on this node, of that run's file."""
         with tempfile.NamedTemporaryFile(dir=scratch_folder()) as file:
             receive(self._writer, run, name, file)
-            return checkpoints.restore(state, key, file.name, device)
+            yield file.name
 
     def store_state(self, state: RunState, name: StateFile, key: str) -> None:
         """The run's own result does not need it, so a full disk is only a warning."""

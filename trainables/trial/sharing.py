@@ -1,13 +1,17 @@
 """Starting from a state that another run saved, and saving states for other runs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
 
 from ...datasets.core.options import digest, is_built_in
+from ..algorithms import Algorithm
 from ..store.layout import StateFile
 from ..store.records import Reused
+from ..training import checkpoints
 from ..training.checkpoints import DamagedCheckpoint
+from ..training.preflight import had_no_effect
 from ..training.setup import Setup
 from ..training.state import RunState
 from ..training.state_check import unsaved_attributes
@@ -30,10 +34,19 @@ class Sharing:
 
 class SharedStates:
     def __init__(
-        self, sharing: Sharing | None, setup: Setup, reporter: Reporter, device: torch.device, trained_with: str
+        self,
+        sharing: Sharing | None,
+        setup: Setup,
+        setup_with: Callable[[Algorithm], Setup],
+        reporter: Reporter,
+        device: torch.device,
+        trained_with: str,
     ) -> None:
-        """Without `sharing`, the run trains alone. `trained_with` identifies this attempt's code and hardware."""
-        self._sharing, self._setup, self._reporter = sharing, setup, reporter
+        """Without `sharing`, the run trains alone. `trained_with` identifies this attempt's code and hardware.
+
+        `setup_with` sets the run up afresh, with other options of its algorithm.
+        """
+        self._sharing, self._setup, self._setup_with, self._reporter = sharing, setup, setup_with, reporter
         self._device, self._trained_with = device, trained_with
         self._stored_step = 0
         self.reused: Reused | None = None
@@ -43,7 +56,7 @@ class SharedStates:
         self._attributes = self._unsaved_attributes()
         state.trained_with = self._trained_with
         self._reporter.resume(state, self._device, otherwise=self._take_over)
-        self.reused = state.reused
+        self.reused, state.options = state.reused, self._setup.spec.algorithm.model_dump(mode="json")
         if state.trained_with != self._trained_with:
             state.trained_with = None
 
@@ -67,7 +80,15 @@ class SharedStates:
         starts = self._sharing.starts if self._sharing else []
         for run, file in starts:
             try:
-                seconds = self._reporter.restore(state, run, file, self._key_of(file), self._device)
+                with self._reporter.fetched(run, file) as path:
+                    if not self._would_have_reached(path, key := self._key_of(file)):
+                        name = type(self._setup.algorithm).__name__
+                        self._reporter.warnings.append(
+                            f"the options that {name}.late_options names already act by step {file.step}, "
+                            "so it trains from step 0"
+                        )
+                        return
+                    seconds = checkpoints.restore(state, key, path, self._device)
             except (DamagedCheckpoint, OSError):
                 continue
             state.reused, self._stored_step = Reused(run=run, steps=file.step, seconds=round(seconds, 3)), file.step
@@ -77,6 +98,21 @@ class SharedStates:
                 f"the state that run {starts[0][0]} saved is gone, damaged or from another device, "
                 "so it trains from step 0"
             )
+
+    def _would_have_reached(self, path: str, key: str) -> bool:
+        """Whether this run comes to that state. The built-in algorithms' claims have tests, and a user's are tried."""
+        ours = self._setup.spec.algorithm
+        if is_built_in(type(ours)) or "late_options" not in vars(type(ours)):
+            return True
+        # A state of format 1 does not say whose options trained it.
+        if (stored := checkpoints.options_in(key, path)) is None:
+            raise DamagedCheckpoint
+        options = ours.model_dump(mode="json")
+        late = ours.late_options(self._setup.spec.settings.max_steps)
+        if not (changes := {name: stored[name] for name in late if stored[name] != options[name]}):
+            return True
+        theirs, cpu = type(ours).model_validate(dict(ours) | changes), torch.device("cpu")
+        return had_no_effect(self._setup_with, [ours, theirs], lambda state: checkpoints.restore(state, key, path, cpu))
 
     def _key_of(self, file: StateFile) -> str:
         return digest([file.trajectory, file.step, self._trained_with])
