@@ -1,4 +1,4 @@
-"""Reading the `results.jsonl` files of a DomainBed sweep, as they are left by crashes, restarts and old versions."""
+"""Reading the `results.jsonl` files of a DomainBed sweep, as they are left by crashes, restarts and forks."""
 
 import glob
 import json
@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import count, takewhile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, TypeAdapter, ValidationError
 
@@ -17,7 +17,11 @@ from ...datasets.core.errors import InputError
 RESULTS_FILE = "results.jsonl"
 LINE_START = '{"args"'
 """DomainBed sorts a line's keys."""
-ACCURACIES = TypeAdapter(list[Annotated[float, Field(ge=0, le=1)]])
+ACCURACY: TypeAdapter[float] = TypeAdapter(Annotated[float, Field(ge=0, le=1)])
+SWAD_LOG, SWAD_LOG_END = "log.txt", b"=== Summary ==="
+"""SWAD's fork, and those made from it, write no `done`."""
+SWAD_MEANS = ("train_in", "train_out", "test_in", "test_out")
+"""They repeat the environments' accuracies, and `train_in` is 0 where those were not measured."""
 
 
 class Arguments(BaseModel):
@@ -37,6 +41,8 @@ class Arguments(BaseModel):
     steps: int | None = None
     checkpoint_freq: int | None = None
     hparams: str | dict[str, Any] | None = None
+    real_test_envs: frozenset[NonNegativeInt] | None = Field(default=None, exclude=True)
+    """Only in SWAD's fork, whose own `test_envs` lists those of all the runs in the file."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +50,8 @@ class Check:
     """One line."""
 
     step: int
-    in_accuracies: list[float]
+    in_accuracies: list[float | None]
+    """SWAD's fork leaves out those of the training environments."""
     out_accuracies: list[float]
     """Like `in_accuracies`, by the environment's number."""
     training: dict[str, float]
@@ -58,6 +65,7 @@ class Attempt:
     folder: str
     modified: float
     args: Arguments
+    other_arguments: dict[str, Any]
     hparams: dict[str, Any]
     checks: list[Check] = field(default_factory=list)
     is_marked_done: bool = False
@@ -70,12 +78,33 @@ class Attempt:
     def environments(self) -> int:
         return len(self.checks[0].in_accuracies)
 
+    @property
+    def is_of_swad_fork(self) -> bool:
+        return self.args.real_test_envs is not None
+
+    @property
+    def uses_swad(self) -> bool:
+        """It may then stop early, and its lines are of the network in training and not of the average."""
+        return self.is_of_swad_fork and bool(self.hparams.get("swad"))
+
+    @property
+    def training_hparams(self) -> dict[str, Any]:
+        """The options of SWAD's averaging change none of the lines."""
+        return {name: value for name, value in self.hparams.items() if name not in ("swad", "swad_kwargs")}
+
+
+class Line(NamedTuple):
+    args: Arguments
+    other_arguments: dict[str, Any]
+    hparams: dict[str, Any]
+    check: Check
+
 
 @dataclass
 class SweepFolder:
     attempts: list[Attempt] = field(default_factory=list)
-    unreadable_lines: list[str] = field(default_factory=list)
-    """Each as `FOLDER line N`."""
+    unreadable_lines: dict[str, str] = field(default_factory=dict)
+    """`FOLDER line N`, and what is wrong with it."""
     without_results: list[str] = field(default_factory=list)
     """The folders of runs that logged nothing."""
 
@@ -94,7 +123,8 @@ def read_sweep_folder(root: Path) -> SweepFolder:
         _read_file(root / folder, str(folder), sweep)
     if not sweep.attempts:
         cause = f"none of its {RESULTS_FILE} files has a line of" if with_results else f"it has no {RESULTS_FILE} from"
-        raise InputError(f"nothing to import from {root}: {cause} DomainBed's `train` script")
+        faults = [f"{line}: {fault}" for line, fault in sweep.unreadable_lines.items()]
+        raise InputError(". ".join([f"nothing to import from {root}: {cause} DomainBed's `train` script", *faults[:1]]))
     return sweep
 
 
@@ -102,19 +132,36 @@ def _read_file(folder: Path, name: str, sweep: SweepFolder) -> None:
     path, attempt, ends_whole = folder / RESULTS_FILE, None, True
     for number, line in _lines(path):
         try:
-            args, hparams, check = _parse(line)
-        except (ValueError, KeyError, TypeError, AttributeError, ValidationError):
-            sweep.unreadable_lines.append(f"{name} line {number}")
+            args, others, hparams, check = _parse(line)
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            sweep.unreadable_lines[f"{name} line {number}"] = _fault(error)
             ends_whole = False
             continue
-        ends_whole, shape = True, (args, len(check.in_accuracies))
+        shape = (args, len(check.in_accuracies))
         if not attempt or check.step <= attempt.last_step or shape != (attempt.args, attempt.environments):
-            sweep.attempts.append(attempt := Attempt(name, path.stat().st_mtime, args, hparams))
+            if attempt and attempt.is_of_swad_fork and args.test_envs != attempt.args.test_envs:
+                # Its script has gone on to the next test environment.
+                attempt.is_marked_done = ends_whole
+            sweep.attempts.append(attempt := Attempt(name, path.stat().st_mtime, args, others, hparams))
         attempt.checks.append(check)
+        ends_whole = True
     if attempt:
-        attempt.is_marked_done = ends_whole and (folder / "done").exists()
+        attempt.is_marked_done = ends_whole and _is_marked_done(folder, attempt)
     else:
         sweep.without_results.append(name)
+
+
+def _is_marked_done(folder: Path, attempt: Attempt) -> bool:
+    if attempt.is_of_swad_fork and (log := folder / SWAD_LOG).is_file():
+        return SWAD_LOG_END in log.read_bytes()
+    return (folder / "done").exists()
+
+
+def _fault(error: Exception) -> str:
+    if isinstance(error, ValidationError):
+        first = error.errors()[0]
+        return f"{'.'.join(map(str, first['loc'])) or 'an accuracy'}: {first['msg']}"
+    return f"it has no {error.args[0]}" if isinstance(error, KeyError) else "it is no whole JSON object of results"
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -125,17 +172,27 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
             yield number, part
 
 
-def _parse(line: str) -> tuple[Arguments, dict[str, Any], Check]:
+def _parse(line: str) -> Line:
     fields = json.loads(line)
-    args, hparams, step = Arguments(**fields.pop("args")), dict(fields.pop("hparams", {})), int(fields.pop("step"))
-    numbers = list(takewhile(lambda number: f"env{number}_out_acc" in fields, count()))
-    if max(args.test_envs, default=0) not in numbers:
-        raise ValueError("a test environment has no accuracy")
-    inside, outside = (
-        ACCURACIES.validate_python([fields.pop(f"env{number}_{part}_acc") for number in numbers])
-        for part in ("in", "out")
-    )
+    given, hparams, step = fields.pop("args"), dict(fields.pop("hparams", {})), int(fields.pop("step"))
+    is_swad_fork = "real_test_envs" in given
+    args = Arguments(**given | ({"test_envs": given["real_test_envs"]} if is_swad_fork else {}))
+    suffix = "" if is_swad_fork else "_acc"
+    found = len(list(takewhile(lambda number: f"env{number}_out{suffix}" in fields, count())))
+    numbers = range(max(found, max(args.test_envs, default=0) + 1))
+
+    def accuracy(number: int, part: str) -> float:
+        return ACCURACY.validate_python(fields.pop(f"env{number}_{part}{suffix}"))
+
+    def has_in_part(number: int) -> bool:
+        return not is_swad_fork or number in args.test_envs or f"env{number}_in" in fields
+
+    outside = [accuracy(number, "out") for number in numbers]
+    inside = [accuracy(number, "in") if has_in_part(number) else None for number in numbers]
+    for mean in SWAD_MEANS if is_swad_fork else ():
+        fields.pop(mean, None)
     logged = {name: value for name, value in fields.items() if isinstance(value, int | float)}
     finite = {name: value for name, value in logged.items() if math.isfinite(value)}
     has_diverged = any("loss" in name for name in logged.keys() - finite.keys())
-    return args, hparams, Check(step, inside, outside, finite, has_diverged)
+    others = {name: value for name, value in given.items() if name not in Arguments.model_fields}
+    return Line(args, others, hparams, Check(step, inside, outside, finite, has_diverged))

@@ -2,39 +2,38 @@
 
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
-from typing import Any, TypeVar
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
 
 from ...analysis.render.phrases import listed, value_range
 from ...analysis.summary.columns import titled
 from ...analysis.summary.domainbed import DRAWS, STEPS, TRIALS
 from ...trainables.store.launches import DRAW, PlannedRun
-from .domainbed_files import Arguments
-from .domainbed_runs import ImportedRun
+from .domainbed_endings import trained_steps
+from .domainbed_runs import ImportedRun, grouped
+from .domainbed_setups import (
+    DATA_ARGUMENTS,
+    Setup,
+    data_of,
+    draw_of,
+    method_of,
+    setups_of,
+    trial_of,
+    unusual_arguments,
+    varying,
+)
 
-Item = TypeVar("Item")
-DATA_ARGUMENTS = ("holdout_fraction", "uda_holdout_fraction", "task")
-USUAL_HPARAMS = {"class_balanced": False, "nonlinear_classifier": False}
-USUAL_ON_LARGE_IMAGES = dict.fromkeys(("resnet18", "resnet50_augmix", "vit", "dinov2"), False) | {
-    "data_augmentation": True
-}
-"""Like USUAL_HPARAMS, the values behind DomainBed's published results."""
+SetUpRun = tuple[ImportedRun, Setup]
 
 
 def planned_runs(runs: Sequence[ImportedRun]) -> list[PlannedRun]:
     """One for each, in order. Runs on other splits, or of two sweeps of one algorithm, get separate columns."""
-    variants = _differences(runs, lambda run: run.attempt.args.dataset, _data_of)
-    setups = _differences(runs, _method, _unusual_training)
-    drawn = _differences(runs, _method, lambda run: run.attempt.hparams)
-    # Without two set-ups of one draw, the differences are those of a search by hand, and a rule chooses among them.
-    several = {
-        _method(same[0])
-        for same in grouped(runs, _draw).values()
-        if len({repr(_unusual_training(run)) for run in same}) > 1
-    }
+    variants = _differences(runs, lambda run: run.attempt.args.dataset, data_of)
+    drawn = _differences(runs, method_of, lambda run: run.attempt.hparams)
+    pairs = list(zip(runs, setups_of(runs), strict=True))
+    apart = {method: _telling_apart(same) for method, same in grouped(pairs, lambda pair: method_of(pair[0])).items()}
     planned = []
-    for run, variant, setup, hparams in zip(runs, variants, setups, drawn, strict=True):
+    for (run, setup), variant, hparams in zip(pairs, variants, drawn, strict=True):
         args = run.attempt.args
         planned.append(
             PlannedRun(
@@ -42,7 +41,7 @@ def planned_runs(runs: Sequence[ImportedRun]) -> list[PlannedRun]:
                 seed=args.trial_seed,
                 searching=False,
                 dataset=args.dataset,
-                algorithm=titled(args.algorithm, setup if _method(run) in several else {}),
+                algorithm=titled(run.algorithm, _texts(setup, apart[method_of(run)])),
                 variant=variant,
                 setting={DRAW: str(args.hparams_seed)} | hparams,
                 held_out=" + ".join(run.test_envs),
@@ -56,14 +55,14 @@ def departures(runs: Sequence[ImportedRun]) -> list[str]:
     found = []
     if (trials := len({run.attempt.args.trial_seed for run in runs})) != TRIALS:
         found.append(f"trials={trials} (not {TRIALS})")
-    draws = [len({run.attempt.args.hparams_seed for run in same}) for same in grouped(runs, _method).values()]
+    draws = [len({run.attempt.args.hparams_seed for run in same}) for same in grouped(runs, method_of).values()]
     if set(draws) != {DRAWS}:
         found.append(f"draws={value_range(draws)} (not {DRAWS})")
     affected: dict[str, list[ImportedRun]] = defaultdict(list)
-    for run in runs:
-        unusual = _unusual_arguments(run, DATA_ARGUMENTS) | _unusual_training(run)
-        if run.is_finished and run.attempt.last_step + 1 != STEPS:
-            unusual["steps"] = run.attempt.last_step + 1
+    for run, setup in zip(runs, setups_of(runs), strict=True):
+        unusual = unusual_arguments(run, DATA_ARGUMENTS) | setup
+        if run.is_finished and (steps := trained_steps(run.attempt)) != STEPS:
+            unusual["steps"] = steps
         for name, value in unusual.items():
             affected[f"{name}={_text(value)}"].append(run)
     for text, some in affected.items():
@@ -72,11 +71,15 @@ def departures(runs: Sequence[ImportedRun]) -> list[str]:
     return found
 
 
-def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Hashable, list[Item]]:
-    groups = defaultdict(list)
-    for item in items:
-        groups[key(item)].append(item)
-    return groups
+def _telling_apart(pairs: Sequence[SetUpRun]) -> set[str]:
+    """The names that divide one method into rows. The others are a search by hand, among which each trial selects."""
+
+    def varying_within(group_of: Callable[[ImportedRun], Hashable]) -> set[str]:
+        groups = grouped(pairs, lambda pair: group_of(pair[0])).values()
+        return {name for same in groups for name in varying(setup for _, setup in same)}
+
+    anywhere = varying_within(method_of)
+    return anywhere if varying_within(draw_of) else anywhere - varying_within(trial_of)
 
 
 def _differences(
@@ -85,44 +88,12 @@ def _differences(
     values_of: Callable[[ImportedRun], dict[str, Any]],
 ) -> list[dict[str, str]]:
     """For each run, those of its values that are not the same throughout its group."""
-    varying = {}
-    for group, members in grouped(runs, group_of).items():
-        values = [values_of(run) for run in members]
-        names = {name for each in values for name in each}
-        varying[group] = {name for name in names if len({repr(each.get(name)) for each in values}) > 1}
-    return [
-        {name: _text(value) for name, value in values_of(run).items() if name in varying[group_of(run)]} for run in runs
-    ]
+    names = {group: varying(map(values_of, members)) for group, members in grouped(runs, group_of).items()}
+    return [_texts(values_of(run), names[group_of(run)]) for run in runs]
 
 
-def _method(run: ImportedRun) -> Hashable:
-    return run.attempt.args.dataset, run.attempt.args.algorithm
-
-
-def _draw(run: ImportedRun) -> Hashable:
-    args = run.attempt.args
-    return _method(run), repr(_data_of(run)), args.trial_seed, args.hparams_seed
-
-
-def _data_of(run: ImportedRun) -> dict[str, Any]:
-    return run.attempt.args.model_dump(include=set(DATA_ARGUMENTS)) | {"environments": run.attempt.environments}
-
-
-def _unusual_arguments(run: ImportedRun, names: Iterable[str]) -> dict[str, Any]:
-    values = {name: getattr(run.attempt.args, name) for name in names}
-    return {name: value for name, value in values.items() if value != Arguments.model_fields[name].default}
-
-
-def _unusual_training(run: ImportedRun) -> dict[str, Any]:
-    """What is the same for a whole sweep, as far as it is not as in the published one."""
-    args, hparams = run.attempt.args, run.attempt.hparams
-    usual = USUAL_HPARAMS | ({} if args.dataset.endswith("MNIST") else USUAL_ON_LARGE_IMAGES)
-    found = _unusual_arguments(run, ["checkpoint_freq"] + ["steps"] * (args.steps != STEPS))
-    found |= {name: hparams[name] for name, value in usual.items() if hparams.get(name, value) != value}
-    with suppress(ValueError, TypeError):
-        forced = dict(json.loads(args.hparams) if isinstance(args.hparams, str) else args.hparams or {})
-        found |= {name: value for name, value in forced.items() if name not in usual}
-    return dict(sorted(found.items()))
+def _texts(values: dict[str, Any], names: set[str]) -> dict[str, str]:
+    return {name: _text(value) for name, value in values.items() if name in names}
 
 
 def _text(value: Any) -> str:

@@ -1,8 +1,11 @@
 """One of DomainBed's runs in the results format. It gets accuracies alone, since DomainBed keeps nothing else."""
 
 import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TypeVar
 
 from ...analysis.summary.domainbed import ENVIRONMENTS
 from ...datasets.core.options import digest
@@ -13,6 +16,7 @@ from ...trainables.store.records import History, HistoryPoint, Progress, Record,
 from ...trainables.store.results import Results
 from .domainbed_files import Attempt, Check
 
+Item = TypeVar("Item")
 ORIGIN = "DomainBed"
 OWN_CURVES = ("loss", "penalty")
 """DomainBed's other values are stored as an algorithm's own curves are."""
@@ -22,6 +26,11 @@ OWN_CURVES = ("loss", "penalty")
 class ImportedRun:
     attempt: Attempt
     is_finished: bool
+
+    @property
+    def algorithm(self) -> str:
+        """SWAD logs the accuracy of its average elsewhere, so no row may pass for that."""
+        return self.attempt.args.algorithm + " before averaging" * self.attempt.uses_swad
 
     @cached_property
     def environments(self) -> list[str]:
@@ -89,9 +98,18 @@ class ImportedRun:
         for number, name in enumerate(self.environments):
             is_tested = number in self.attempt.args.test_envs
             inside, outside = ("ood_test", ORACLE_SPLIT) if is_tested else ("id_train", "id_valid")
-            scores[inside][name] = {"acc": check.in_accuracies[number]}
+            if (accuracy := check.in_accuracies[number]) is not None:
+                scores[inside][name] = {"acc": accuracy}
             scores[outside][name] = {"acc": check.out_accuracies[number]}
+        scores = {split: parts for split, parts in scores.items() if parts}
         training = {
             name if name in OWN_CURVES else f"algorithm/{name}": value for name, value in check.training.items()
         }
         return HistoryPoint(step=check.step, time=self.attempt.modified, training=training, scores=scores)
+
+
+def grouped(items: Iterable[Item], key: Callable[[Item], Hashable]) -> dict[Hashable, list[Item]]:
+    groups = defaultdict(list)
+    for item in items:
+        groups[key(item)].append(item)
+    return groups

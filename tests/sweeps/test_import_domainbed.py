@@ -103,9 +103,8 @@ def test_a_copy_counts_once_and_a_rerun_is_named(tmp_path):
     shutil.copytree(tmp_path / "sweep/a", tmp_path / "sweep/backup/a")
     assert shown(imported(tmp_path))["warnings"] == []
     write_run(tmp_path / "sweep/rerun", run_text((90, 90, 90), (99, 99, 99)))
-    os.utime(tmp_path / "sweep/rerun/results.jsonl", (2**31 - 1,) * 2)
     results = imported(tmp_path)
-    assert means(results) == {"ERM": 20} and "is kept): rerun" in shown(results)["notes"][0]
+    assert means(results) == {"ERM": 20} and "first folder): rerun" in shown(results)["notes"][0]
 
 
 def test_two_sweeps_in_one_folder_are_not_blended(tmp_path):
