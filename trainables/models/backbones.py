@@ -20,6 +20,7 @@ from .base import Model, Network, image_chunk, require_images
 from .dropout import ModelWithDropout
 from .small import MLP, Head
 from .timm_arguments import checked_arguments, require_pretrained_layers
+from .timm_pretraining import arguments_as_trained
 
 DROP_RATE = r"\w*drop\w*_rate"
 
@@ -61,7 +62,7 @@ class Backbone(ModelWithDropout):
     def _check_options_apply(self) -> Self:
         if not self.frozen and (self.head or self.views):
             raise ValueError(f"`{'head' if self.head else 'views'}` needs `frozen: true`")
-        if self.frozen and (rates := self.timm_arguments.keys() - self._weights_arguments().keys()):
+        if self.frozen and (rates := [name for name in self.timm_arguments if re.fullmatch(DROP_RATE, name)]):
             raise ValueError(f"a frozen backbone never trains, so `{min(rates)}` would do nothing. Use `dropout`")
         return self
 
@@ -222,11 +223,22 @@ class Timm(Backbone):
 
     @model_validator(mode="after")
     def _with_typed_arguments(self) -> Self:
-        arguments = checked_arguments(self.name, self.timm_arguments, list(type(self).model_fields))
+        """Those that the weights need are filled in, so that the key says which network was built."""
+        trained, given = self._arguments_as_trained(), self.timm_arguments
+        # A null keeps timm's own default. That is also how a stored run that lacks the argument is built again.
+        kept = {name: given.pop(name, value) for name, value in trained.items() if given.get(name) in (None, value)}
+        arguments = checked_arguments(self.name, given, list(type(self).model_fields))
         if self.pretrained:
             require_pretrained_layers(self.name, arguments)
-        object.__setattr__(self, "__pydantic_extra__", arguments)
+        object.__setattr__(self, "__pydantic_extra__", kept | arguments)
         return self
+
+    def _arguments_as_trained(self) -> dict[str, Any]:
+        return arguments_as_trained(self.name) if self.pretrained else {}
+
+    def _weights_arguments(self) -> dict[str, Any]:
+        trained, arguments = self._arguments_as_trained(), super()._weights_arguments()
+        return {name: value for name, value in arguments.items() if value not in (None, trained.get(name))}
 
     @property
     def timm_arguments(self) -> dict[str, Any]:
