@@ -18,6 +18,7 @@ from .import_sentences import import_notes
 from .join_sentences import for_each_sweep, join_notes
 from .method_notes import method_notes
 from .metric_sentences import metric_notes
+from .network_notes import network_notes
 from .phrases import MAX_LISTED, counted, listed, value_range
 from .posthoc_sentences import posthoc_notes
 from .protocol_sentences import protocol_notes
@@ -37,6 +38,7 @@ def warnings(summary: Summary) -> list[str]:
     """The runs that the cells lack, and other reasons to doubt them."""
     return [
         *_changed_code(summary),
+        *network_notes(summary),
         *join_notes(summary),
         *import_notes(summary),
         *for_each_sweep(summary, protocol_notes),
