@@ -2,11 +2,12 @@
 
 import io
 import re
+import threading
 from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
-from PIL import ExifTags, Image, PngImagePlugin, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, PngImagePlugin, UnidentifiedImageError
 
 from ..core.errors import InputError, listing
 
@@ -14,7 +15,7 @@ FULL_RANGE = (0.0, 65535.0)
 MIN_CONTRAST = 4096
 """A sixteenth of FULL_RANGE, which leaves 16 of the 256 levels."""
 SET_VALUE_RANGE = "Say which values are black and white in all of them, with `value_range: [LOW, HIGH]` in the dataset."
-JPEG_START, JPEG_END = b"\xff\xd8", b"\xff\xd9"
+TRUNCATED_LOCK = threading.Lock()
 EXIF_TRANSPOSES = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -33,7 +34,7 @@ class Decoding(NamedTuple):
     value_range: tuple[float, float] | None = None
     first_page: bool = False
     as_benchmark: bool = False
-    """Read as the benchmarks' own loaders do: with no EXIF rotation or transparency, and truncated JPEGs too."""
+    """Read as the benchmarks' own loaders do: with no EXIF rotation or transparency, and truncated files too."""
     centre: tuple[float, float] = (1, 1)
     """With `as_benchmark`: the share of the width and of the height that is kept."""
 
@@ -88,9 +89,19 @@ def read_image(content: bytes, decoding: Decoding) -> DecodedImage:
 
 
 def _read_as_benchmark(content: bytes, decoding: Decoding) -> np.ndarray:
-    # An end marker does for one JPEG what Pillow's LOAD_TRUNCATED_IMAGES would do for the whole process.
-    ending = JPEG_END if content.startswith(JPEG_START) else b""
-    with Image.open(io.BytesIO(content + ending)) as image:
+    with suppress(OSError, SyntaxError):
+        return _middle_resized(content, decoding)
+    # Pillow has this switch only for the whole process, where it would let a user's damaged images pass too.
+    with TRUNCATED_LOCK:
+        before, ImageFile.LOAD_TRUNCATED_IMAGES = ImageFile.LOAD_TRUNCATED_IMAGES, True
+        try:
+            return _middle_resized(content, decoding)
+        finally:
+            ImageFile.LOAD_TRUNCATED_IMAGES = before
+
+
+def _middle_resized(content: bytes, decoding: Decoding) -> np.ndarray:
+    with Image.open(io.BytesIO(content)) as image:
         left, top = (length * (1 - kept) / 2 for length, kept in zip(image.size, decoding.centre, strict=True))
         box = (left, top, image.width - left, image.height - top)
         return np.asarray(image.convert("RGB").resize((decoding.size,) * 2, Image.Resampling.BILINEAR, box))
