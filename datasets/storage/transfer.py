@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import requests
 import urllib3
+from requests.adapters import HTTPAdapter
 from tqdm import tqdm
 
 # Zenodo refuses the default agent of `requests`. Compression on the way would shift the ranges.
@@ -16,6 +17,16 @@ HEADERS = {"User-Agent": "shiftsweep", "Accept-Encoding": "identity"}
 TIMEOUT_SECONDS = 60
 PAUSES = (0, 2, 10)
 """The seconds before each further try of a transfer that broke and has got no further since."""
+WHILE_BUSY = urllib3.Retry(
+    total=5,
+    connect=0,
+    read=False,
+    other=0,
+    status_forcelist=(429, *range(500, 600)),
+    backoff_factor=2,
+    raise_on_status=False,
+)
+"""About a minute in all, unless the server names its own wait."""
 
 
 class TransferFailed(Exception):
@@ -36,6 +47,13 @@ class Version(NamedTuple):
         # A weak tag does not promise equal bytes.
         validator = headers.get("Last-Modified") if tag.startswith("W/") else tag
         return cls(validator, int(length) if length.isdecimal() else None)
+
+
+def _session() -> requests.Session:
+    session = requests.Session()
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=WHILE_BUSY))
+    return session
 
 
 class Transfer:
@@ -85,7 +103,10 @@ class Transfer:
         if earlier:
             headers["Range"] = f"bytes={start}-"
             headers |= {"If-Range": earlier.validator} if earlier.validator else {}
-        with requests.get(self.url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        with (
+            _session() as session,
+            session.get(self.url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response,
+        ):
             status, version = response.status_code, Version.of(response)
             continues = version == earlier and re.match(rf"bytes {start}-", response.headers.get("Content-Range", ""))
             if earlier and (status == 416 or (status == 206 and not continues)):
