@@ -69,15 +69,16 @@ class Camelyon17(PublishedImages):
         Mirror([wilds_archive("camelyon17_v1.0", "0xe45e15f39fb54e9d9e919556af67aabe")]),
     )
     file_bytes = 10 * 10**9
+    download_bytes = 10_650_000_000
 
-    # As in WILDS, whose leaderboard bars pretraining: about five passes over the data, in batches of about 32.
+    # As in WILDS, whose leaderboard bars pretraining: about ten passes over the data, in batches of about 32.
     defaults: ClassVar[dict[str, Any]] = {
         "model": {"use": "timm", "name": "densenet121", "pretrained": False},
         "optimizer": "sgd",
         "lr": 1e-3,
         "weight_decay": 0.01,
         "batch_size": 11,
-        "max_steps": 45_000,
+        "max_steps": 90_000,
         "eval_every": 9000,
         "best": "ood_valid/acc",
     }

@@ -17,9 +17,18 @@ HOME_ARCHIVE = Download(
     other_names=("OfficeHomeDataset_10072016.zip",),
 )
 HOME_REVISION = "2a083645e3177afbd91ba4fa2651238f8994d335"
+HOME_SHA256 = {
+    "train-00000-of-00003.parquet": "a2519afebd495007309a3b8252a8f1eb8b1075c74a5e423fea54d24487e1edb1",
+    "train-00001-of-00003.parquet": "8ce4a279c2fdf36ce3b84f3b00831c54ccc98dc0b4317af4891a819f6d66aab1",
+    "train-00002-of-00003.parquet": "76eacc8b09fcf352e163a781c71460477462d246f842839bc977539444623330",
+}
 HOME_PARQUETS = [
-    Download(f"office-home-{shard}", (hugging_face_url("flwrlabs/office-home", HOME_REVISION, f"data/{shard}"),))
-    for shard in (f"train-{number:05}-of-00003.parquet" for number in range(3))
+    Download(
+        f"office-home-{shard}",
+        (hugging_face_url("flwrlabs/office-home", HOME_REVISION, f"data/{shard}"),),
+        f"sha256:{checksum}",
+    )
+    for shard, checksum in HOME_SHA256.items()
 ]
 CALTECH_REPOSITORY = "ChristophRaab/Office_Caltech_DA_Dataset"
 CALTECH_COMMIT = "91ad5c3f5b7b205083692e2aa62630692596cb1a"

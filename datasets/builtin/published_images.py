@@ -30,9 +30,11 @@ class PublishedImages(ImageDataset):
     places: ClassVar[tuple[str, ...]]
     """Where a copy or its archive may lie in the data folder. Downloads go to the first."""
     mirrors: ClassVar[Sequence[Mirror]]
-    """Each is the publisher's own, or is fixed by a checksum or a revision."""
+    """Each is the publisher's own, or is fixed by a checksum, a revision or a size."""
     file_bytes: ClassVar[int]
     """Of all the images, rounded down."""
+    download_bytes: ClassVar[int | None] = None
+    """Rounded down, where the download is larger than the images that are kept."""
     published_content: ClassVar[str | None] = None
     centre: ClassVar[tuple[float, float]] = (1, 1)
     """The share of each image's width and height that the literature keeps."""
@@ -62,9 +64,9 @@ class PublishedImages(ImageDataset):
         needs = super().disk_needs(folders)
         if self._find(folders):
             return needs
-        have = sum(file.stat().st_size for mirror in self.mirrors for file in mirror.found(folders, self.places))
-        have += sum(file.stat().st_size for file in (folders.downloads / self.places[0]).glob(".*.part"))
-        return needs.plus(downloads=max(0, self.file_bytes - have), cache=self.file_bytes)
+        files = {file for mirror in self.mirrors for file in mirror.found(folders, self.places)}
+        have = sum(file.stat().st_size for file in [*files, *(folders.downloads / self.places[0]).glob(".*.part")])
+        return needs.plus(downloads=max(0, (self.download_bytes or self.file_bytes) - have), cache=self.file_bytes)
 
     def prepare(self, folders: Folders, train_envs: list[str], test_envs: list[str]) -> Path:
         # Download first, because the cache entry is named after a hash of the images.

@@ -16,10 +16,16 @@ from .class_folders import ClassFolders
 CLASSES = ("bird", "bobcat", "cat", "coyote", "dog", "empty", "opossum", "rabbit", "raccoon", "squirrel")
 ANNOTATION_FILES = {f"{part}_annotations.json" for part in ("train", "cis_val", "cis_test", "trans_val", "trans_test")}
 HOST = "https://storage.googleapis.com/public-datasets-lila/caltechcameratraps/"
-ANNOTATIONS = Download("eccv_18_annotations.tar.gz", (HOST + "eccv_18_annotations.tar.gz",), size=2_997_071)
+ANNOTATIONS = Download(
+    "eccv_18_annotations.tar.gz",
+    (HOST + "eccv_18_annotations.tar.gz",),
+    "md5:66a1f481b44aa1edadf75c9cfbd27aba",
+    size=2_997_071,
+)
 IMAGES = Download(
     "eccv_18_all_images_sm.tar.gz",
     (HOST + "eccv_18_all_images_sm.tar.gz",),
+    "md5:8143c17aa2a12872b66f284ff211531f",
     size=6_492_615_601,
     other_names=("terra_incognita_images.tar.gz",),
 )
@@ -62,3 +68,4 @@ class TerraIncognita(ClassFolders):
     mirrors = (Mirror([ANNOTATIONS, IMAGES], _sort_into_folders),)
     # A low guess: under half of the archive's photographs are from these places.
     file_bytes = 2 * 10**9
+    download_bytes = 6_495_000_000

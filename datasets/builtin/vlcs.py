@@ -2,7 +2,7 @@
 
 from typing import ClassVar
 
-from ..storage.downloads import Download, drive_url
+from ..storage.downloads import Download, drive_url, hugging_face_url
 from ..storage.mirrors import Mirror
 from .class_folders import ClassFolders
 
@@ -11,6 +11,13 @@ ARCHIVE = Download(
     "VLCS.tar.gz",
     (drive_url("1skwblH1_okBwxWxmRsp9_qi15hyPpxg8"), drive_url("1yDuLrJdPSvMbTmpq-7XmwG0HnJengD-T")),
     "md5:8870171eba660927d9668f4e515928e4",
+)
+# From the release of DomainBed-OOP. No checksum or revision of it is on record, so its size and counts must do.
+REPACKED = Download(
+    "VLCS-DomainBed_OOP.tar.gz",
+    (hugging_face_url("PTeterwak/DomainBed_OOP", "main", "all/VLCS.tar.gz"),),
+    size=3_838_010_386,
+    other_names=(ARCHIVE.name,),
 )
 
 
@@ -25,6 +32,5 @@ class VLCS(ClassFolders):
         "VOC2007": [330, 699, 428, 420, 1499],
     }
     places = ("VLCS", "vlcs")
-    mirrors = (Mirror([ARCHIVE]),)
-    # Its size is not on record, so this is a low guess.
-    file_bytes = 10**9
+    mirrors = (Mirror([ARCHIVE]), Mirror([REPACKED]))
+    file_bytes = 38 * 10**8

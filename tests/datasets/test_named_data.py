@@ -89,7 +89,7 @@ def test_a_sweep_is_planned_with_the_dataset_s_defaults_and_no_data(tmp_path, fo
     tested = dataset.usual_test_envs() or sorted(dataset.environments())
     assert [run.spec.test_envs for run in runs] == [[name] for name in tested]
     assert dataset.outline().count == total
-    assert dataset.disk_needs(folders).downloads == dataset.file_bytes
+    assert dataset.disk_needs(folders).downloads >= dataset.file_bytes
     assert not folders.data.exists()
 
 
