@@ -156,8 +156,10 @@ def completed(settings: Settings, run: dict[str, Any]) -> Settings:
             "under a protocol, no step rule may read the test environment. Use `select: oracle`",
         )
     changes: dict[str, Any] = {}
-    if "best" not in run and not (settings.stop or (settings.average and settings.average.use == "swad")):
+    uses_swad = bool(settings.average and settings.average.use == "swad")
+    if "best" not in run and not (settings.stop or uses_swad):
         changes["best"] = WHERE_POSSIBLE["best"]
-    if "eval_augment" not in run and settings.augment:
+    # SWAD's authors choose its window on validation images that are not augmented.
+    if "eval_augment" not in run and settings.augment and not uses_swad:
         changes["eval_augment"] = True
     return settings.model_copy(update=changes)
