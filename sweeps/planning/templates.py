@@ -19,6 +19,7 @@ from ..config.placement import Placement
 from ..config.protocol import completed, with_each_held_out
 from ..config.registry import resolve, user_errors
 from ..config.search_space import Choices, Draw, Location, expand, label
+from ..config.swad_defaults import with_swad_defaults
 from ..config.sweep_file import SweepFile
 from ..config.validation import unknown, validate
 from ..config.yaml_input import config_error, key_of
@@ -87,7 +88,7 @@ class TemplateBuilder:
             given.pop("valid_fraction", None)
         selects_step = self.sweep.header.select_metric if self.sweep.header.protocol else None
         context = MetricContext(own_metrics=self.sweep.own_metrics, selects_step=selects_step)
-        settings = validate(Settings, given, where, context)
+        settings = validate(Settings, with_swad_defaults(given, dataset), where, context)
         return completed(settings, run) if self.sweep.header.protocol else settings
 
     def _with_environments(self, dataset: Dataset, run: dict[str, Any], where: str) -> tuple[Dataset, list[str]]:
