@@ -5,9 +5,11 @@ from collections.abc import Callable
 
 from ...trainables.metrics import parse_metric
 from ...trainables.store.launches import DRAW
+from ...trainables.store.records import StoredSpec
 from ..summary.columns import Column, TrialChoice, without_added
 from ..summary.rows import Reduction
 from ..summary.runs import RunState, ScoredRun
+from ..summary.soups import soup_of
 from ..summary.summarize import Summary
 from ..summary.trial_rules import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from ..summary.trials import has_own_step
@@ -59,6 +61,30 @@ def protocol_sentences(summary: Summary) -> list[str]:
         *_origin(summary),
         *for_each_column("Chosen draw@step", [(column, _choices(column)) for column in columns if column.choices]),
         *([f"Departures from the protocol: {'; '.join(protocol.departures)}."] if protocol.departures else []),
+        *_crops(columns),
+        *_soup_ranges(columns),
+    ]
+
+
+def _crops(columns: list[Column]) -> list[str]:
+    def crops_resized_files(spec: StoredSpec) -> bool:
+        augment = spec.settings.get("augment")
+        crops = augment["crop"] < 1 if isinstance(augment, dict) else bool(augment)
+        return crops and "image_size" in spec.dataset.options
+
+    if not (names := dict.fromkeys(each.dataset for each in columns if each.spec and crops_resized_files(each.spec))):
+        return []
+    return [
+        f"For {listed(names)}, augmentation crops from the resized square. DomainBed crops from the original image."
+    ]
+
+
+def _soup_ranges(columns: list[Column]) -> list[str]:
+    if not any(map(soup_of, columns)):
+        return []
+    return [
+        "A soup draws on this sweep's ranges. DiWA's authors narrow DomainBed's, to an lr of 1e-5, 3e-5 or 5e-5, "
+        "and start their best soups from a linear probe."
     ]
 
 
