@@ -71,6 +71,7 @@ head_setup_commands:
 worker_setup_commands: []
 head_start_ray_commands:
   - *pin
-  - bash ~/shiftsweep/examples/clusters/node.sh head
+  - bash ~/shiftsweep/examples/clusters/node.sh ray start --head --port=6379 --include-dashboard=false
+    --autoscaling-config ~/ray_pinned_config.yaml
 worker_start_ray_commands:
-  - bash ~/shiftsweep/examples/clusters/node.sh worker "$RAY_HEAD_IP"
+  - bash ~/shiftsweep/examples/clusters/node.sh ray start --address="$RAY_HEAD_IP:6379"

@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Sets up and starts a node, for cluster.yaml and ssh.yaml alike.
-#   node.sh setup | head [RAY START OPTION...] | worker HEAD_IP [RAY START OPTION...]
+#   node.sh setup
+#   node.sh ray start OPTION...     `ray up` looks for these words in a cluster file, and warns without them
 set -euo pipefail
 project=~/shiftsweep
 
@@ -20,6 +21,11 @@ case "${1:-}" in
     line='export PATH="$HOME/shiftsweep/.venv/bin:$PATH"'
     grep -qxF "$line" ~/.bashrc 2>/dev/null || printf '\n%s\n' "$line" >> ~/.bashrc
     ;;
+  ray)
+    ray stop
+    "$@"
+    ;;
+  # Short forms, for the cluster files that have them.
   head)
     ray stop
     # On AWS, pin_image.py has written the first of these.
@@ -32,7 +38,7 @@ case "${1:-}" in
     ray start --address="$2:6379" "${@:3}"
     ;;
   *)
-    echo "usage: node.sh setup | head | worker HEAD_IP" >&2
+    echo "usage: node.sh setup | ray start OPTION..." >&2
     exit 2
     ;;
 esac

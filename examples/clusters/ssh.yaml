@@ -28,8 +28,9 @@ rsync_exclude: ["**/__pycache__"]
 
 setup_commands:
   - bash ~/shiftsweep/examples/clusters/node.sh setup
-# Options after these go to `ray start`. `head --num-cpus 0` keeps trials off the head.
+# Add `--num-cpus 0` here to keep trials off the head.
 head_start_ray_commands:
-  - bash ~/shiftsweep/examples/clusters/node.sh head
+  - bash ~/shiftsweep/examples/clusters/node.sh ray start --head --port=6379 --include-dashboard=false
+    --autoscaling-config ~/ray_bootstrap_config.yaml
 worker_start_ray_commands:
-  - bash ~/shiftsweep/examples/clusters/node.sh worker "$RAY_HEAD_IP"
+  - bash ~/shiftsweep/examples/clusters/node.sh ray start --address="$RAY_HEAD_IP:6379"

@@ -28,7 +28,7 @@ def test_ray_accepts_it_and_adds_none_of_its_unsafe_defaults(config):
 def test_both_clusters_are_set_up_and_started_alike():
     assert AWS["file_mounts"] == SSH["file_mounts"]
     for name in ("setup_commands", "head_start_ray_commands", "worker_start_ray_commands"):
-        assert AWS[name][-1:] == SSH[name]
+        assert [AWS[name][-1].replace("pinned", "bootstrap")] == SSH[name]
 
 
 @pytest.mark.parametrize("node_type", AWS["available_node_types"])
