@@ -104,8 +104,8 @@ def with_inputs(environments: dict[str, Examples], inputs: Inputs) -> dict[str, 
     return {name: replace(examples, all_inputs=inputs) for name, examples in environments.items()}
 
 
-def scored_augmented(splits: Splits, seed: int, augmentation: Augmentation) -> Splits:
-    """As DomainBed scores: the training environments on augmented images, and the others on clean ones."""
+def scored_augmented(splits: Splits, seed: int | None, augmentation: Augmentation) -> Splits:
+    """As DomainBed scores: the training environments on augmented images. With no seed, on clean ones like the rest."""
     return {
         split: {
             name: examples

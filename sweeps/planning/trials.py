@@ -24,7 +24,7 @@ from .runs import Run, dataset_name
 
 WATCHING = {
     *("stop", "best", "average", "rule_code", "select_code"),
-    *("eval_every", "eval_sample", "eval_envs", "eval_whole"),
+    *("eval_every", "eval_sample", "eval_envs", "eval_whole", "eval_augment"),
 }
 """What in a key's settings changes no step."""
 OF_THE_OPTIMIZER = {

@@ -60,6 +60,13 @@ def test_one_trajectory_serves_every_rule_and_average(tmp_path, updates, algorit
     assert_as_alone(together, text, *SMALL, setting)
 
 
+def test_runs_that_are_scored_with_and_without_augmentation_share_their_steps(tmp_path, updates):
+    text = watched("use: ERM, augment: true", ["eval_augment: true", WAYS[0], "eval_augment: true, eval_every: 3"])
+    together = train_sharing(tmp_path, text, *SMALL)
+    assert updates == list(range(14))
+    assert_as_alone(together, text, *SMALL)
+
+
 def test_a_run_that_diverges_does_so_for_all_who_watch(tmp_path):
     together = train_sharing(tmp_path, watched(), *SMALL, "lr=1e30")
     assert {together.results.state(run.key) for run in together.runs()} == {"diverged"}

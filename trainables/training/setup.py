@@ -121,8 +121,6 @@ def _open_data(spec: Spec, data_entry: Path, features: Features | None) -> _RunD
         refit_examples, splits = swap(refit_examples), {name: swap(envs) for name, envs in splits.items()}
     else:
         check_images(spec, splits["id_train"][spec.train_envs[0]])
-    if settings.augment and settings.eval_augment:
-        splits = scored_augmented(splits, spec.seed, settings.augment)
     fitted = preprocessed.fitted if preprocessed else None
     return _RunData(data, splits, sampler_for(settings, splits), refit_examples, fitted)
 
@@ -140,6 +138,8 @@ def set_up(
     """
     opened, settings = same_data or _open_data(spec, data_entry, features), spec.settings
     data, splits, sampler, refit_examples = opened.data, opened.splits, opened.sampler, opened.refit_examples
+    if settings.augment:
+        splits = scored_augmented(splits, spec.seed if settings.eval_augment else None, settings.augment)
     shape = input_shape(splits["id_train"][spec.train_envs[0]])
     check_data(spec, splits, sampler, data.classes)
     seed_globals(stream_seed(spec.seed, "weights"), torch.device("cpu"))
