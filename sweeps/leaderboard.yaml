@@ -12,7 +12,7 @@ defaults:
     img_size: 224
     frozen: true
     head: {use: mlp, depth: 1, width: 64}   # the methods that act on features need a hidden layer, so all have one
-    dropout: 0                              # fixed, as is the batch, so that a seed's draws can train as one stack
+    dropout: 0                              # fixed, as is the batch, so that a seed's draws train as one stack
   batch_size: 32
   lr: {loguniform: [3e-4, 1e-2]}            # the protocol's rates are for fine-tuning
   augment: false

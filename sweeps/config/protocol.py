@@ -72,7 +72,7 @@ _WARM_UP = {"warmup_steps": 500, "reset_optimizer": True}
 ALGORITHM_OPTIONS = {
     "IRMv1": {"penalty_weight": 100, **_WARM_UP},
     "V-REx": {"penalty_weight": 10, **_WARM_UP},
-    "IB-IRM": {"penalty_weight": 100, "variance_weight": 100, **_WARM_UP},
+    "IB-IRM": {"penalty_weight": 100, **_WARM_UP},
 }
 """Where DomainBed's defaults are not our classes'."""
 

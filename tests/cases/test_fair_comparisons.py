@@ -144,6 +144,15 @@ def test_a_setting_of_swad_is_chosen_by_its_score_and_not_by_its_window(tmp_path
     assert cells(tmp_path, "id_valid/acc")["ERM"]["setting"] == {"lr": "0.02"}
 
 
+def test_the_protocol_s_draws_leave_ib_irm_able_to_learn(tmp_path):
+    """The IRM penalty is held low, so that only the variance's weight is drawn."""
+    algorithms = {"IB-IRM": {"penalty_weight": 0.1, "warmup_steps": 0}}
+    defaults = {"model": {"use": "mlp", "width": 64}, "lr": 0.005, "batch_size": 32, "max_steps": 80, "eval_every": 80}
+    run(tmp_path, DIGITS, algorithms, defaults, protocol="domainbed", num_samples=10)
+    first, *drawn = [cell["mean"] for cell in table(tmp_path, "--select", "none", "--row", "id_valid/acc")["cells"]]
+    assert first > 75 and np.median(drawn) > 75
+
+
 def test_methods_that_read_batches_of_the_test_environment_are_marked(tmp_path):
     centred = "class Net(Network):\n    def outputs_from(self, x): return super().outputs_from(x - x.mean(0))\n"
     adapt = "class Own(ERM):\n    def adapt_network(self, shapes): return Net(shapes.network.body, shapes.network.head)"

@@ -19,7 +19,8 @@ class IBIRM(IRMv1):
     needs_learned_features: ClassVar[bool] = True
 
     stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"variance_weight"}
-    search_space: ClassVar[dict[str, Any]] = IRMv1.search_space | {"variance_weight": {"loguniform": [0.1, 1e5]}}
+    # Above about 10, constant features are the cheapest way to lower the loss, and accuracy falls to chance.
+    search_space: ClassVar[dict[str, Any]] = IRMv1.search_space | {"variance_weight": {"loguniform": [0.01, 10]}}
 
     def loss(self, step: Step) -> Loss:
         variance = torch.stack([env.features.var(dim=0).mean() for env in step.environments]).mean()
