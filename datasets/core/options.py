@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import pickle
 import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -15,6 +16,7 @@ from pydantic import (
     ValidatorFunctionWrapHandler,
     field_validator,
 )
+from pydantic_core import to_jsonable_python
 
 from .errors import InputError
 from .paths import Paths
@@ -77,6 +79,26 @@ class Component(Options):
             if isinstance(value, Path):
                 options[name] = file_digest(value)
         return options
+
+
+def exact_name(options: Options) -> str:
+    """Equal only for one class with the same options and paths. `repr` and `==` are a user's to redefine."""
+
+    def spelled_out(value: Any) -> Any:
+        if isinstance(value, BaseModel):
+            kind = type(value)
+            fields = {name: getattr(value, name) for name in kind.model_fields} | (value.model_extra or {})
+            return [kind.__module__, kind.__qualname__, spelled_out(fields)]
+        if isinstance(value, dict):
+            return [spelled_out(item) for item in value.items()]
+        if isinstance(value, list | tuple):
+            return list(map(spelled_out, value))
+        return to_jsonable_python(value, bytes_mode="hex", fallback=state_of)
+
+    def state_of(value: Any) -> str:
+        return repr(value) if callable(value) else pickle.dumps(value).hex()
+
+    return json.dumps(spelled_out(options))
 
 
 def digest(value: Any) -> str:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import torch
 
+from ...datasets.core.options import exact_name
 from ...datasets.storage import scratch
 from ...datasets.storage.disk import free_bytes, nearest_existing
 from ...trainables.code_tracking.user_code import sources_of
@@ -97,7 +98,7 @@ def estimate_disk(plan: SweepPlan) -> DiskEstimate:
             unknown.append(run.dataset)
             continue
         model = run.spec.model
-        if (kind := f"{type(model).__module__} {model!r} {size.shape} {size.classes}") not in networks:
+        if (kind := f"{exact_name(model)} {size.shape} {size.classes}") not in networks:
             networks[kind] = _weight_bytes(run, size)
         if (name := model.weights_name()) and not folders.entry_path(name).is_dir():
             pretrained[name] = networks[kind].backbone or networks[kind].trained

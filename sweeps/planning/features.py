@@ -18,7 +18,7 @@ import torch
 
 from ...datasets.base import Data, Dataset, Inputs
 from ...datasets.core.augmentation import Augmentation
-from ...datasets.core.options import digest
+from ...datasets.core.options import digest, exact_name
 from ...datasets.custom.image_dataset import ImageDataset
 from ...datasets.loading.batches import input_shape
 from ...datasets.loading.features import FEATURES_FILE, FeatureEntries, Features, input_arrays
@@ -98,7 +98,8 @@ class FeatureCache:
         if not (model := frozen_backbone(spec.model)):
             return None
         environments = map(tuple, (spec.train_envs, spec.valid_envs, spec.test_envs))
-        kind = (dataset_name(spec.dataset), spec.seed, *environments, model.alone(), model.views, spec.settings.augment)
+        backbone = exact_name(model.alone())
+        kind = (dataset_name(spec.dataset), spec.seed, *environments, backbone, model.views, spec.settings.augment)
         if kind not in self._entries:
             with user_errors(run.dataset):
                 data = spec.dataset.load(self._data.entry(spec.dataset), spec.seed)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ...datasets.base import Dataset
-from ...datasets.core.options import digest
+from ...datasets.core.options import digest, exact_name
 from ...datasets.loading.copies import Copies
 from ...trainables.algorithms import Algorithm
 from ...trainables.metrics import parse_metric
@@ -118,4 +118,4 @@ class Run(Labels):
 
 def dataset_name(dataset: Dataset) -> str:
     """Equal for datasets of one class with the same options and paths."""
-    return f"{type(dataset).__module__} {dataset!r}"
+    return exact_name(dataset)

@@ -10,7 +10,7 @@ import torch
 
 from ...analysis.summary.columns import assignments
 from ...datasets.core.errors import InputError
-from ...datasets.core.options import digest
+from ...datasets.core.options import digest, exact_name
 from ...datasets.loading.batches import input_shape
 from ...trainables.algorithms.base import defines
 from ...trainables.metrics import WEIGHTED, parse_metric
@@ -152,8 +152,8 @@ def _kind(run: Run) -> tuple[object, ...]:
     """All that a seed's initial network depends on, among runs on the same data."""
     spec = run.spec
     adapts = defines(spec.algorithm, "adapt_network")
-    adaptation = (repr(spec.algorithm), spec.settings.sampler) if adapts else None
-    return dataset_name(spec.dataset), *spec.train_envs, spec.seed, type(spec.model), repr(spec.model), adaptation
+    adaptation = (exact_name(spec.algorithm), spec.settings.sampler) if adapts else None
+    return dataset_name(spec.dataset), *spec.train_envs, spec.seed, exact_name(spec.model), adaptation
 
 
 def _start_of(run: Run, data: DataSources) -> _Start:

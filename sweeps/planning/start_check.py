@@ -1,6 +1,7 @@
 """Before any trial starts: fetch weights, split the data and build a network, where a mistake costs nothing."""
 
 from ...datasets.core.errors import InputError
+from ...datasets.core.options import exact_name
 from ...trainables.algorithms.base import defines
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.training.preflight import try_one_step
@@ -40,11 +41,11 @@ def _kind(run: Run) -> tuple[object, ...]:
         tuple(spec.test_envs),
         settings.sampler,
         settings.envs_per_step,
-        settings.sampler == "group_balanced" and (settings.batch_size, repr(spec.model)),
+        settings.sampler == "group_balanced" and (settings.batch_size, exact_name(spec.model)),
         # A linear model has no features to penalise, and another model may have another head or no pretrained weights.
-        (algorithm.needs_learned_features or refits) and repr(spec.model),
-        algorithm.needs_pretrained_weights and repr(spec.model),
-        bool(frozen_backbone(spec.model)) and repr(spec.model),
+        (algorithm.needs_learned_features or refits) and exact_name(spec.model),
+        algorithm.needs_pretrained_weights and exact_name(spec.model),
+        bool(frozen_backbone(spec.model)) and exact_name(spec.model),
         # Whether a rare class reaches the half that refits depends on the split.
         refits and spec.seed,
         settings.batch_size == "full",

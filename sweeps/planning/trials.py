@@ -9,7 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
-from ...datasets.core.options import digest, is_built_in
+from ...datasets.core.options import digest, exact_name, is_built_in
 from ...trainables.algorithms.base import Algorithm, defines
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.models.small import MLP
@@ -76,7 +76,7 @@ def may_train_with(runs: list[Run], unfinished: list[Run]) -> list[Run]:
     """The runs that could share a trial with one that is unfinished. The others' data may no longer be at hand."""
 
     def kind(run: Run) -> Hashable:
-        return dataset_name(run.spec.dataset), repr(run.spec.model)
+        return dataset_name(run.spec.dataset), exact_name(run.spec.model)
 
     kinds = set(map(kind, unfinished))
     return [run for run in runs if kind(run) in kinds]
@@ -185,7 +185,7 @@ class _Probe:
         """About how many multiplications a forward pass and a loss take. A kernel has some for each pair of rows."""
         spec, settings = run.spec, run.spec.settings
         batches = settings.batch_size, settings.sampler, settings.envs_per_step, tuple(spec.train_envs)
-        kind = dataset_name(spec.dataset), repr(spec.model), type(spec.algorithm), batches
+        kind = dataset_name(spec.dataset), exact_name(spec.model), type(spec.algorithm), batches
         if kind not in self._products:
             setup = self._set_up(run)
             rows = sum(part.size for part in setup.sampler.draw(spec.seed, 1))
@@ -199,7 +199,7 @@ class _Probe:
             return False
         if is_built_in(type(spec.model)) and not (has_own_algorithm and defines(spec.algorithm, "adapt_network")):
             return True
-        kind = type(spec.model), repr(spec.model), type(spec.algorithm), repr(spec.algorithm)
+        kind = exact_name(spec.model), exact_name(spec.algorithm)
         if kind not in self._no_trace:
             with user_errors(run.algorithm):
                 self._no_trace[kind] = scoring_leaves_no_trace(self._set_up(run))

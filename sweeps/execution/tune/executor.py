@@ -11,6 +11,7 @@ import ray
 from ray import tune
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
+from ....datasets.core.options import exact_name
 from ....datasets.storage.folders import Folders
 from ....trainables.backend.devices import find_gpus, larger_share
 from ....trainables.store.layout import RunFile
@@ -44,8 +45,8 @@ class MemoryClass(NamedTuple):
 
     @classmethod
     def of(cls, job: Job) -> Self:
-        spec = job.spec
-        return cls(job.gpu, job.data_entry.name, repr(spec.model), spec.settings.batch_size, len(spec.train_envs))
+        spec, model = job.spec, exact_name(job.spec.model)
+        return cls(job.gpu, job.data_entry.name, model, spec.settings.batch_size, len(spec.train_envs))
 
 
 class TuneExecutor(Executor):
