@@ -15,7 +15,11 @@ COPIES_ADVICE = (
     " Copies count once, and copies of test examples are left out. "
     "If equal inputs are different examples, set `find_copies: false` in the dataset."
 )
-UNITS_ADVICE = " The examples of a unit count once, and units that are also tested are left out."
+UNITS_ADVICE = (
+    " The examples of a unit count once, and units that are also tested are left out. "
+    "If each environment numbers its units by itself, add its name to them."
+)
+FEW_ADVICE = " Leave it out of `train_envs`, or give its examples to another environment."
 UNPLACED, TRAINS, VALIDATES = range(3)
 
 
@@ -49,7 +53,7 @@ def split(
     for name, size in sizes.items():
         if not len(splits["id_train"][name]) or (valid_fraction and not is_official and name not in splits["id_valid"]):
             how = "to train on" if is_official else f"to split with valid_fraction {valid_fraction:g}"
-            raise InputError(f"environment {name!r} has {size} examples, too few {how}.{advice}")
+            raise InputError(f"environment {name!r} has {size} examples, too few {how}.{advice}{FEW_ADVICE}")
     splits["ood_test"] = {name: splits["ood_test"][name] for name in test_envs}
     return {name: environments for name, environments in splits.items() if environments}
 
