@@ -24,7 +24,6 @@ from ..store.records import Record
 from ..store.results import Results
 from ..training.setup import sampler_for
 from .classes import Rebuilder
-from .finding import planned
 
 
 class UnknownShape(ResultsError):
@@ -88,9 +87,8 @@ def _image_shape(dataset: Dataset) -> tuple[int, ...] | None:
 
 
 def _table_options(results: Results, record: Record) -> dict[str, Any]:
-    """They are not in the key, so only the sweep file has them."""
-    if found := planned(results, record.key):
-        launch, run = found
+    """They are not in the key, so only the sweep file has them. It may have been edited since the first launch."""
+    for launch, run in ((each, run) for each in results.launches() for run in each.runs if run.key == record.key):
         block = launch.sweep.get("datasets", {}).get(run.dataset) or {}
         with suppress(ValidationError):
             return dict(TableFormat(**{name: block[name] for name in TableFormat.model_fields if name in block}))
