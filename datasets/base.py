@@ -19,6 +19,8 @@ from .storage.folders import Folders
 from .storage.index import INPUTS_FILE, Index, read_index
 from .storage.streamed import StreamedInputs
 
+NO_REGRESSION = "That is regression, which shiftsweep does not do yet. Cut the quantity into classes first."
+
 
 class ComputedInputs(Protocol):
     """Stands for an array whose rows are computed as they are taken."""
@@ -143,6 +145,18 @@ class Data:
     """Shape (n,): each row's official split, as an index into OFFICIAL_SPLITS."""
     ids: np.ndarray | None = None
     """Shape (n,): each row's path under the dataset's root as UTF-8 bytes, or its row number in the user's file."""
+
+    def __post_init__(self) -> None:
+        # `Examples.labels` would cut 0.7 down to the class 0.
+        for name, examples in (self.environments | self.views).items():
+            labels = np.asarray(examples.all_labels[examples.rows])
+            if labels.dtype.kind == "f" and len(fractions := labels[labels % 1 > 0]):
+                raise InputError(f"the labels of {name!r} hold fractions, such as {fractions[0]:g}. {NO_REGRESSION}")
+            if labels.dtype.kind in "iuf" and len(odd := labels[~((labels >= 0) & (labels < len(self.classes)))]):
+                raise InputError(
+                    f"{name!r} has the label {odd[0]:g}, but a label is a position in `classes`, "
+                    f"from 0 to {len(self.classes) - 1}"
+                )
 
     @classmethod
     def of(cls, index: Index, inputs: Inputs) -> "Data":
