@@ -14,6 +14,7 @@ from .roles import Roles, assigned, clusters_of, leaks
 COPIES_FILE = "copies.npy"
 MAX_CHANCE_MATCHES = 0.01
 """Equal rows of numbers count as copies only if fewer matches than this are expected by chance."""
+MAX_COLUMNS_COMPARED = 256
 MAX_LABEL_DISAGREEMENT = 0.05
 MAX_TESTED_SHARE = 0.1
 """Above either share, equal rows may be different examples, so the user is asked."""
@@ -43,10 +44,12 @@ def write_copies(entry: Path, fingerprints: list[bytes], numbers: np.ndarray | N
     For inputs that are not images, pass them as `numbers`, so that rows that are equal by chance do not count.
     """
     first_rows: dict[bytes, int] = {}
-    first_copy = np.array([first_rows.setdefault(each, row) for row, each in enumerate(fingerprints)])
+    first_copy = by_content = np.array([first_rows.setdefault(each, row) for row, each in enumerate(fingerprints)])
     rows = np.arange(len(fingerprints))
     if numbers is not None:
         first_copy = np.where(np.isin(first_copy, _equal_by_chance(numbers, first_copy)), rows, first_copy)
+        if (first_copy != rows).any() and _as_common_as_near_misses(numbers.reshape(len(rows), -1), by_content):
+            return
     if (first_copy != rows).any():
         np.save(entry / COPIES_FILE, first_copy)
 
@@ -64,6 +67,32 @@ def _equal_by_chance(numbers: np.ndarray, first_copy: np.ndarray) -> np.ndarray:
         expected = expected * (counts[value[rows]] - repeats[rows]) / np.maximum(1, len(numbers) - repeats[rows])
         rows, expected = rows[expected >= MAX_CHANCE_MATCHES], expected[expected >= MAX_CHANCE_MATCHES]
     return rows
+
+
+def _as_common_as_near_misses(numbers: np.ndarray, first_copy: np.ndarray) -> bool:
+    """Whether equal rows are no more common than rows that differ by one step of the finest column.
+
+    A weight that only two rows have says nothing of its chance, but the weights next to it do.
+    """
+    from scipy.special import bdtrc
+
+    repeats = np.bincount(first_copy)
+    rows, sample = np.flatnonzero(repeats), numbers[:: max(1, len(numbers) // 1000), :MAX_COLUMNS_COMPARED]
+    finest = int(np.argmax([len(np.unique(column)) for column in sample.T]))
+    step, alike = np.nanmin(np.diff(np.unique(numbers[:, finest])), initial=np.inf), np.zeros(len(rows), np.int64)
+    for position in (position for position in range(numbers.shape[1]) if position != finest):
+        values = np.unique(numbers[rows, position], return_inverse=True)[1]
+        _, alike, sizes = np.unique(alike * len(rows) + values, return_inverse=True, return_counts=True)
+        rows, alike = rows[sizes[alike] > 1], np.unique(alike[sizes[alike] > 1], return_inverse=True)[1]
+        if not len(rows):
+            return False
+    order = np.lexsort([numbers[rows, finest], alike])
+    rows, alike = rows[order], alike[order]
+    is_near = (np.diff(alike) == 0) & (np.diff(numbers[rows, finest]) < 1.5 * step)
+    near, equal = int(repeats[rows[1:]] * repeats[rows[:-1]] @ is_near), int(repeats @ (repeats - 1) // 2)
+    # A row has two neighbours and one place of its own, so chance makes a third of these pairs equal. It is a
+    # little more where the values are few, since those at the ends have one neighbour.
+    return near >= equal and bdtrc(equal - 1, equal + near, 0.4) > MAX_CHANCE_MATCHES / 10
 
 
 def count_copies(data: Data, roles: Roles) -> Copies | None:
