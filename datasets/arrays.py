@@ -10,7 +10,7 @@ from typing import ClassVar
 import numpy as np
 
 from .core.names import sorted_classes
-from .core.options import digest
+from .core.options import Texts, digest
 from .custom.array_input import (
     CheckedArrays,
     ExampleArrays,
@@ -49,6 +49,8 @@ class ArrayDataset(DividedData):
     >>> data.classes, data.environments["south"].inputs.shape
     (['0', '1'], (100, 2))
     """
+
+    decoding_version: ClassVar[int] = 3
 
     @abstractmethod
     def read(self) -> Columns | ExampleArrays:
@@ -111,15 +113,27 @@ class Arrays(ArrayDataset):
     """What the data calls its official splits, such as {train: 0, valid: 1, test: 2}."""
     ignore_split: bool = False
     """Accept a file that also has an array such as `split`, and do not follow it."""
+    not_units: Texts | None = None
+    """Arrays that look like a unit, such as a patient, though the examples that share a value are independent."""
+    skip_unlabelled: bool | None = None
+    """Leave out the examples whose label is missing."""
 
-    not_in_key: ClassVar[tuple[str, ...]] = (*OwnData.not_in_key, "columns", "splits", "ignore_split")
+    not_in_key: ClassVar[tuple[str, ...]] = (
+        *OwnData.not_in_key,
+        "columns",
+        "splits",
+        "ignore_split",
+        "not_units",
+        "skip_unlabelled",
+    )
     cache_salt: ClassVar[str] = "shiftsweep.datasets.arrays"
 
     def read(self) -> ExampleArrays:
-        return read_npz(self.path, self.columns, self.ignore_split)
+        return read_npz(self.path, self.columns, self.ignore_split, self.not_units or ())
 
     def checked_arrays(self) -> CheckedArrays:
-        return check_arrays(ExampleArrays(*self.read()), None if self.ignore_split else self.splits)
+        splits = None if self.ignore_split else self.splits
+        return check_arrays(ExampleArrays(*self.read()), splits, bool(self.skip_unlabelled))
 
 
 def _identity(blocks: Iterable[np.ndarray], shape: tuple[int, ...], labels: list[str], environments: list[str]) -> str:

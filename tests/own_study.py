@@ -107,7 +107,7 @@ def table_study(folder, **options):
 
 
 def manifest_study(folder, **options):
-    return table_study(folder, use="Manifest", image_size=8, **options)
+    return table_study(folder, **{"use": "Manifest", "image_size": 8} | options)
 
 
 def arrays_study(folder, **options):

@@ -5,9 +5,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base import NO_REGRESSION
 from ..core.errors import InputError, listing
-from ..core.names import ambiguous_names, missing_values, plain_name
+from ..core.names import MISSING_LABELS, ambiguous_names, missing_values, plain_name
 from .divided import ONLY_ENVIRONMENT
+from .quantities import is_quantity, regression_refusal
+from .sheet import Coded
 from .split_names import LEAVE_OUT, SplitValues
 
 BLOCK_VALUES = 2**22
@@ -49,7 +52,9 @@ def _is_image(inputs: np.ndarray) -> bool:
     return inputs.dtype == np.uint8 and inputs.ndim in (3, 4)
 
 
-def check_arrays(arrays: ExampleArrays, splits: SplitValues | None = None) -> CheckedArrays:
+def check_arrays(
+    arrays: ExampleArrays, splits: SplitValues | None = None, skip_unlabelled: bool = False
+) -> CheckedArrays:
     inputs, rows = np.asarray(arrays.inputs), None
     given = {name[:-1]: each for name, each in arrays._asdict().items() if name != "inputs" and each is not None}
     if not given.keys() & {"environment", "split"}:
@@ -57,14 +62,22 @@ def check_arrays(arrays: ExampleArrays, splits: SplitValues | None = None) -> Ch
     if inputs.ndim == 0 or not len(inputs) or any(np.shape(each)[:1] != inputs.shape[:1] for each in given.values()):
         shapes = ", ".join(f"{what}s of shape {np.shape(each)}" for what, each in given.items())
         raise InputError(f"inputs of shape {inputs.shape}, {shapes}: each needs one row for every example")
+    if skip_unlabelled and (gaps := is_missing(np.asarray(arrays.labels).reshape(len(inputs), -1)[:, 0])).any():
+        if not (rows := np.flatnonzero(~gaps).tolist()):
+            raise InputError("no example has a label")
+        inputs, given = inputs[rows], {what: np.asarray(each)[rows] for what, each in given.items()}
     names = {what: names_of(each, what) for what, each in given.items()}
+    if np.asarray(arrays.labels).dtype.kind in "iuf" and is_quantity(labels := Coded.of_texts(names["label"])):
+        problem = regression_refusal("the array of labels", labels)
+        raise InputError(f"{problem} If each value is a class, give them as text, with .astype(int).astype(str).")
     names.setdefault("environment", [ONLY_ENVIRONMENT] * len(inputs))
     if "split" in names:
         meanings = (splits or SplitValues()).meanings(set(zip(names["environment"], names["split"], strict=True)))
         names["split"] = [meanings[value] for value in names["split"]]
         if LEAVE_OUT in meanings.values():
-            rows = [row for row, split in enumerate(names["split"]) if split != LEAVE_OUT]
-            inputs, names = inputs[rows], {what: [each[row] for row in rows] for what, each in names.items()}
+            kept = [row for row, split in enumerate(names["split"]) if split != LEAVE_OUT]
+            inputs, names = inputs[kept], {what: [each[row] for row in kept] for what, each in names.items()}
+            rows = [rows[row] for row in kept] if rows else kept
     elif splits:
         raise InputError("`splits` is given, but the data has no array `splits`. Name it in `columns`.")
     attributes, units, official = map(names.get, ("group", "unit", "split"))
@@ -103,7 +116,9 @@ def check_float32(inputs: np.ndarray, written: np.ndarray) -> None:
         bad += (block.start + np.flatnonzero(~np.isfinite(values.reshape(len(values), -1)).all(axis=1))).tolist()
         low, high = np.minimum(low, inputs[block].min(axis=0)), np.maximum(high, inputs[block].max(axis=0))
     if bad:
-        raise InputError(f"{len(bad)} rows of inputs hold NaN or infinity, the first at row {bad[0]}")
+        raise InputError(
+            f"{len(bad)} rows of inputs hold NaN or infinity, the first at row {bad[0]}. Fill or remove them"
+        )
     # The range spans under 16 float32 values, yet is too wide to be float64 rounding in a constant column.
     lost = (high - low < np.abs(high) * 2**-20) & (high - low > np.abs(high) * 2**-45)
     if inputs.dtype != np.float32 and lost.any():
@@ -119,12 +134,27 @@ def names_of(values: np.ndarray, what: str) -> list[str]:
     values = np.asarray(values)
     values = values[:, 0] if values.shape[1:] == (1,) else values
     if values.ndim != 1:
-        raise InputError(f"{what}s must hold one name or number for each example, not shape {values.shape} (one-hot?)")
+        raise InputError(
+            f"{what}s must hold one name or number for each example, not shape {values.shape}. "
+            "If they are one-hot, take .argmax(axis=1)"
+        )
     if values.dtype.kind == "f":
-        if not np.isfinite(values).all() or (what == "label" and (values % 1).any()):
-            raise InputError(f"{what}s hold NaN or fractions; they must name classes and environments")
+        if not np.isfinite(values).all():
+            raise InputError(f"{what}s hold NaN or infinity. {_gap_cure(what)}")
+        if what == "label" and (values % 1).any():
+            raise InputError(f"labels hold fractions, such as {values[values % 1 != 0][0]:g}. {NO_REGRESSION}")
         return [str(int(value)) if value % 1 == 0 else str(value) for value in values]
     names = [plain_name(value.decode() if isinstance(value, bytes) else str(value)) for value in values.tolist()]
     if problems := missing_values(what, names, also=["None"]) + ambiguous_names(what, names):
-        raise InputError(listing(f"the {what}s are not clear", problems))
+        cure = f"\n{_gap_cure(what)}" * bool(is_missing(values).any())
+        raise InputError(listing(f"the {what}s are not clear", problems) + cure)
     return names
+
+
+def is_missing(values: np.ndarray) -> np.ndarray:
+    return np.isin(np.char.strip(values.astype(str)), [*MISSING_LABELS, "None"])
+
+
+def _gap_cure(what: str) -> str:
+    option = ", which `Arrays` does with `skip_unlabelled: true`" * (what == "label")
+    return f"Leave out the examples that have no {what}{option}."

@@ -1,5 +1,6 @@
 """What a sheet's columns say about each example: its label, environment, group, unit and split."""
 
+from pathlib import Path
 from typing import ClassVar, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from ..core.errors import InputError, listing
 from ..core.names import ambiguous_names, missing_values, plain_name, whole_number
 from ..core.options import Options
 from .divided import ONLY_ENVIRONMENT, Division
-from .sheet import Coded, Sheet, column_key
+from .number_text import is_whole, zeros_matter
+from .sheet import Coded, Sheet, column_key, parts_of
 from .split_names import (
     LEAVE_OUT,
     MAX_SPLITS,
@@ -23,6 +25,10 @@ from .split_names import (
 )
 
 MAX_LINES_SHOWN = 20
+GAP_CURES = {
+    "label": "To leave out the rows that have no label, set `skip_unlabelled: true`.",
+    "unit": "Give every row its unit. One that belongs with no other row needs a value of its own.",
+}
 
 
 class ColumnNames(Options):
@@ -35,7 +41,8 @@ class ColumnNames(Options):
     group: str | None = None
     """The column that divides each class into groups, such as a picture's background."""
     unit: str | None = None
-    """The column, such as a patient's number, whose examples must stay on one side of every split."""
+    """The column, such as a patient's number, whose examples must stay on one side of every split.
+    By default `unit`, if there is such a column."""
     split: str | None = None
     """The column with the official split. By default `split`, if there is such a column."""
 
@@ -65,15 +72,23 @@ class Annotations(NamedTuple):
     attributes: list[str] | None
     units: list[str] | None
     official: list[str] | None
+    parts: np.ndarray
+    """Shape (rows,): a number for each combination of environment, official split and file."""
 
     def division(self) -> Division:
         return Division.of(self.environments, self.official, self.attributes is not None)
 
 
 def annotate(
-    sheet: Sheet, columns: ColumnNames, splits: SplitValues | None, ignore_split: bool, numbers_as_names: bool = False
+    sheet: Sheet,
+    columns: ColumnNames,
+    splits: SplitValues | None,
+    ignore_split: bool,
+    numbers_as_names: bool = False,
+    label_is_code: bool = False,
 ) -> Annotations:
-    """With `numbers_as_names`, the labels and environments `1.0` and `1` are not read as one."""
+    """With `numbers_as_names`, the labels and environments `1.0` and `1` are not read as one. With `label_is_code`,
+    such labels are two classes, unless the ending is only a habit of some files or environments."""
     positions = columns.positions(sheet)
     others = [position for position in range(len(sheet.names)) if position not in positions.values()]
     in_columns = {role: sheet.coded(at) for role, at in positions.items() if role != "path"}
@@ -97,16 +112,54 @@ def annotate(
         if LEAVE_OUT in roles["split"].values:
             rows = np.delete(rows, roles["split"].rows_with(LEAVE_OUT))
             sheet, roles = sheet.take(rows), {role: column.take(rows) for role, column in roles.items()}
-    problems = []
+    if "environment" not in in_columns:
+        _require_named_by_files(sheet, roles["environment"])
+    written = _without_full_stops(sheet, roles["label"].renamed(plain_name))
+    roles["label"] = written
     for role in [role for role in roles if role != "split"]:
         roles[role] = tidied(roles[role], role, numbers_as_names and role in ("label", "environment"))
-        problems += problems_in(sheet, roles[role], role)
-    if problems:
-        raise InputError(listing(str(sheet.path), problems))
-    # Two spellings of a unit are taken as one, since that can only prevent a leak.
-    units = roles["unit"].renamed(str.casefold).cells() if "unit" in roles else None
+    parts = parts_of(roles["environment"], roles.get("split"), sheet.files)
+    are_codes = len(written.values) > len(roles["label"].values) and zeros_matter(written, parts)
+    if are_codes and not label_is_code and not all(map(is_whole, roles["label"].values)):
+        # They are then refused as two spellings.
+        roles["label"] = written
+    require_clear(sheet, {role: column for role, column in roles.items() if role != "split"})
+    labels = written if are_codes and label_is_code else roles["label"]
     attributes, official = (roles[role].cells() if role in roles else None for role in ("group", "split"))
-    return Annotations(sheet, rows, others, roles["label"], roles["environment"].cells(), attributes, units, official)
+    units = unit_names(roles["unit"]) if "unit" in roles else None
+    return Annotations(sheet, rows, others, labels, roles["environment"].cells(), attributes, units, official, parts)
+
+
+def unit_names(column: Coded) -> list[str]:
+    """Two spellings of a unit are taken as one, since that can only prevent a leak."""
+    return column.renamed(str.casefold).cells()
+
+
+def require_clear(sheet: Sheet, roles: dict[str, Coded]) -> None:
+    if problems := [problem for role, column in roles.items() for problem in problems_in(sheet, column, role)]:
+        gaps = [role for role, column in roles.items() if missing_values(role, column.values)]
+        cures = [GAP_CURES.get(role, f"Give every row its {role}, or remove those that have none.") for role in gaps]
+        raise InputError("\n".join([listing(str(sheet.path), problems), *cures]))
+
+
+def _require_named_by_files(sheet: Sheet, environments: Coded) -> None:
+    if sheet.files and "" in environments.values:
+        file = Path(sheet.files.values[sheet.files.codes[environments.rows_with("")[0]]])
+        raise InputError(
+            f"{sheet.path}: the name of {file.name} gives no environment, but other names give "
+            f"{max(environments.values)!r}. Name each file after its split, as in train{file.suffix}, or each after "
+            f"its environment too, as in north_train{file.suffix}"
+        )
+
+
+def _without_full_stops(sheet: Sheet, labels: Coded) -> Coded:
+    """In some of UCI's sets, every row of the test file ends in one, and no row of the training file."""
+    stops = np.array([value.endswith(".") for value in labels.values])
+    if not sheet.files or stops.all() or not stops.any():
+        return labels
+    shares = np.bincount(sheet.files.codes, stops[labels.codes]) / np.bincount(sheet.files.codes)
+    bare = labels.renamed(lambda value: value.removesuffix("."))
+    return bare if len(bare.values) < len(labels.values) and not (shares % 1).any() else labels
 
 
 def _column_or_files(sheet: Sheet, column: Coded, files: Coded) -> Coded:
@@ -141,7 +194,13 @@ def _official(sheet: Sheet, environments: Coded, column: Coded, splits: SplitVal
             {(environments.values[pair // count], column.values[pair % count]) for pair in pairs}
         )
     except UnknownSplit as error:
-        raise sheet.error(column.rows_with(error.value)[0], str(error)) from None
+        problem = str(error)
+        if not error.value and column is sheet.named_by_files.get("split"):
+            problem = (
+                "the file's name gives no split, though other names do. Add one to it, such as `_train`, "
+                "or say what such files are for, as in `splits: {train: ''}`"
+            )
+        raise sheet.error(column.rows_with(error.value)[0], problem) from None
     return column.renamed(meanings.__getitem__)
 
 
@@ -170,10 +229,13 @@ def problems_in(sheet: Sheet, column: Coded, role: str) -> list[str]:
 def _stray_words(labels: Coded) -> list[str]:
     """Among numbers, a word that only one row has is a slip, not a class."""
     counts = np.bincount(labels.codes)
-    words = [code for code, value in enumerate(labels.values) if not whole_number(value).lstrip("-").isdecimal()]
+    words = [code for code, value in enumerate(labels.values) if not is_whole(value)]
     if not words or counts[words].max() > 1 or len(words) > len(labels.codes) / 10:
         return []
-    return [f"the label {labels.values[code]!r} is in no other row, and the others are numbers" for code in words]
+    return [
+        f"the label {labels.values[code]!r} is in no other row, and the others are numbers; correct or remove it"
+        for code in words
+    ]
 
 
 def _place_of(sheet: Sheet, column: Coded, problem: str) -> str:

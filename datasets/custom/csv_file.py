@@ -23,7 +23,7 @@ BLOCK_CELLS = 2**17
 
 class Header(NamedTuple):
     line: int
-    """0 for a file without one."""
+    """For a file without one, the last line before its rows."""
     separator: str
     names: list[str]
 
@@ -48,21 +48,25 @@ def open_text(path: Path) -> Iterator[TextIO]:
         raise InputError(f"{path} is not UTF-8 text. In a spreadsheet, save it as 'CSV UTF-8'.") from None
 
 
-def read_csv(path: Path, needed: dict[str, str], names: Sequence[str] = (), whole_rows: bool = True) -> Sheet:
+def read_csv(
+    path: Path, needed: dict[str, str], names: Sequence[str] = (), whole_rows: bool = True, empty_rows: bool = False
+) -> Sheet:
     """`needed` maps roles, such as `label`, to column names. The first line that has them all is the header.
 
-    `names` are those of a file without a header. Without `whole_rows`, a short row ends in empty cells.
+    `names` are those of a file without a header. Without `whole_rows`, a short row ends in empty cells. With
+    `empty_rows`, a file of only the needed columns keeps them, since each may be an example that lacks every value.
     """
     with open_text(path) as file:
         start = list(islice(file, MAX_TITLE_LINES))
-        header = _given_header(start, names) if names else _find_header(path, start, needed)
-        rows = _Rows(header, whole_rows)
+        header = _given_header(start, names) if names else _with_row_names(_find_header(path, start, needed), start)
+        empty_rows &= len(header.names) == len(needed)
+        rows = _Rows(header, whole_rows, empty_rows)
         rows.read(chain(start[header.line :], file))
     sheet = Sheet(path, header.names, rows.columns(), np.array(rows.lines, np.int64), header.separator)
-    positions = [sheet.position(name, f"columns.{role}") for role, name in needed.items()]
+    positions = [position for name in needed.values() for position in sheet.find_all(name)]
     if problems := _stray_quotes(sheet, positions, rows.long_rows) + rows.problems:
         raise InputError(listing(str(path), problems))
-    return _without_empty_rows_and_headers(sheet)
+    return _without_empty_rows_and_headers(sheet, empty_rows).without_repeated_columns()
 
 
 def _cells(line: str, separator: str) -> list[str]:
@@ -70,9 +74,30 @@ def _cells(line: str, separator: str) -> list[str]:
     return [cell.strip() for cell in cells]
 
 
+def _unwrapped(cells: list[str], separator: str) -> list[str]:
+    """A spreadsheet that expected another separator saves a whole row as one quoted cell."""
+    return _cells(cells[0], separator) if len(cells) == 1 and "\n" not in cells[0] else cells
+
+
 def _given_header(start: list[str], names: Sequence[str]) -> Header:
     separator = max(SEPARATORS, key=lambda each: sum(len(_cells(line, each)) >= len(names) for line in start))
-    return Header(0, separator, list(names))
+    titles = next((number for number, line in enumerate(start) if len(_cells(line, separator)) > 1), 0)
+    return Header(titles, separator, list(names))
+
+
+def _with_row_names(header: Header, start: list[str]) -> Header:
+    """R's write.table puts each row's name, in quotes or as its number, under no cell of the header."""
+    lines, width = [line for line in start[header.line :] if line.strip()], len(header.names)
+    for separator in header.separator if width > 1 else SEPARATORS:
+        rows = [_cells(line, separator) for line in lines]
+        if {len(row) for row in rows} != {width + 1} or not any(row[-1] for row in rows):
+            continue
+        names = [row[0] for row in rows]
+        are_counted = width > 1 and len(rows) > 2 and names == [str(number + 1) for number in range(len(rows))]
+        if are_counted or (all(line.startswith('"') for line in lines) and len(set(names)) == len(names)):
+            return Header(header.line, separator, ["", *header.names])
+    # In a file of one column, a comma is part of a value.
+    return header._replace(separator="\t") if width == 1 else header
 
 
 def _find_header(path: Path, start: list[str], needed: dict[str, str]) -> Header:
@@ -80,7 +105,8 @@ def _find_header(path: Path, start: list[str], needed: dict[str, str]) -> Header
         Header(number, separator, cells)
         for number, line in enumerate(start, 1)
         for separator in sorted(SEPARATORS, key=line.count, reverse=True)
-        if sum(map(bool, cells := _cells(line, separator))) > 1
+        if sum(map(bool, cells := _unwrapped(_cells(line, separator), separator))) > 1
+        or [column_key(cell) for cell in cells if cell] == [column_key(name) for name in needed.values()] != []
     ]
 
     def lacking(header: Header) -> list[str]:
@@ -90,11 +116,12 @@ def _find_header(path: Path, start: list[str], needed: dict[str, str]) -> Header
     if not (first := next((line.strip()[:80] for line in start if line.strip()), "")):
         raise InputError(f"{path} is empty")
     if not candidates:
-        raise InputError(
+        raise MissingColumns(
             f"{path} needs a header with the columns {', '.join(needed.values())}, and commas, semicolons, tabs or "
-            f"bars between its cells. Its first line is {first!r}."
+            f"bars between its cells. Its first line is {first!r}.",
+            [first],
         )
-    header = min(candidates, key=lambda each: len(lacking(each)))
+    header = min(candidates, key=lambda each: (len(lacking(each)), len(each.names) == 1))
     if roles := lacking(header):
         if len(roles) == len(needed):
             header = max(candidates, key=lambda each: sum(any(map(str.isalpha, name)) for name in each.names))
@@ -110,8 +137,8 @@ def _find_header(path: Path, start: list[str], needed: dict[str, str]) -> Header
 class _Rows:
     """Gathers the cells below a header."""
 
-    def __init__(self, header: Header, whole_rows: bool) -> None:
-        self.header, self.width = header, len(header.names)
+    def __init__(self, header: Header, whole_rows: bool, empty_rows: bool) -> None:
+        self.header, self.width, self.empty_rows = header, len(header.names), empty_rows
         named = [position for position, name in enumerate(header.names, 1) if name]
         self.least_cells = named[-1] if whole_rows else 0
         self.lines: list[int] = []
@@ -142,10 +169,17 @@ class _Rows:
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
         """A row with another number of cells than the header, cut or filled. Empty if it is blank or wrong."""
-        if any(map(str.strip, cells[self.width :])):
-            separator = self.header.separator
-            self.problems.append(f"line {line} has more cells than the header; quote a value that holds {separator!r}")
-        elif len(cells) >= self.least_cells:
+        separator = self.header.separator
+        if len(unwrapped := _unwrapped(cells, separator)) == self.width:
+            return unwrapped
+        if len(cells) < self.least_cells and any("\n" in cell for cell in cells):
+            self.problems.append(f"line {line} opens a quote that swallows the next lines; close or remove it")
+        elif any(map(str.strip, cells[self.width :])):
+            self.problems.append(
+                f"line {line} has more cells than the header; quote a value that holds {separator!r}, "
+                "or give the header a cell for every column"
+            )
+        elif len(cells) >= self.least_cells or (self.empty_rows and self.width == 1):
             return (cells + [""] * self.width)[: self.width]
         elif any(map(str.strip, cells)):
             self.problems.append(
@@ -183,9 +217,9 @@ def _kind_of_cell(cell: str) -> str:
     return cell.rpartition(".")[2]
 
 
-def _without_empty_rows_and_headers(sheet: Sheet) -> Sheet:
+def _without_empty_rows_and_headers(sheet: Sheet, keep_empty: bool) -> Sheet:
     """Files that were joined repeat the header."""
-    empty, repeated = np.ones(len(sheet), bool), np.ones(len(sheet), bool)
+    empty, repeated = np.full(len(sheet), not keep_empty), np.ones(len(sheet), bool)
     for name, column in zip(sheet.names, sheet.columns, strict=True):
         if empty.any() or repeated.any():
             empty &= pc.equal(column, "").to_numpy()

@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..core.errors import InputError
-from .features import Feature
+from .features import Feature, Notation
 
 
 class Scaling(BaseModel):
@@ -15,6 +15,9 @@ class Scaling(BaseModel):
     median: float
     mean: float
     deviation: float
+    low: float | None = None
+    high: float | None = None
+    """The range only serves to spot new rows on another scale. Earlier versions did not store it."""
 
 
 class Encoding(BaseModel):
@@ -25,6 +28,8 @@ class Encoding(BaseModel):
     """Columns of numbers that get a further input, which is 1 where the value is missing."""
     categories: dict[str, list[str]]
     """One input for each value, where '' is a missing one. For a value that no training row has, all are 0."""
+    notation: Notation | None = None
+    """How the file was read. Earlier versions did not store it."""
 
     @property
     def width(self) -> int:
@@ -44,11 +49,17 @@ class Encoding(BaseModel):
             elif len(present := column[~missing]):
                 # Filled gaps would shrink the deviation, and blow up a column that only the test rows usually have.
                 if np.ptp(present) > 1e-12 * abs(median := np.median(present)):
-                    numbers[name] = Scaling(median=median, mean=present.mean(), deviation=present.std())
+                    numbers[name] = Scaling(
+                        median=median,
+                        mean=present.mean(),
+                        deviation=present.std(),
+                        low=present.min(),
+                        high=present.max(),
+                    )
                 if missing.any():
                     gaps.append(name)
         if not (numbers or gaps or categories):
-            raise InputError("every feature has the same value in all training rows")
+            raise InputError("every feature has the same value in all training rows, so there is nothing to learn from")
         return cls(numbers=numbers, gaps=gaps, categories=categories)
 
 
@@ -63,7 +74,8 @@ class EncodedRows:
         self._values, position = values, {feature.name: number for number, feature in enumerate(features)}
         self._numbers, self._gaps = ([position[name] for name in names] for names in (encoding.numbers, encoding.gaps))
         self._medians, self._means, self._deviations = (
-            np.array([getattr(scaling, name) for scaling in encoding.numbers.values()]) for name in Scaling.model_fields
+            np.array([getattr(scaling, name) for scaling in encoding.numbers.values()])
+            for name in ("median", "mean", "deviation")
         )
         width = len(self._numbers) + len(self._gaps)
         self._inputs_of_codes: dict[int, np.ndarray] = {}

@@ -1,17 +1,18 @@
 """Telling a table's numbers from its categories. A column that could be either, or is neither, is refused."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from pydantic import BaseModel
 
 from ..core.errors import InputError, listing
 from ..core.names import MISSING_LABELS, ambiguous_names, plain_name, whole_number
 from ..core.options import Options, Texts
-from .number_text import MARKS, matches, read_numbers
+from .number_text import MARKS, matches, read_numbers, zeros_matter
 from .sheet import Coded, Sheet, column_key
 
 MISSING = [*MISSING_LABELS, "\\N"]
@@ -53,35 +54,62 @@ class Feature(NamedTuple):
     """Sorted, with '' for a missing value. None for a column of numbers."""
 
 
-class _Unclear(Exception):
+class Written(BaseModel):
+    """How a file writes one column."""
+
+    decimal: str | None = None
+    """None if nothing in the file shows it."""
+    symbol: str = ""
+    """Its currency or per cent sign."""
+    truth: bool = False
+    """As yes and no, or true and false."""
+    codes: bool = False
+    """As categories among which `250` and `250.0` differ."""
+
+
+class Notation(BaseModel):
+    """What reading a file has settled beyond the dataset's options. New rows are read by the same rules."""
+
+    separator: str
+    columns: dict[str, Written]
+
+
+class Unclear(Exception):
     """Says what is wrong with a column, and how to mend it."""
 
 
-def read_features(sheet: Sheet, positions: list[int], options: FeatureOptions) -> tuple[list[Feature], np.ndarray]:
+def read_features(
+    sheet: Sheet, positions: list[int], parts: np.ndarray, options: FeatureOptions
+) -> tuple[list[Feature], np.ndarray, Notation]:
     """In the order of their names, with float64 of shape (rows, features): numbers, NaN, or a category's index."""
     columns = _columns(sheet, positions, options)
-    # One column's 1,5 settles what another's 1,234 means.
-    shown = {column.reading.marks[0] for column in columns if column.is_numeric and len(column.reading.marks) == 1}
-    mark = options.decimal or (shown.pop() if len(shown) == 1 else None)
-    features, values, problems = [], np.empty((len(sheet), len(columns))), []
+    mark = options.decimal or shown_mark(columns)
+    features, values, written, problems = [], np.empty((len(sheet), len(columns))), {}, []
     for number, column in enumerate(columns):
         try:
-            categories, values[:, number] = column.read(mark, options.decimal)
+            categories, values[:, number], written[column.name] = column.read(mark, options.decimal, parts)
             features.append(Feature(column.name, categories))
-        except _Unclear as problem:
+        except Unclear as problem:
             problems.append(f"the column {column.name or column.position + 1!r} {problem}")
     if problems or not features:
         raise InputError(listing(str(sheet.path), problems or ["no column is left as a feature"]))
-    return features, values
+    return features, values, Notation(separator=sheet.separator, columns=written)
 
 
-def _columns(sheet: Sheet, positions: list[int], options: FeatureOptions) -> list["_Column"]:
+def shown_mark(columns: Iterable["Column"]) -> str | None:
+    """One column's 1,5 settles what another's 1,234 means."""
+    shown = {column.own_mark for column in columns} - {None}
+    return shown.pop() if len(shown) == 1 else None
+
+
+def _columns(sheet: Sheet, positions: list[int], options: FeatureOptions) -> list["Column"]:
     declared = {sheet.position(name, "path"): "categories" for name in sheet.categorical}
     listed: dict[int, str] = {}
     for option in ("categories", "numbers", "drop"):
         for name in getattr(options, option):
-            if (other := listed.setdefault(sheet.position(name, option), option)) != option:
-                raise InputError(f"the column {name!r} is both in `{other}` and in `{option}`")
+            for position in sheet.find_all(name) or [sheet.position(name, option)]:
+                if (other := listed.setdefault(position, option)) != option:
+                    raise InputError(f"the column {name!r} is both in `{other}` and in `{option}`; keep it in one")
     declared |= listed
     if isinstance(options.missing, dict):
         missing = {sheet.position(name, "missing"): marks for name, marks in options.missing.items()}
@@ -90,24 +118,24 @@ def _columns(sheet: Sheet, positions: list[int], options: FeatureOptions) -> lis
     columns = []
     for position in sorted(positions, key=lambda at: (column_key(sheet.names[at]), sheet.names[at])):
         name, cells = sheet.names[position], sheet.columns[position]
-        if declared.get(position) == "drop" or (position not in listed and _is_added_on_saving(sheet, position)):
+        if declared.get(position) == "drop" or (position not in listed and is_added_on_saving(sheet, position)):
             continue
         if not pa.types.is_large_string(cells.type):
             raise InputError(f"{sheet.path}: the column {name!r} holds {cells.type}; list it in `drop`")
         if name:
             sheet.find(name)  # Refuses a name that two columns have.
-        columns.append(_Column(sheet, position, declared.get(position), missing.get(position, ())))
+        columns.append(Column(sheet, position, declared.get(position), missing.get(position, ())))
     return columns
 
 
-def _is_added_on_saving(sheet: Sheet, position: int) -> bool:
+def is_added_on_saving(sheet: Sheet, position: int) -> bool:
     """The row numbers of pandas and R, or an empty column after a last separator."""
     if name := sheet.names[position]:
         return bool(INDEX_NAME.fullmatch(name))
     return position == 0 or pc.all(pc.equal(sheet.columns[position], "")).as_py()
 
 
-class _Column:
+class Column:
     """Its arrays have one entry for each distinct cell, and `codes` gives each row's."""
 
     def __init__(self, sheet: Sheet, position: int, declared: str | None, missing: Sequence[str]) -> None:
@@ -119,29 +147,61 @@ class _Column:
         self.is_missing = self._is_in([*MISSING, *missing])
         self.is_word = ~(self.is_missing | self.reading.is_number | self._is_in(MISSING_NUMBERS))
         self.is_numeric = declared != "categories" and not self.is_word.any()
+        self.is_typed, marks = self.name in sheet.typed, self.reading.marks
+        self.own_mark = marks[0] if self.is_numeric and len(marks) == 1 and not self.is_typed else None
+        """The decimal mark, if only one fits its cells."""
+        self.is_open = self.reading.is_number & (self.reading.point != self.reading.comma)
+        """The cells whose value depends on the mark."""
 
-    def read(self, file_mark: str | None, given_mark: str | None) -> tuple[list[str] | None, np.ndarray]:
+    def read(
+        self, file_mark: str | None, given_mark: str | None, parts: np.ndarray
+    ) -> tuple[list[str] | None, np.ndarray, Written]:
         if not self.name:
-            raise _Unclear("has no name; give it one, or remove it")
+            raise Unclear("has no name; give it one, or remove it")
         if not self.declared and ID_NAME.fullmatch(self.name):
-            raise _Unclear(
-                "is named like an id. List it in `drop`, or if its rows belong together, as a patient's do, name it "
-                "in `columns: {unit: NAME}`. If it is a feature, list it in `categories` or `numbers`"
+            raise Unclear(
+                "is named like an id. If rows that share one belong together, as a patient's do, name it in "
+                "`columns: {unit: NAME}`. Otherwise list it in `drop`, or if it is a feature, in `categories` or "
+                "`numbers`"
             )
         if self.is_numeric:
-            return None, self._numbers(self._mark(file_mark, given_mark))[self.codes]
+            values = self.numbers(mark := self.mark(file_mark, given_mark))
+            self._require_quantity(values)
+            decimal = mark if self.is_open.any() and not self.is_typed else file_mark
+            return None, values[self.codes], Written(decimal=decimal, symbol=self.symbol(values))
         if self.declared != "categories":
-            words = pc.utf8_lower(self.cells)
-            if pc.all(pc.is_in(words.filter(~self.is_missing), pa.array(list(TRUTH), words.type))).as_py():
-                truth = np.array([TRUTH.get(word, np.nan) for word in words.to_pylist()])
-                return None, np.where(self.is_missing, np.nan, truth)[self.codes]
+            if not np.isnan((truth := self.truth())[~self.is_missing]).any():
+                return None, truth[self.codes], Written(truth=True)
             self._require_names()
-        return self._categories()
+        names = self.names()
+        if not (are_codes := zeros_matter(names, parts)):
+            names = names.renamed(whole_number)
+        if len(self.cells) > MAX_CATEGORIES:
+            raise Unclear(f"has {len(self.cells):,} categories, over the limit of {MAX_CATEGORIES:,}; merge some")
+        if not self.declared and (problems := ambiguous_names("value", filter(None, names.values))):
+            raise Unclear(f"is not clear: {problems[0]}. To take its values as written, list it in `categories`")
+        ranks = np.argsort(np.argsort(np.array(names.values, object)))
+        return sorted(names.values), ranks[names.codes], Written(codes=are_codes)
+
+    def truth(self) -> np.ndarray:
+        """1 for yes, 0 for no, and NaN for anything else."""
+        found = pc.index_in(pc.utf8_lower(self.cells), pa.array(list(TRUTH), self.cells.type)).fill_null(-1)
+        return np.where(self.is_missing, np.nan, np.array([*TRUTH.values(), np.nan])[found.to_numpy()])
+
+    def names(self) -> Coded:
+        """With '' for a missing value."""
+        missing = self.is_missing | np.isin(self.reading.point, self.missing_numbers)
+        names = ["" if absent else cell for cell, absent in zip(self.cells.to_pylist(), missing, strict=True)]
+        return Coded(names, self.codes).renamed(lambda name: " ".join(plain_name(name).split()))
+
+    def symbol(self, values: np.ndarray) -> str:
+        """That of its numbers. A zero needs none."""
+        return next(iter(self.reading.symbols[np.abs(values) > 0][:1].tolist()), "")
 
     def _is_in(self, values: list[str]) -> np.ndarray:
         return pc.is_in(self.cells, pa.array(values, self.cells.type)).to_numpy(zero_copy_only=False)
 
-    def _first(self, among: np.ndarray) -> str:
+    def first(self, among: np.ndarray) -> str:
         row = int(among[self.codes].argmax())
         return f"{self.cells[self.codes[row]].as_py()[:60]!r} on {self.sheet.place(row)}"
 
@@ -149,72 +209,67 @@ class _Column:
         present = ~self.is_missing
         return 2 * self.counts[among & present].sum() >= self.counts[present].sum()
 
-    def _mark(self, file_mark: str | None, given_mark: str | None) -> str:
+    def mark(self, file_mark: str | None, given_mark: str | None) -> str:
         reading = self.reading
+        if self.is_typed:
+            return "."
         if given_mark and given_mark not in reading.marks:
             unread = reading.is_number & np.isnan(reading.under(given_mark))
-            raise _Unclear(f"has {self._first(unread)}, which is no number with the decimal mark {given_mark!r}")
+            raise Unclear(
+                f"has {self.first(unread)}, which is no number with the decimal mark {given_mark!r}; use one mark"
+            )
         if not reading.marks:
             with_point, with_comma = (reading.is_number & np.isnan(reading.under(MARKS[mark])) for mark in MARKS)
-            raise _Unclear(f"has {self._first(with_point)} but {self._first(with_comma)}; use one decimal mark")
-        differs = reading.is_number & (reading.point != reading.comma)
-        if len(reading.marks) == 1 or not differs.any():
+            raise Unclear(f"has {self.first(with_point)} but {self.first(with_comma)}; use one decimal mark")
+        if len(reading.marks) == 1 or not self.is_open.any():
             return reading.marks[0]
         if file_mark:
             return file_mark
         # Where the decimal mark is a comma, spreadsheets separate cells with semicolons.
         if self.sheet.separator != ";" and not matches(self.cells, ",").any():
             return "."
-        raise _Unclear(
-            f"has {self._first(differs)}, which can be read in two ways; set `decimal: '.'` or `decimal: ','`"
+        raise Unclear(
+            f"has {self.first(self.is_open)}, which can be read in two ways; set `decimal: '.'` or `decimal: ','`"
         )
 
-    def _numbers(self, mark: str) -> np.ndarray:
+    def numbers(self, mark: str, if_too_large: str = "correct it, or list it in `missing`") -> np.ndarray:
         values = self.reading.under(mark)
         values = np.where(self.is_missing | np.isin(values, self.missing_numbers), np.nan, values)
         present, symbols = ~np.isnan(values), self.reading.symbols
         if (too_large := np.abs(values) > 1e100).any():
-            raise _Unclear(f"has {self._first(too_large)}, which is too large; correct it, or list it in `missing`")
+            raise Unclear(f"has {self.first(too_large)}, which is too large; {if_too_large}")
         if (other := present & (values != 0) & (symbols != symbols[(present & (values != 0)).argmax()])).any():
-            raise _Unclear(f"has {self._first(present & (values != 0))} but {self._first(other)}; use one unit")
-        if self.declared:
-            return values
-        if (padded := present & matches(self.cells, r"^0\d+$")).any():
-            raise _Unclear(f"has {self._first(padded)}, which looks like a code; list it in `categories` or `numbers`")
-        if _numbers_the_rows(values[self.codes]):
-            raise _Unclear("numbers the rows, like an id. List it in `drop`, or if it is a quantity, in `numbers`")
+            raise Unclear(f"has {self.first(present & (values != 0))} but {self.first(other)}; use one unit")
         return values
+
+    def _require_quantity(self, values: np.ndarray) -> None:
+        if self.declared:
+            return
+        if (padded := ~np.isnan(values) & matches(self.cells, r"^0\d+$")).any():
+            raise Unclear(f"has {self.first(padded)}, which looks like a code; list it in `categories` or `numbers`")
+        if _numbers_the_rows(values[self.codes]):
+            raise Unclear("numbers the rows, like an id. List it in `drop`, or if it is a quantity, in `numbers`")
 
     def _require_names(self) -> None:
         """Refuse text that would be read as categories, but that is something else."""
         if self._mostly(dates := matches(self.cells, DATE)):
-            raise _Unclear(
-                f"holds dates or times, such as {self._first(dates)}. List it in `drop`, or turn it into numbers, "
+            raise Unclear(
+                f"holds dates or times, such as {self.first(dates)}. List it in `drop`, or turn it into numbers, "
                 "such as a year or an age. To take each value as a name, list it in `categories`"
             )
         numbers = self.reading.is_number & ~self.is_missing
         numeric = numbers | matches(self.cells, ALMOST_NUMBER) | self._is_in(["inf", "-inf", "Inf", "-Inf"])
         if self.declared or self._mostly(numeric) or numbers.sum() > self.is_word.sum():
-            raise _Unclear(
-                f"looks like numbers, but has {self._first(self.is_word)}. Write plain numbers, or if that marks a "
+            raise Unclear(
+                f"looks like numbers, but has {self.first(self.is_word)}. Write plain numbers, or if that marks a "
                 "missing value, list it in `missing`. If the values are names, list the column in `categories`"
             )
         distinct, present = (~self.is_missing).sum(), self.counts[~self.is_missing].sum()
         if distinct > min(MAX_UNASKED_CATEGORIES, max(FEW, present / 2)):
-            raise _Unclear(
-                f"has {distinct:,} different values in {present:,} rows, such as {self._first(self.is_word)}, like "
+            raise Unclear(
+                f"has {distinct:,} different values in {present:,} rows, such as {self.first(self.is_word)}, like "
                 "an id or free text. List it in `drop`, or if they are categories, in `categories`"
             )
-
-    def _categories(self) -> tuple[list[str], np.ndarray]:
-        if len(self.cells) > MAX_CATEGORIES:
-            raise _Unclear(f"has {len(self.cells):,} categories, over the limit of {MAX_CATEGORIES:,}; merge some")
-        missing = self.is_missing | np.isin(self.reading.point, self.missing_numbers)
-        names = ["" if absent else cell for cell, absent in zip(self.cells.to_pylist(), missing, strict=True)]
-        column = Coded(names, self.codes).renamed(lambda name: whole_number(" ".join(plain_name(name).split())))
-        if not self.declared and (problems := ambiguous_names("value", filter(None, column.values))):
-            raise _Unclear(f"is not clear: {problems[0]}. To take its values as written, list it in `categories`")
-        return sorted(column.values), np.argsort(np.argsort(np.array(column.values, object)))[column.codes]
 
 
 def _numbers_the_rows(values: np.ndarray) -> bool:

@@ -48,7 +48,8 @@ def _require_units_within_official_splits(label: str, data: Data) -> None:
         ]
         raise InputError(
             listing(f"{label}: these examples have one unit, but different official splits", examples, limit=5)
-            + "\nTo follow the official splits all the same, leave out the `unit` column."
+            + "\nPut all examples of a unit in one split. If the data has environments, `ignore_split: true` lets "
+            "shiftsweep divide it instead."
         )
 
 

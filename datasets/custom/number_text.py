@@ -1,10 +1,14 @@
 """Numbers as people and spreadsheets write them: with decimal commas, thousands separators, currency and per cent."""
 
+import re
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+
+from ..core.names import whole_number
+from .sheet import Coded
 
 SYMBOL = "[$€£¥₹%]"
 SPACE = "[ '’\u00a0\u202f\u2009]"
@@ -43,7 +47,20 @@ def read_numbers(cells: pa.Array) -> Reading:
     return Reading(_values(cells, "."), _values(cells, ","), symbols)
 
 
-def matches(cells: pa.Array, pattern: str) -> np.ndarray:
+def is_whole(name: str) -> bool:
+    return whole_number(name).lstrip("-").isdecimal()
+
+
+def zeros_matter(column: Coded, parts: np.ndarray) -> bool:
+    """Whether `250` and `250.0` are two codes. They are one number if each part of the data sticks to one form."""
+    endings = column.renamed(lambda name: re.sub(r"^-?\d+|\d+[eE].*", "", name) if is_whole(name) else "?")
+    if len(set(endings.values) - {"?"}) < 2:
+        return False
+    whole = np.array(endings.values)[endings.codes] != "?"
+    return len(np.unique(parts[whole] * len(endings.values) + endings.codes[whole])) > len(np.unique(parts[whole]))
+
+
+def matches(cells: pa.Array | pa.ChunkedArray, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(cells, pattern).to_numpy(zero_copy_only=False)
 
 

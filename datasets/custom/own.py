@@ -20,7 +20,6 @@ from ..loading.copies import COPIES_FILE, Copies, count_copies, doubt_about
 from ..loading.roles import Roles
 
 IDENTITY_FILE = "identity.txt"
-DECODING_VERSION = 2
 
 
 class OwnData(Dataset):
@@ -31,6 +30,8 @@ class OwnData(Dataset):
 
     not_in_key: ClassVar[tuple[str, ...]] = ("find_copies",)
     """Options that only switch off a check, or that reach the key another way, as through `Copies.digest`."""
+    decoding_version: ClassVar[int] = 2
+    """Raise it when `write` would leave other files. Only the cache depends on it, and no run's key."""
 
     @abstractmethod
     def decoded_training_identity(self, entry: Path, train_envs: list[str]) -> str:
@@ -44,7 +45,7 @@ class OwnData(Dataset):
         return {name: value for name, value in super().options().items() if name not in self.not_in_key}
 
     def decoding_options(self) -> dict[str, Any]:
-        return super().options() | {"find_copies": None, "decoding_version": DECODING_VERSION}
+        return super().options() | {"find_copies": None, "decoding_version": self.decoding_version}
 
     def load(self, entry: Path, seed: int) -> Data:
         data = super().load(entry, seed)

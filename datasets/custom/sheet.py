@@ -1,6 +1,6 @@
 """The rows and columns of a user's file, as text, with the place of each row for messages."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import NamedTuple
@@ -33,19 +33,33 @@ class Coded(NamedTuple):
 
     def renamed(self, rename: Callable[[str], str]) -> "Coded":
         """Values that get one name become one value."""
-        numbers: dict[str, int] = {}
-        new_codes = np.array([numbers.setdefault(rename(value), len(numbers)) for value in self.values], np.int32)
-        return Coded(list(numbers), new_codes[self.codes])
+        names = Coded.of_texts(map(rename, self.values))
+        return Coded(names.values, names.codes[self.codes])
 
     def take(self, rows: np.ndarray) -> "Coded":
         used, codes = np.unique(self.codes[rows], return_inverse=True)
         return Coded([self.values[code] for code in used], codes)
+
+    @classmethod
+    def of_texts(cls, cells: Iterable[str]) -> "Coded":
+        numbers: dict[str, int] = {}
+        codes = np.array([numbers.setdefault(cell, len(numbers)) for cell in cells], np.int32)
+        return cls(list(numbers), codes)
 
     def rows_with(self, value: str) -> np.ndarray:
         return np.flatnonzero(self.codes == self.values.index(value))
 
     def cells(self) -> list[str]:
         return np.array(self.values, object)[self.codes].tolist()
+
+
+def parts_of(*columns: Coded | None) -> np.ndarray:
+    """Shape (rows,): a number that rows share if they agree in all of these columns."""
+    first, *others = filter(None, columns)
+    numbers = first.codes.astype(np.int64)
+    for column in others:
+        numbers = np.unique(numbers * len(column.values) + column.codes, return_inverse=True)[1]
+    return numbers
 
 
 @dataclass(frozen=True)
@@ -62,6 +76,8 @@ class Sheet:
     """Empty for parquet."""
     categorical: list[str] = field(default_factory=list)
     """The columns that the file itself marks as categories."""
+    typed: frozenset[str] = frozenset()
+    """The columns that came as numbers or truth values. Their text is ours, so its decimal mark is a point."""
     files: Coded | None = None
     """For a pattern: each row's file."""
     named_by_files: dict[str, Coded] = field(default_factory=dict)
@@ -79,6 +95,16 @@ class Sheet:
             named_by_files={role: names.take(rows) for role, names in self.named_by_files.items()},
         )
 
+    def without_repeated_columns(self) -> "Sheet":
+        """A join of two tables repeats a column that both have."""
+        first = {name: position for position, name in reversed(list(enumerate(self.names)))}
+        kept = [
+            position
+            for position, name in enumerate(self.names)
+            if first[name] == position or not self.columns[position].equals(self.columns[first[name]])
+        ]
+        return replace(self, names=[self.names[at] for at in kept], columns=[self.columns[at] for at in kept])
+
     def place(self, row: int) -> str:
         line = f"{'line' if self.separator else 'row'} {self.lines[row]}"
         return f"{self.files.values[self.files.codes[row]]}, {line}" if self.files else line
@@ -86,13 +112,15 @@ class Sheet:
     def error(self, row: int, problem: str) -> InputError:
         return InputError(f"{self.path}, {self.place(row)}: {problem}")
 
-    def find(self, name: str) -> int | None:
-        """A column's position. One that is spelled exactly so wins."""
-        found = [position for position, each in enumerate(self.names) if each == name] or [
+    def find_all(self, name: str) -> list[int]:
+        """The positions of the columns with this name. Those that are spelled exactly so win."""
+        return [position for position, each in enumerate(self.names) if each == name] or [
             position for position, each in enumerate(self.names) if column_key(each) == column_key(name)
         ]
-        if len(found) > 1:
-            raise InputError(f"{self.path}: two columns are named {name!r}")
+
+    def find(self, name: str) -> int | None:
+        if len(found := self.find_all(name)) > 1:
+            raise InputError(f"{self.path}: two columns are named {name!r}, and they differ. Rename or remove one")
         return found[0] if found else None
 
     def position(self, name: str, option: str) -> int:

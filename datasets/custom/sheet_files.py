@@ -33,18 +33,28 @@ def is_parquet(path: Path) -> bool:
     return path.suffix.lower() in (".parquet", ".pq")
 
 
-def read_file(path: Path, needed: dict[str, str], header: Sequence[str] = (), whole_rows: bool = True) -> Sheet:
-    return _read_parquet(path) if is_parquet(path) else read_csv(path, needed, header, whole_rows)
+def read_file(path: Path, needed: dict[str, str], header: Sequence[str] = (), **options: bool) -> Sheet:
+    """The options are those of `read_csv`."""
+    return _read_parquet(path) if is_parquet(path) else read_csv(path, needed, header, **options)
 
 
 def read_files(path: Path, read: Callable[[Path], Sheet]) -> Sheet:
     """The rows of a pattern's files, one file after the other. What `*` matches names their environment and split."""
-    sheets = [read(file) for file in matching_files(path)]
-    if empty := [sheet.path for sheet in sheets if not len(sheet)]:
-        raise InputError(f"{empty[0]} lists no examples")
+    sheets = []
+    for file in matching_files(path):
+        try:
+            sheets.append(read(file))
+            if not len(sheets[-1]):
+                raise InputError(f"{file} lists no examples")
+        except InputError as error:
+            advice = f"\nIf {file.name} is no part of the data, move it, or narrow the pattern in `path`."
+            raise InputError(f"{error}{advice * (file != path)}") from None
     if sheets[0].path == path:
         return sheets[0]
     matched = {str(sheet.path): _starred(path, sheet.path) for sheet in sheets}
+    if "test" in map(str.lower, matched.values()):
+        # UCI publishes NAME.data beside NAME.test.
+        matched = {file: "train" if name.lower() == "data" else name for file, name in matched.items()}
     files = Coded(list(matched), np.repeat(np.arange(len(sheets)), list(map(len, sheets))))
     named = {
         "environment": files.renamed(lambda file: _environment_and_split(matched[file])[0]),
@@ -76,10 +86,21 @@ def join(sheets: list[Sheet]) -> Sheet:
         if odd := ({*map(column_key, first.names)} ^ {*map(column_key, sheet.names)}) - {""}:
             raise InputError(f"only one of {first.path} and {sheet.path} has the column {min(odd)!r}")
     names = [name for name in first.names if name]
-    for name in names:
-        parts = [sheet.columns[sheet.position(name, "path")] for sheet in sheets]
+    for number, name in enumerate(names):
+        earlier = names[:number].count(name)
+        parts = [sheet.columns[_among_namesakes(sheet, name, earlier, names.count(name))] for sheet in sheets]
         columns.append(pa.chunked_array([chunk for part in parts for chunk in part.chunks]))
-    return replace(first, names=names, columns=columns, lines=np.concatenate([sheet.lines for sheet in sheets]))
+    lines, typed = (
+        np.concatenate([sheet.lines for sheet in sheets]),
+        first.typed.intersection(*(s.typed for s in sheets)),
+    )
+    return replace(first, names=names, columns=columns, lines=lines, typed=typed)
+
+
+def _among_namesakes(sheet: Sheet, name: str, number: int, count: int) -> int:
+    """Columns of one name are joined in their order, so that they can still be dropped."""
+    found = sheet.find_all(name)
+    return found[number] if len(found) == count else sheet.position(name, "path")
 
 
 def _read_parquet(path: Path) -> Sheet:
@@ -92,7 +113,13 @@ def _read_parquet(path: Path) -> Sheet:
     described = (table.schema.pandas_metadata or {}).get("columns", [])
     categorical = [each["field_name"] for each in described if each["pandas_type"] == "categorical"]
     names = [name.strip() for name in table.column_names]
-    return Sheet(path, names, list(map(_as_text, table.columns)), np.arange(len(table)) + 1, categorical=categorical)
+    typed = frozenset(name for name, kind in zip(names, table.schema.types, strict=True) if _is_number(kind))
+    columns, rows = list(map(_as_text, table.columns)), np.arange(len(table)) + 1
+    return Sheet(path, names, columns, rows, categorical=categorical, typed=typed).without_repeated_columns()
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    return pa.types.is_primitive(kind) or pa.types.is_decimal(kind)
 
 
 def _as_text(column: pa.ChunkedArray) -> pa.ChunkedArray:

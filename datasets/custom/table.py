@@ -4,18 +4,15 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
-import numpy as np
-import pyarrow as pa
-
 from ..base import Examples, Preprocessed
 from ..core.errors import InputError
-from ..core.names import whole_number
+from ..core.names import MISSING_LABELS, whole_number
 from ..core.options import digest, file_digest
 from ..storage.folders import Folders
-from .columns import Annotations, ColumnNames, annotate
-from .features import FEW, MISSING_NUMBERS, FeatureOptions
-from .number_text import read_numbers
+from .columns import Annotations, ColumnNames
+from .features import MISSING_NUMBERS, FeatureOptions
 from .own import IDENTITY_FILE, OwnData
+from .quantities import is_quantity, is_scattered, numbers_among, regression_refusal
 from .sheet import column_key
 from .sheet_data import SHEET_OPTIONS, SheetData
 from .sheet_files import matching_files, read_file, read_files
@@ -30,14 +27,14 @@ class Table(FeatureOptions, SheetData):
 
     not_in_key: ClassVar[tuple[str, ...]] = (*OwnData.not_in_key, *SHEET_OPTIONS, *FeatureOptions.model_fields)
     cache_salt: ClassVar[str] = "shiftsweep.datasets.table"
+    decoding_version: ClassVar[int] = 3
 
     def annotations(self) -> Annotations:
         sheet = read_files(self.path, lambda file: read_file(file, self.columns.needed(), self.header))
-        table, label = annotate(sheet, self.columns, self.splits, self.ignore_split), self.columns.label
-        if column_key(label) not in map(column_key, self.categories):
-            by_column = self.missing if isinstance(self.missing, dict) else {label: self.missing}
-            missing = [mark for name in by_column if column_key(name) == column_key(label) for mark in by_column[name]]
-            _require_classes(table, label, missing)
+        label_is_code = self._label_is_code()
+        table = self._annotate(sheet, self.columns, (*self.categories, *self.numbers), label_is_code=label_is_code)
+        if not label_is_code:
+            self._require_classes(table)
         return table
 
     def own_files(self) -> list[Path]:
@@ -69,22 +66,29 @@ class Table(FeatureOptions, SheetData):
     def fit_preprocessing(self, entry: Path, training: Sequence[Examples]) -> Preprocessed:
         return encode_table(entry, training)
 
+    def _label_is_code(self) -> bool:
+        return column_key(self.columns.label) in map(column_key, self.categories)
 
-def _require_classes(table: Annotations, name: str, missing: list[str]) -> None:
-    """Refuse a label that is a quantity, a mark of a missing value, or nearly a different name in every row."""
-    sheet, labels = table.sheet, table.labels
-    reading = read_numbers(pa.array(labels.values, pa.string()))
-    numbers = np.fmin(reading.point, reading.comma)[reading.is_number]
-    is_numeric = 2 * len(numbers) > len(labels.values)
-    is_quantity = is_numeric and ((numbers % 1).any() or (len(numbers) > FEW and np.ptp(numbers) > 2 * len(numbers)))
-    if gaps := sorted({*map(whole_number, missing), *MISSING_NUMBERS * is_numeric}.intersection(labels.values)):
-        raise InputError(
-            f"{sheet.path}, {sheet.place(labels.rows_with(gaps[0])[0])}: the label {gaps[0]!r} marks a missing value. "
-            "Remove those rows, or if it is a class, list the column in `categories`."
-        )
-    if is_quantity or len(labels.values) > max(FEW, len(sheet) / 2):
-        raise InputError(
-            f"{sheet.path}: the label {name!r} has {len(labels.values):,} values, such as "
-            f"{', '.join(map(repr, labels.values[:3]))}, which do not look like classes. shiftsweep only classifies, "
-            "so cut a quantity into classes first. If each value is a class, list the column in `categories`."
-        )
+    def _missing_labels(self, labels: list[str]) -> set[str]:
+        if self._label_is_code():
+            return super()._missing_labels(labels)
+        key = column_key(self.columns.label)
+        by_column = self.missing if isinstance(self.missing, dict) else {key: self.missing}
+        marks = {whole_number(mark) for name in by_column if column_key(name) == key for mark in by_column[name]}
+        others = [label for label in labels if label not in MISSING_LABELS and label not in MISSING_NUMBERS]
+        if others and 2 * len(numbers_among(others)) > len(others):
+            marks.update(MISSING_NUMBERS)
+        return {label for label in labels if whole_number(label) in marks} | super()._missing_labels(labels)
+
+    def _require_classes(self, table: Annotations) -> None:
+        """Refuse a label that is a quantity, a mark of a missing value, or nearly a different name in every row."""
+        sheet, labels = table.sheet, table.labels
+        if gaps := sorted(self._missing_labels(labels.values)):
+            raise sheet.error(
+                labels.rows_with(gaps[0])[0],
+                f"the label {gaps[0]!r} marks a missing value. Leave those rows out with `skip_unlabelled: true`, "
+                "or if it is a class, list the column in `categories`.",
+            )
+        if is_quantity(labels) or is_scattered(labels):
+            problem = regression_refusal(f"the label {self.columns.label!r}", labels)
+            raise InputError(f"{sheet.path}: {problem} If each value is a class, list the column in `categories`.")

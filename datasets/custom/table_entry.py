@@ -8,23 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from ..base import Examples, Preprocessed
-from ..core.names import sorted_classes
+from ..core.names import sorted_classes, whole_number
 from ..core.options import digest
 from ..loading.copies import fingerprint, write_copies
 from ..storage.index import INPUTS_FILE, inputs_writer, read_index, write_index
 from .columns import Annotations
 from .encoding import EncodedRows, Encoding
-from .features import Feature, FeatureOptions, read_features
+from .features import Feature, FeatureOptions, Notation, read_features
 from .sheet import column_key
 
 FEATURES_FILE = "features.json"
+NOTATION_FILE = "notation.json"
 
 
 def write_table(entry: Path, table: Annotations, options: FeatureOptions) -> None:
-    features, values = read_features(table.sheet, table.other_columns, options)
+    features, values, notation = read_features(table.sheet, table.other_columns, table.parts, options)
     with inputs_writer(entry, values.dtype, values.shape) as file:
         file.write(values.data)
     (entry / FEATURES_FILE).write_text(json.dumps(features))
+    (entry / NOTATION_FILE).write_text(notation.model_dump_json(exclude_defaults=True), "utf-8")
     write_index(
         entry,
         sorted_classes(table.labels.values),
@@ -45,6 +47,8 @@ def stored_features(entry: Path) -> list[Feature]:
 def encode_table(entry: Path, training: Sequence[Examples]) -> Preprocessed:
     features, values = stored_features(entry), np.asarray(training[0].all_inputs)
     encoding = Encoding.fit(features, values, np.concatenate([examples.rows for examples in training]))
+    if (path := entry / NOTATION_FILE).exists():
+        encoding.notation = Notation.model_validate_json(path.read_bytes())
     return Preprocessed(EncodedRows(encoding, features, values), encoding.model_dump())
 
 
@@ -62,6 +66,9 @@ def table_identity(entry: Path, environments: list[str] | None = None) -> str:
         if categories is not None:
             codes, column = np.unique(column, return_inverse=True)
             categories = [categories[int(code)] for code in codes]
+            # A lone `250.0` gives the inputs that `250` would.
+            if len(set(plain := list(map(whole_number, categories)))) == len(plain):
+                categories = plain
         content.update(column.astype("<f8").tobytes())
         columns.append([column_key(name), categories])
     return digest([content.hexdigest(), columns, index.classes, [(name, len(each)) for name, each in parts.items()]])

@@ -32,7 +32,7 @@ class Reader:
     array: str | None = None
     """The one to take from an npz file."""
     decimal: str | None = None
-    """The mark in a CSV file, in place of the one that the dataset states."""
+    """The mark in a CSV file, in place of the training file's."""
 
     def read(self, source: Source) -> list[Unlabelled]:
         """One part for each folder, table and array. Single images that follow one another are one part."""
@@ -88,8 +88,7 @@ class Reader:
     def _table(self, table: Path | pd.DataFrame) -> Inputs:
         if not self.form.table:
             raise InputError("this run was not trained with `use: Table`, so it knows no columns. Give it an array")
-        form = self.form.table.model_copy(update={"decimal": self.decimal or self.form.table.decimal})
-        return read_table(table, form, Encoding.model_validate(self.fitted))
+        return read_table(table, self.form.table, Encoding.model_validate(self.fitted), self.decimal)
 
 
 def _numbered(inputs: Inputs) -> Unlabelled:

@@ -1,6 +1,6 @@
 """New rows of a table, encoded with what a run fitted on its training rows."""
 
-import logging
+from numbers import Real
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -8,79 +8,62 @@ import numpy as np
 import pyarrow as pa
 
 from ..core.errors import InputError, listing
-from ..core.names import ambiguous_names
+from ..custom.csv_file import MissingColumns
 from ..custom.encoding import EncodedRows, Encoding
-from ..custom.features import Feature, FeatureOptions, read_features
 from ..custom.sheet import Sheet, column_key, text_column
 from ..custom.sheet_files import read_file
+from .cells import FRAME, TrainingRules
 from .formats import TableFormat
+from .surprises import warn_of_surprises
 
 if TYPE_CHECKING:
     import pandas as pd
 
-log = logging.getLogger("shiftsweep")
 
-
-def read_table(table: "Path | pd.DataFrame", form: TableFormat, encoding: Encoding) -> EncodedRows:
+def read_table(table: "Path | pd.DataFrame", form: TableFormat, encoding: Encoding, decimal: str | None) -> EncodedRows:
     """Columns are found by name. Those that are no feature, such as a label or an id, are ignored."""
-    numbers = list(dict.fromkeys([*encoding.numbers, *encoding.gaps]))
-    needed = [*numbers, *encoding.categories]
-    sheet = _read_file(table, needed, form) if isinstance(table, Path) else _read_frame(table, needed)
-    if lacking := [name for name in needed if sheet.find(name) is None]:
-        raise InputError(listing(f"{sheet.path} lacks these columns, which the run was trained on", lacking))
+    rules = TrainingRules(form, encoding)
+    sheet = _read_file(table, rules.names, form) if isinstance(table, Path) else _read_frame(table, rules)
+    _require_columns(sheet.path, sheet.names, rules.names)
     if not len(sheet):
         raise InputError(f"{sheet.path} has no rows")
-    positions = {sheet.position(name, "path"): name for name in needed}
-    missing = form.missing
-    if isinstance(missing, dict):
-        missing = {name: marks for name, marks in missing.items() if column_key(name) in map(column_key, needed)}
-    # Typed numbers were turned into text with a point, whatever mark the training file had.
-    decimal = form.decimal if sheet.separator else None
-    options = FeatureOptions(
-        numbers=tuple(numbers), categories=tuple(encoding.categories), missing=missing, decimal=decimal
-    )
-    try:
-        features, values = read_features(sheet, list(positions), options)
-    except InputError as error:
-        raise InputError(f"{error}\nThose options are the run's. Only --decimal can be given here.") from None
-    as_trained = {sheet.names[position]: name for position, name in positions.items()}
-    features = [feature._replace(name=as_trained[feature.name]) for feature in features]
-    _check_new_categories(sheet, features, form, encoding)
+    features, values = rules.read(sheet, decimal)
+    warn_of_surprises(sheet, features, values, encoding)
     return EncodedRows(encoding, features, values)
+
+
+def _require_columns(path: Path, names: list[str], needed: list[str]) -> None:
+    if lacking := [name for name in needed if column_key(name) not in map(column_key, names)]:
+        raise InputError(listing(f"{path} lacks these columns, which the run was trained on", lacking))
 
 
 def _read_file(path: Path, needed: list[str], form: TableFormat) -> Sheet:
     columns = {name: name for name in needed}
     try:
-        return read_file(path, columns)
-    except InputError:
-        sheet = read_file(path, {})
-        found = [sheet.find(name) is not None for name in needed]
-        if all(found):
+        return read_file(path, columns, empty_rows=True)
+    except MissingColumns as error:
+        if not form.header or set(map(column_key, error.names)) & set(map(column_key, needed)):
+            _require_columns(path, list(error.names), needed)
             raise
-    # It lacks some columns, which the caller names, or like the dataset's own files it has no header.
-    return sheet if any(found) or not form.header else read_file(path, columns, form.header)
+    # Like the dataset's own files, it has no header.
+    return read_file(path, columns, form.header)
 
 
-def _read_frame(frame: "pd.DataFrame", needed: list[str]) -> Sheet:
-    keys = set(map(column_key, needed))
-    names, columns = [], []
-    for name, cells in frame.items():
-        if column_key(str(name)) in keys:
-            names.append(str(name).strip())
-            columns.append(text_column(pa.array(cells.astype("string"), from_pandas=True)))
-    return Sheet(Path("the DataFrame"), names, columns, np.arange(len(frame)) + 1)
+def _read_frame(frame: "pd.DataFrame", rules: TrainingRules) -> Sheet:
+    from pandas.api.types import infer_dtype
 
-
-def _check_new_categories(sheet: Sheet, features: list[Feature], form: TableFormat, encoding: Encoding) -> None:
-    as_written = set(map(column_key, form.categories))
-    for name, categories in features:
-        seen = encoding.categories.get(name, [])
-        if not (new := sorted(set(categories or ()) - {*seen, ""})):
+    trained = {column_key(name): name for name in rules.names}
+    names, columns, typed = [], [], set()
+    for label, cells in frame.items():
+        if column_key(name := str(label).strip()) not in trained:
             continue
-        if column_key(name) not in as_written and (problems := ambiguous_names("value", filter(None, seen + new))):
-            raise InputError(f"{sheet.path}: in the column {name!r} and its training rows, {problems[0]}")
-        shown = ", ".join(map(repr, new[:5])) + ", ..." * (len(new) > 5)
-        log.warning(
-            "%s: no training row has %s in the column %r, so it counts as no category.", sheet.path, shown, name
-        )
+        kind = infer_dtype(cells.astype(object) if cells.dtype == "category" else cells)
+        if kind in ("integer", "floating", "mixed-integer-float", "decimal", "boolean"):
+            typed.add(name)
+        elif kind != "string" and rules.trained_mark(trained[column_key(name)]) == ",":
+            # Among text, the number 6.125 must not be read as 6125.
+            numbers = cells.map(lambda cell: isinstance(cell, Real), na_action="ignore").eq(True)
+            cells = cells.astype("string").mask(numbers, cells.astype("string").str.replace(".", ","))
+        names.append(name)
+        columns.append(text_column(pa.array(cells.astype("string"), from_pandas=True)))
+    return Sheet(FRAME, names, columns, np.arange(len(frame)) + 1, typed=frozenset(typed)).without_repeated_columns()

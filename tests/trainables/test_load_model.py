@@ -258,7 +258,7 @@ def test_a_table(tmp_path, monkeypatch, table, caplog):
     for wrong, message in [
         (table.drop(columns="dose"), "lacks these columns.*\n  dose"),
         (table.replace("red", "Red"), "spelled 'Red' and 'red'"),
-        (table.assign(dose="high"), "'dose' looks like numbers, but has 'high'"),
+        (table.assign(dose="high"), "'dose' has 'high' on row 1, but in training it held numbers"),
         (table.iloc[:0], "has no rows"),
         (np.zeros((2, 3)), "trained on a table"),
     ]:
