@@ -80,7 +80,8 @@ def _with_units(path: Path, found: ExampleArrays, others: dict[str, np.ndarray |
     assert labels
     parts, columns = parts_of(environments, splits), {name: _text(values) for name, values in candidates.items()}
     usual = next((name for name in USUAL_NAMES if name in columns), None)
-    if not units and usual and can_be_units(units := Coded.of(columns.pop(usual)), parts):
+    if not units and usual and can_be_units(units := Coded.of(columns[usual]), parts):
+        del columns[usual]
         found = found._replace(units=candidates[usual])
     known = Known(labels.codes, parts_of(environments, splits, groups), units if found.units is not None else None)
     if suspects := find_suspects(columns, known):

@@ -65,7 +65,7 @@ def can_be_units(column: Coded, parts: np.ndarray) -> bool:
     """For a column called `unit`. Not if no value recurs, nor if a few are spread over the data, like kg and lb."""
     count = len(column.values)
     is_spread = len(np.unique(parts * count + column.codes)) >= 2 * count
-    return 1 < count < len(column.codes) and not (count < FEW_UNITS and is_spread)
+    return 1 < count < len(column.codes) and not (count <= FEW_VALUES and is_spread)
 
 
 def find_suspects(columns: dict[str, pa.ChunkedArray], known: Known, cleared: Collection[str] = ()) -> list[Suspect]:
@@ -89,8 +89,8 @@ def unit_refusal(noun: str, suspects: list[Suspect]) -> str:
     return (
         f"the {noun} {name!r} looks like a unit, such as a patient: {rows:,} rows share its {values:,} values, and "
         f"{evidence}. The model would be validated on units that it was trained on. To keep each on one side of every "
-        f"split, set `columns: {{unit: {typed[0]}}}`. Only if rows that share a value are independent, as people who share "
-        f"a postcode are, set `not_units: [{', '.join(typed)}]`."
+        f"split, set `columns: {{unit: {typed[0]}}}`. Only if rows that share a value are independent, as people "
+        f"who share a postcode are, set `not_units: [{', '.join(typed)}]`."
     )
 
 

@@ -14,6 +14,8 @@ from .roles import Roles, assigned, clusters_of, leaks
 COPIES_FILE = "copies.npy"
 MAX_CHANCE_MATCHES = 0.01
 """Equal rows of numbers count as copies only if fewer matches than this are expected by chance."""
+FEW_PAIRS = 4
+"""So few are kept together without a test or a question, since that costs next to nothing."""
 MAX_COLUMNS_COMPARED = 256
 MAX_LABEL_DISAGREEMENT = 0.05
 MAX_TESTED_SHARE = 0.1
@@ -44,39 +46,42 @@ def write_copies(entry: Path, fingerprints: list[bytes], numbers: np.ndarray | N
     For inputs that are not images, pass them as `numbers`, so that rows that are equal by chance do not count.
     """
     first_rows: dict[bytes, int] = {}
-    first_copy = by_content = np.array([first_rows.setdefault(each, row) for row, each in enumerate(fingerprints)])
+    first_copy = np.array([first_rows.setdefault(each, row) for row, each in enumerate(fingerprints)])
     rows = np.arange(len(fingerprints))
-    if numbers is not None:
-        first_copy = np.where(np.isin(first_copy, _equal_by_chance(numbers, first_copy)), rows, first_copy)
-        if (first_copy != rows).any() and _as_common_as_near_misses(numbers.reshape(len(rows), -1), by_content):
+    if numbers is not None and (first_copy != rows).any():
+        numbers, repeats = numbers.reshape(len(rows), -1), np.bincount(first_copy, minlength=len(rows))
+        is_rare = _rare_rows(numbers, repeats)
+        if _as_common_as_near_misses(numbers, repeats, is_rare):
             return
+        first_copy = np.where(is_rare[first_copy], first_copy, rows)
     if (first_copy != rows).any():
         np.save(entry / COPIES_FILE, first_copy)
 
 
-def _equal_by_chance(numbers: np.ndarray, first_copy: np.ndarray) -> np.ndarray:
-    """The repeated rows that would also repeat if the columns were independent, as with a few categories."""
-    repeats = np.bincount(first_copy)
-    rows = np.flatnonzero(repeats > 1)
-    expected = np.full(len(rows), float(len(numbers)))
-    for column in numbers.reshape(len(numbers), -1).T:
+def _rare_rows(numbers: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+    """A mask of the first copies that would hardly repeat if the columns were independent. A few categories would."""
+    rows = np.flatnonzero(repeats)
+    expected, is_rare = np.full(len(rows), float(len(numbers))), repeats > 0
+    for column in numbers.T:
         if not len(rows):
             break
         _, value, counts = np.unique(column, return_inverse=True, return_counts=True)
         # Leave out the row's own copies, which would make its values look common.
         expected = expected * (counts[value[rows]] - repeats[rows]) / np.maximum(1, len(numbers) - repeats[rows])
         rows, expected = rows[expected >= MAX_CHANCE_MATCHES], expected[expected >= MAX_CHANCE_MATCHES]
-    return rows
+    is_rare[rows] = False
+    return is_rare
 
 
-def _as_common_as_near_misses(numbers: np.ndarray, first_copy: np.ndarray) -> bool:
-    """Whether equal rows are no more common than rows that differ by one step of the finest column.
+def _as_common_as_near_misses(numbers: np.ndarray, repeats: np.ndarray, is_rare: np.ndarray) -> bool:
+    """Whether rare rows have a copy no more often than a row that differs by one step of the finest column.
 
     A weight that only two rows have says nothing of its chance, but the weights next to it do.
     """
     from scipy.special import bdtrc
 
-    repeats = np.bincount(first_copy)
+    if (equal := int(repeats * (repeats - 1) // 2 @ is_rare)) <= FEW_PAIRS:
+        return False
     rows, sample = np.flatnonzero(repeats), numbers[:: max(1, len(numbers) // 1000), :MAX_COLUMNS_COMPARED]
     finest = int(np.argmax([len(np.unique(column)) for column in sample.T]))
     step, alike = np.nanmin(np.diff(np.unique(numbers[:, finest])), initial=np.inf), np.zeros(len(rows), np.int64)
@@ -89,7 +94,8 @@ def _as_common_as_near_misses(numbers: np.ndarray, first_copy: np.ndarray) -> bo
     order = np.lexsort([numbers[rows, finest], alike])
     rows, alike = rows[order], alike[order]
     is_near = (np.diff(alike) == 0) & (np.diff(numbers[rows, finest]) < 1.5 * step)
-    near, equal = int(repeats[rows[1:]] * repeats[rows[:-1]] @ is_near), int(repeats @ (repeats - 1) // 2)
+    rare_ends = is_rare[rows[1:]].astype(int) + is_rare[rows[:-1]]
+    near = int(repeats[rows[1:]] * repeats[rows[:-1]] * rare_ends @ is_near) // 2
     # A row has two neighbours and one place of its own, so chance makes a third of these pairs equal. It is a
     # little more where the values are few, since those at the ends have one neighbour.
     return near >= equal and bdtrc(equal - 1, equal + near, 0.4) > MAX_CHANCE_MATCHES / 10
@@ -127,7 +133,7 @@ def doubt_about(copies: Copies, data: Data, train_envs: Sequence[str]) -> str | 
         return None
     repeats = np.flatnonzero(data.first_copy != np.arange(len(data.first_copy)))
     disagree = int((examples.all_labels[repeats] != examples.all_labels[data.first_copy[repeats]]).sum())
-    if disagree > max(1, MAX_LABEL_DISAGREEMENT * len(repeats)):
+    if disagree > max(FEW_PAIRS, MAX_LABEL_DISAGREEMENT * len(repeats)):
         return f"{len(repeats):,} rows of inputs equal an earlier row, and {disagree:,} of them have another label"
     training = sum(len(data.environments[name]) for name in train_envs)
     if copies.tested > MAX_TESTED_SHARE * training:

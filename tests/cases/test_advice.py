@@ -92,7 +92,8 @@ def follow_until_it_trains(folder, cures):
         study.write(frame)
         lines = study.refusal(**options).splitlines()
         name, line = next((name, line) for name in waiting for line in lines if f"column {name!r}" in line)
-        assert (cure := waiting.pop(name)).words in line
+        cure = waiting.pop(name)
+        assert cure.words in line
         for option, value in cure.options.items():
             options[option] = options.get(option, []) + value if isinstance(value, list) else value
         if cure.cells is not None:
@@ -317,7 +318,8 @@ def test_each_answer_about_copies(tmp_path, are_copies):
 
 def test_a_column_of_lists_can_be_dropped(tmp_path):
     loans().assign(tags=[[1]] * 300).to_parquet(tmp_path / "data.parquet")
-    assert "list it in `drop`" in (study := table_study(tmp_path, path="data.parquet")).refusal()
+    study = table_study(tmp_path, path="data.parquet")
+    assert "list it in `drop`" in study.refusal()
     assert_right(study.run(drop=["tags"]))
 
 

@@ -204,13 +204,22 @@ def people(rows, decimals, seed):
     return pd.DataFrame({"weight": weight, "sex": sex, "environment": np.resize(SITES, rows), "label": label})
 
 
-@pytest.mark.parametrize(("rows", "decimals"), [(900, 2), (900, 0), (6000, 4)])
+@pytest.mark.parametrize(("rows", "decimals"), [(900, 2), (900, 0), (9000, 4)])
 @pytest.mark.parametrize("drop", [[], ["sex"]])
 @pytest.mark.parametrize("seed", range(2))
 def test_rows_that_are_equal_by_chance_are_no_copies(tmp_path, rows, decimals, drop, seed):
     (study := table_study(tmp_path)).write(people(rows, decimals, seed))
     assert study.run(drop=drop, max_steps=1).sizes() == (2 * rows // 3, rows // 3)
     assert "copies" not in study.command("table")
+
+
+def test_true_copies_are_found_beside_many_rows_that_are_equal_by_chance(tmp_path):
+    random, study = np.random.default_rng(0), table_study(tmp_path)
+    counts = random.poisson(1, (3000, 3))
+    counts[:40] = np.tile(random.integers(100, 999, (20, 3)), (2, 1))
+    frame = pd.DataFrame(counts, columns=[*"abc"]).assign(label=counts[:, 0] % 2, environment=np.resize(SITES, 3000))
+    study.write(frame)
+    assert study.run(max_steps=1).divided_units(np.where(frame.index < 40, frame.index % 20, frame.index)) == []
 
 
 def test_true_copies_among_such_rows_are_still_kept_together(tmp_path):
