@@ -179,7 +179,10 @@ def _column_or_files(sheet: Sheet, column: Coded, files: Coded) -> Coded:
 def _refuse_unnamed_split(sheet: Sheet, others: list[int], splits: SplitValues | None) -> None:
     for position in others:
         name, column = column_key(sheet.names[position]), sheet.columns[position]
-        values = pc.unique(column)[: MAX_SPLITS + 1].to_pylist() if pa.types.is_large_string(column.type) else []
+        # The first rows rule out most columns, which saves a second for each million.
+        if not pa.types.is_large_string(column.type) or len(pc.unique(column[:1000])) > MAX_SPLITS:
+            continue
+        values = pc.unique(column)[: MAX_SPLITS + 1].to_pylist()
         if 1 < len(values) <= MAX_SPLITS and (SPLIT_COLUMN.fullmatch(name) or are_split_names(values)):
             raise InputError(f"{sheet.path}: {split_refusal(f'the column {name!r}')}")
     if splits:

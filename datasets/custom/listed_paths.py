@@ -23,9 +23,9 @@ def locate_all(sheet: Sheet, names: list[str], root: Path, root_is_given: bool) 
         """Allows for Windows backslashes, for either Unicode form of accents, and for a name without its suffix."""
         forward = name.replace("\\", "/")
         spellings = dict.fromkeys([name, forward, plain_name(forward), unicodedata.normalize("NFD", forward)])
-        exact = next((path for spelling in spellings if os.path.isfile(path := folder / spelling)), None)
-        path = folder / forward
-        return [exact] if exact else by_stem(path.parent).get(plain_name(path.name), []) if name else []
+        if exact := next((path for spelling in spellings if os.path.isfile(path := folder / spelling)), None):
+            return [exact]
+        return by_stem((path := folder / forward).parent).get(plain_name(path.name), []) if name else []
 
     for file in sheet.files.values if sheet.files else [str(sheet.path)]:
         rows = sheet.files.rows_with(file).tolist() if sheet.files else range(len(names))
