@@ -18,15 +18,22 @@ OTHER_SCALE = 20
 
 
 def warn_of_surprises(sheet: Sheet, features: list[Feature], values: np.ndarray, encoding: Encoding) -> None:
+    is_empty = np.ones(len(sheet), bool)
     for (name, categories), column in zip(features, values.T, strict=True):
-        if categories is not None:
+        is_gap = np.isnan(column) if categories is None else (np.array(categories) == "")[column.astype(np.intp)]
+        is_empty &= is_gap
+        if is_gap.all() and name not in encoding.gaps and "" not in encoding.categories.get(name, []):
+            surprise: str | None = f"the column {name!r} is empty, as it was in no training row"
+        elif categories is not None:
             surprise = _among_categories(sheet, name, categories, encoding.categories[name])
-        elif np.isnan(column).all():
-            surprise = None if name in encoding.gaps else f"the column {name!r} is empty, as it was in no training row"
         else:
             surprise = _among_numbers(sheet, name, column, encoding.numbers[name]) if name in encoding.numbers else None
         if surprise:
             log.warning("%s: %s.", sheet.path, surprise)
+    if is_empty.any():
+        log.warning(
+            "%s: %s has no value, and is predicted all the same.", sheet.path, sheet.place(int(is_empty.argmax()))
+        )
 
 
 def _among_categories(sheet: Sheet, name: str, found: list[str], seen: list[str]) -> str | None:

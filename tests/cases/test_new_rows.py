@@ -165,6 +165,7 @@ def test_a_model_of_one_column(tmp_path, text):
 
 def test_a_row_that_lacks_every_value_keeps_its_place(german):
     assert german.predict(german.write("rate,income\n9,8000\n,\n9,2000\n", "new.csv"))[::2] == ["high", "low"]
+    assert "line 3 has no value" in german.said
 
 
 def test_what_pandas_has_made_of_a_category_is_not_guessed_at(tmp_path, caplog):
