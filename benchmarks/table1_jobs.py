@@ -15,7 +15,7 @@ from shiftsweep.trainables.trial.job import Job
 
 def table1_jobs(results: Results, *overrides: str, preset: str = "table1") -> Iterator[tuple[Run, Job]]:
     sweep = expand_sweep(read_sweep(find(preset), list(overrides)))
-    data = DataSources(sweep, Folders.choose())
+    data = DataSources(sweep, Folders.choose(), results)
     prepare_data(sweep, data, results)
     jobs = JobFactory(data, results)
     for run in SweepPlan(sweep, data, results).runs():

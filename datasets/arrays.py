@@ -24,6 +24,7 @@ from .custom.divided import DividedData, Division
 from .custom.npz import ArrayNames, read_npz
 from .custom.own import IDENTITY_FILE, OwnData
 from .custom.split_names import SplitValues
+from .loading.contents import write_contents
 from .loading.copies import fingerprint, write_copies
 from .storage.folders import Folders
 from .storage.index import INPUTS_FILE, inputs_writer, write_index
@@ -98,7 +99,8 @@ class ArrayDataset(DividedData):
         write_index(
             entry, classes, labels, environments, attributes=attributes, units=units, official=official, ids=rows
         )
-        write_copies(entry, list(map(fingerprint, np.asarray(written))), None if are_images else written)
+        write_contents(entry, fingerprints := list(map(fingerprint, np.asarray(written))))
+        write_copies(entry, fingerprints, None if are_images else written)
         (entry / IDENTITY_FILE).write_text(_identity(converted_blocks(written), written.shape, labels, environments))
 
 

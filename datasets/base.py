@@ -63,6 +63,8 @@ class Examples:
     """Shape (n,): indices into `Data.attributes`. A group is the examples of one class with one attribute."""
     cached_views: ComputedInputs | None = None
     """If the inputs are a frozen backbone's features: those of n augmented images, for one view after the other."""
+    all_contents: np.ndarray | None = None
+    """Shape (n,): a hash of each input, for data whose rows move when an example is added."""
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -87,6 +89,11 @@ class Examples:
     def labels(self) -> np.ndarray:
         """The selected labels, int64 of shape (len(self),)."""
         return np.asarray(self.all_labels[self.rows], dtype=np.int64)
+
+    @property
+    def contents(self) -> np.ndarray:
+        """A number for each selected example, from which its own random draws are seeded."""
+        return self.rows if self.all_contents is None else self.all_contents[self.rows]
 
     @property
     def attributes(self) -> np.ndarray | None:

@@ -63,7 +63,7 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
         raise InputError(f"the data folder {folders.data} is a file")
     sweep = expand_sweep(file)
     in_use.enter_context(shared_use(folders.use_lock))
-    data, read_only = DataSources(sweep, folders), _is_read_only(results)
+    data, read_only = DataSources(sweep, folders, results), _is_read_only(results)
     if not (options.dry_run or read_only):
         if results.root.exists():
             _hold(results, in_use)

@@ -53,7 +53,7 @@ def sweep_file(folder, text=TINY):
 
 def sweep_plan_of(folder, text=TINY, *overrides, prepare=False):
     sweep = expand_sweep(read_sweep(text if isinstance(text, Path) else sweep_file(folder, text), list(overrides)))
-    data, results = DataSources(sweep, Folders.choose()), Results(Path(folder) / "results")
+    data = DataSources(sweep, Folders.choose(), results := Results(Path(folder) / "results"))
     if prepare:
         prepare_data(sweep, data, results)
     return SweepPlan(sweep, data, results)

@@ -37,11 +37,14 @@ class Spec:
     """Those of the split `ood_valid`."""
     tests_select: bool = False
     """An extra run of leave-one-out. Each test environment selects for the others, so what they share is left out."""
+    sorts_rows: bool = False
+    """The examples are split and drawn in the order of their content, and not in that of the user's rows."""
 
     @cached_property
     def described(self) -> dict[str, Any]:
         """The spec as JSON, with defaults filled in and without paths, resources or labels."""
         optional = {"copies": self.copies, "valid_envs": self.valid_envs, "tests_select": self.tests_select}
+        optional["sorts_rows"] = self.sorts_rows
         drawn = self.settings.envs_per_step
         version = self.algorithm.version_for(drawn if isinstance(drawn, int) else len(self.train_envs))
         return {

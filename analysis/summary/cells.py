@@ -163,9 +163,11 @@ def _examples(column: Column, row: Row) -> object:
     """Everything in the spec, besides the seed, that decides which examples this row is scored on."""
     if not (spec := column.spec):
         return None
+    data = spec.data_identity, spec.sorts_rows
     if row.split == "ood_test":
-        return spec.data_identity, row.environments or spec.test_envs, spec.settings.get("oracle_fraction")
+        share = spec.settings.get("oracle_fraction")
+        return data if share else spec.data_identity, row.environments or spec.test_envs, share
     if row.split == "ood_valid":
         return spec.data_identity, row.environments or spec.valid_envs, spec.test_envs
     is_halved = row.split == "id_valid" and any(run.refits for run in column.runs)
-    return spec.data_identity, spec.train_envs, spec.copies, spec.valid_fraction, spec.eval_augment, is_halved
+    return data, spec.train_envs, spec.copies, spec.valid_fraction, spec.eval_augment, is_halved

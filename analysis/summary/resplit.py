@@ -6,6 +6,7 @@ import numpy as np
 
 from ...datasets.base import Data, Splits
 from ...datasets.core.errors import InputError
+from ...datasets.loading.contents import sorted_by_content
 from ...datasets.loading.halves import halve_validation
 from ...datasets.loading.oracle import divide_tested
 from ...datasets.loading.splits import split
@@ -24,6 +25,7 @@ def splits_again(data: Data, run: ScoredRun, labels: Labels) -> Splits | None:
     )
     if tuple(data.classes) != run.classes:
         return None
+    data = sorted_by_content(data) if spec.sorts_rows else data
     with suppress(InputError):
         splits = split(data, spec.train_envs, tested, spec.valid_fraction, run.seed, valid_envs=validated)
         if tested and (share := spec.settings.get("oracle_fraction")):

@@ -12,6 +12,7 @@ from pydantic import Field
 
 from ..base import Data, Dataset
 from ..core.options import digest
+from ..loading.contents import CONTENTS_FILE, write_contents
 from ..storage.disk import DiskNeeds, free_bytes
 from ..storage.folders import Folders, link_files
 from ..storage.index import IDS_FILE, read_index, write_ids
@@ -110,11 +111,12 @@ class ImageDataset(Dataset):
         def add_ids(entry: Path) -> None:
             link_files([decoded], entry)
             write_ids(entry, ids)
+            write_contents(entry, (sha for _, sha in ordered))
             (entry / DECODING_FILE).write_text(self._decoding_digest())
             if is_streamed(entry):
                 (entry / ROOT_FILE).write_bytes(os.fsencode(root))
 
-        names = digest([ids, str(root) if is_streamed(decoded) else None])
+        names = digest([ids, CONTENTS_FILE, str(root) if is_streamed(decoded) else None])
         return folders.entry(f"{chosen._entry_name(identity)}-{names}", add_ids)
 
     def _decoding_digest(self) -> str:

@@ -22,6 +22,7 @@ class OwnImages(OwnData, ImageDataset):
     """Accept files of several pages or frames, and read only the first."""
 
     not_in_key: ClassVar[tuple[str, ...]] = (*OwnData.not_in_key, "first_page")
+    has_row_order: ClassVar[bool] = False
     defaults: ClassVar[dict[str, Any]] = {
         "model": "resnet18",
         "lr": 5e-5,

@@ -16,6 +16,7 @@ import numpy as np
 from ..base import Data, DataChanged, Dataset
 from ..core.errors import InputError
 from ..core.options import digest
+from ..loading.contents import with_contents
 from ..loading.copies import COPIES_FILE, Copies, count_copies, doubt_about
 from ..loading.roles import Roles
 
@@ -30,6 +31,8 @@ class OwnData(Dataset):
 
     not_in_key: ClassVar[tuple[str, ...]] = ("find_copies",)
     """Options that only switch off a check, or that reach the key another way, as through `Copies.digest`."""
+    has_row_order: ClassVar[bool] = True
+    """Whether the cache keeps the examples in the user's order, which a run must then undo."""
     decoding_version: ClassVar[int] = 2
     """Raise it when `write` would leave other files. Only the cache depends on it, and no run's key."""
 
@@ -48,7 +51,7 @@ class OwnData(Dataset):
         return super().options() | {"find_copies": None, "decoding_version": self.decoding_version}
 
     def load(self, entry: Path, seed: int) -> Data:
-        data = super().load(entry, seed)
+        data = with_contents(super().load(entry, seed), entry)
         return data if self.find_copies is False else with_copies(data, entry)
 
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -10,8 +10,10 @@ import numpy as np
 from ..base import Examples, Preprocessed
 from ..core.names import sorted_classes, whole_number
 from ..core.options import digest
+from ..loading.contents import write_contents
 from ..loading.copies import fingerprint, write_copies
 from ..storage.index import INPUTS_FILE, inputs_writer, read_index, write_index
+from .array_input import row_blocks
 from .columns import Annotations
 from .encoding import EncodedRows, Encoding
 from .features import Feature, FeatureOptions, Notation, read_features
@@ -37,7 +39,22 @@ def write_table(entry: Path, table: Annotations, options: FeatureOptions) -> Non
         official=table.official,
         ids=table.rows.tolist(),
     )
-    write_copies(entry, list(map(fingerprint, values)), values)
+    write_contents(entry, fingerprints := list(_fingerprints(features, values)))
+    write_copies(entry, fingerprints, values)
+
+
+def _fingerprints(features: list[Feature], values: np.ndarray) -> Iterator[bytes]:
+    """A category counts by its name, since its number depends on which others the file has."""
+    hashes = {
+        position: np.array([int(digest(category)[:12], 16) for category in categories], float)
+        for position, (_, categories) in enumerate(features)
+        if categories is not None
+    }
+    for rows in row_blocks(len(values), values.shape[1]):
+        block = values[rows].copy()
+        for position, of_category in hashes.items():
+            block[:, position] = of_category[block[:, position].astype(int)]
+        yield from map(fingerprint, block)
 
 
 def stored_features(entry: Path) -> list[Feature]:

@@ -160,13 +160,13 @@ def scoring_batch(examples: Examples, feed: Feed) -> Tensor:
         return feed(examples)
     if examples.cached_views is not None:
         # An image's views are independent draws, so taking them in turn is as good as drawing one.
-        return feed(in_cached_views(examples, examples.rows + stream_seed(seed, "scoring") % 2**16))
+        return feed(in_cached_views(examples, examples.contents + stream_seed(seed, "scoring") % 2**16))
     inputs = feed(examples)
     # A stream for each image, so that its score depends on neither the batch nor the order.
     height, width = inputs.shape[2:]
     draws = [
-        draw_augmentation(stream(seed, "scoring", int(row)), 1, height, width, examples.scoring_augmentation)
-        for row in examples.rows
+        draw_augmentation(stream(seed, "scoring", name), 1, height, width, examples.scoring_augmentation)
+        for name in examples.contents.tolist()
     ]
     return apply_augmentation(inputs, join_draws(draws)).contiguous(memory_format=torch.channels_last)
 

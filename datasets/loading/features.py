@@ -49,7 +49,8 @@ class FeatureSwap:
 def in_cached_views(examples: Examples, numbers: np.ndarray) -> Examples:
     """Each example in the view of its number, which wraps around. Only the result's inputs can be read."""
     assert examples.cached_views is not None
-    rows = (numbers * len(examples.all_inputs) + examples.rows) % len(examples.cached_views)
+    images = len(examples.all_inputs)
+    rows = numbers % (len(examples.cached_views) // images) * images + examples.rows
     return Examples(examples.cached_views, examples.all_labels, rows)
 
 

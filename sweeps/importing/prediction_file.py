@@ -14,6 +14,7 @@ from ...datasets.custom.csv_file import MissingColumns
 from ...datasets.custom.sheet import Coded, Sheet, column_key
 from ...datasets.custom.sheet_files import read_file
 from ...datasets.custom.split_names import usual_meaning
+from ...datasets.custom.units import names_a_unit
 from ...trainables.metrics import ORACLE_SPLIT, SPLITS
 from .prediction_numbers import ClassColumns, class_columns
 
@@ -77,7 +78,9 @@ def _require_columns(path: Path, names: list[str]) -> None:
 
 
 def _column(sheet: Sheet, role: str) -> Coded:
-    if (position := sheet.find(role)) is None:
+    if (position := sheet.find(role)) is None and role == "unit":
+        position = next((at for at, name in enumerate(sheet.names) if ":" not in name and names_a_unit(name)), None)
+    if position is None:
         return Coded([""], np.zeros(len(sheet), np.int32))
     column = sheet.coded(position)
     if role == "id":

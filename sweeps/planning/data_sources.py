@@ -1,6 +1,8 @@
 """A launch's datasets: their identities and their cache entries. Each is read once, so that all its runs agree."""
 
+from contextlib import suppress
 from dataclasses import replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +15,8 @@ from ...datasets.loading.roles import Roles, assigned, clusters_of
 from ...datasets.storage.disk import DiskNeeds
 from ...datasets.storage.folders import Folders
 from ...trainables.spec import Spec
+from ...trainables.store.files import ResultsError
+from ...trainables.store.results import Results
 from ..config.registry import user_errors
 from .expansion import ExpandedSweep
 from .runs import Run, RunTemplate, dataset_name
@@ -29,8 +33,8 @@ class RunSize(NamedTuple):
 
 
 class DataSources:
-    def __init__(self, sweep: ExpandedSweep, folders: Folders) -> None:
-        self.folders, self.code = folders, sweep.code
+    def __init__(self, sweep: ExpandedSweep, folders: Folders, results: Results) -> None:
+        self.folders, self.code, self._results = folders, sweep.code, results
         self._users: dict[str, list[RunTemplate]] = {}
         for template in sweep.examples:
             self._users.setdefault(dataset_name(template.dataset), []).append(template)
@@ -56,6 +60,7 @@ class DataSources:
                 self.prepare(dataset)
             if self._has_unkeyed_ties(dataset, seed):
                 copies_digest = digest(sorted(template.unseen_envs))
+        has_row_order = isinstance(dataset, OwnData) and dataset.has_row_order
         spec = Spec(
             dataset,
             self.identity(dataset),
@@ -69,6 +74,7 @@ class DataSources:
             template.unseen_envs,
             template.valid_envs,
             tests_select,
+            has_row_order and self.identity(dataset) not in self._in_file_order,
         )
         return Run(**vars(template.labels), spec=spec, placement=template.placement, code=template.code, copies=copies)
 
@@ -125,6 +131,20 @@ class DataSources:
         """What edited code decodes goes into cache entries of its own."""
         code = self.code.of(dataset)
         return replace(self.folders, suffix=f"-{digest(code)}") if code else self.folders
+
+    @cached_property
+    def _in_file_order(self) -> set[str]:
+        """The identities of data whose latest stored runs kept its rows' order. A seed must keep its splits."""
+        sorts_rows: dict[str, bool] = {}
+        for launch in self._results.launches():
+            found = set()
+            for run in launch.runs:
+                if (data := (run.dataset, *run.variant.items())) not in found:
+                    with suppress(ResultsError, OSError):
+                        if (stored := self._results.status(run.key).latest) and stored.spec:
+                            sorts_rows[stored.spec.data_identity] = stored.spec.sorts_rows
+                            found.add(data)
+        return {identity for identity, sorts in sorts_rows.items() if not sorts}
 
     def _has_unkeyed_ties(self, dataset: Dataset, seed: int) -> bool:
         """Units or copies that planning does not count. With them, what is tested decides which examples train."""

@@ -50,6 +50,8 @@ class Used(NamedTuple):
     """Besides the clean one. An array that does not train needs none."""
     label: str
     """Tells it from the dataset's other arrays, if there are any."""
+    contents: np.ndarray | None
+    """As in `Examples`."""
 
 
 @cache
@@ -64,7 +66,7 @@ def stand_in_features(spec: Spec, entry: Path) -> Features | None:
         return None
     return {
         position: [np.broadcast_to(np.float32(0), (len(images), feature_width(model.alone(), shape)))] * (1 + views)
-        for position, (images, shape, views, _) in _used(spec, model, spec.dataset.load(entry, spec.seed)).items()
+        for position, (images, shape, views, *_) in _used(spec, model, spec.dataset.load(entry, spec.seed)).items()
     }
 
 
@@ -77,9 +79,8 @@ def _used(spec: Spec, model: Backbone, data: Data) -> dict[int, Used]:
             if (position := positions[id(examples.all_inputs)]) not in used:
                 check_images(spec, examples)
                 views = (model.views or 0) if split == "id_train" else 0
-                used[position] = Used(
-                    examples.all_inputs, input_shape(examples), views, f" {name}" * (len(positions) > 1)
-                )
+                label = f" {name}" * (len(positions) > 1)
+                used[position] = Used(examples.all_inputs, input_shape(examples), views, label, examples.all_contents)
     return used
 
 
@@ -135,7 +136,8 @@ class FeatureCache:
         entries = []
         for view in range(1 + used.views):
             augmentation = run.spec.settings.augment if view else None
-            name = f"{family}-{digest([pixels, view, augmentation and augmentation.model_dump()])}"
+            seeds = [] if used.contents is None or not view else [hashlib.sha256(used.contents).hexdigest()]
+            name = f"{family}-{digest([pixels, view, augmentation and augmentation.model_dump(), *seeds])}"
             write = partial(self._extract, run, model.alone(), used, view, augmentation)
             entries.append(self._data.folders.entry(name, write))
         return entries
@@ -150,7 +152,7 @@ class FeatureCache:
         verb = "Continuing to pass" if unfinished.exists() else "Passing"
         log.info("%s %s images through %s: %s", verb, f"{len(used.images):,}", backbone.timm_name, title)
         network = backbone.extractor(used.shape, backbone.prepare(self._data.folders))
-        images = images_in_view(used.images, view, augmentation)
+        images = images_in_view(used.images, used.contents, view, augmentation)
         extract(network, feature_width(backbone, used.shape), images, unfinished, device, title)
         unfinished.rename(entry / FEATURES_FILE)
         # The trials need the card's memory.

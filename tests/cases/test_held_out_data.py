@@ -3,7 +3,10 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from researcher import arrays, cells, command, own_code, run, run_folder, table, weights
+
+from shiftsweep.trainables import load_model
 
 ADAPTING = """
 class Body(nn.Module):
@@ -51,6 +54,19 @@ def test_scoring_never_changes_what_is_trained(tmp_path, changes):
     assert (arrays(first)["id_valid/0/logits"] == arrays(second)["id_valid/0/logits"]).all()
     marked = cells(tmp_path / "a", "ood_test/acc")["ERM"]["saw_test_inputs"]
     assert marked == (changes not in ("frozen", "random"))
+
+
+def test_a_reloaded_model_that_adapts_predicts_as_its_run_did_and_stays_as_it_is(tmp_path):
+    random = np.random.default_rng(0)
+    inputs, labels = random.normal(size=(3000, 4)).astype(np.float32), random.integers(2, size=3000)
+    np.savez(tmp_path / "a.npz", inputs=inputs, labels=labels, environments=np.repeat(["a", "b"], [500, 2500]))
+    own_code(tmp_path, ADAPTING.format(in_scoring=IN_SCORING["weights"]))
+    run(tmp_path, {"Mine": {"use": "Arrays", "path": "a.npz", "test_envs": ["b"]}}, {"ERM": {"model": "own.py:Net"}})
+    saved = arrays(stored := run_folder(tmp_path))
+    model, generator = load_model(stored.name, tmp_path / "results"), torch.get_rng_state()
+    for _ in range(2):
+        np.testing.assert_allclose(model.logits(inputs[saved["ood_test/b/ids"]]), saved["ood_test/b/logits"], atol=1e-6)
+    assert torch.get_rng_state().equal(generator)
 
 
 def people(random, size=360):
@@ -148,10 +164,10 @@ def imported(folder, frame):
     return folder
 
 
-@pytest.mark.parametrize("calibrator", ["isotonic", "robust-isotonic"])
-def test_a_calibrator_s_folds_keep_units_whole(tmp_path, calibrator):
+@pytest.mark.parametrize(("calibrator", "column"), [("isotonic", "unit"), ("robust-isotonic", "PatientID")])
+def test_a_calibrator_s_folds_keep_units_whole(tmp_path, calibrator, column):
     """More rows of the same patients are no more evidence, so they cannot make the validation score look better."""
-    frame = predictions(np.random.default_rng(0), 60, 1)
+    frame = predictions(np.random.default_rng(0), 60, 1).rename(columns={"unit": column})
     folders = [imported(tmp_path / str(visits), frame.loc[frame.index.repeat(visits)]) for visits in (1, 20)]
     once, repeated = (cells(each, "id_valid/brier", "--calibrate", calibrator) for each in folders)
     assert repeated[f"A + {calibrator}"]["mean"] > 0.98 * once[f"A + {calibrator}"]["mean"]

@@ -1,8 +1,13 @@
 """On one CPU, a run's numbers depend on its key alone."""
 
+import shutil
+from pathlib import Path
+
 import numpy as np
+import pandas as pd
 import pytest
-from researcher import numbers, own_code, planned, record, run, run_folder
+from PIL import Image
+from researcher import arrays, cells, command, numbers, own_code, planned, record, run, run_folder
 
 DIGITS = {"RotatedDigits": {"train_envs": [0, 15, 30], "test_envs": [75]}}
 SGD = {"optimizer": "sgd", "lr": 0.05}
@@ -51,6 +56,79 @@ def test_neither_the_rest_of_its_sweep_nor_what_the_folder_held_changes_a_run(tm
     assert {key: (*each[:2], *each[3:]) for key, each in used.items()} == {
         key: (*each[:2], *each[3:]) for key, each in fresh.items()
     }
+
+
+def examples(random, size=240):
+    """With copies, some of them under another label or of another patient."""
+    label = random.integers(2, size=size)
+    frame = pd.DataFrame({"x": random.normal(label), "job": random.choice(["farm", "shop", "mine"], size)})
+    frame.iloc[-20:] = frame.iloc[:20].to_numpy()
+    patient = random.integers(100, size=size)
+    environment = np.array(["a", "b", "c"])[patient % 3]
+    return frame.assign(label=label, environment=environment, unit=patient, sex=random.integers(2, size=size))
+
+
+def saved_as(kind, frame, folder):
+    folder.mkdir()
+    options = {"use": kind, "test_envs": ["c"], "find_copies": True}
+    if kind == "Arrays":
+        roles = {f"{name}s": frame[name].to_numpy(str) for name in ("label", "environment", "unit")}
+        np.savez(folder / "data.npz", inputs=frame[["x"]].to_numpy(float), **roles)
+        return options | {"path": "data.npz"}
+    if kind == "Manifest":
+        for row, x in frame.x.items():
+            pixels = np.random.default_rng(int(1e6 * abs(x))).integers(255, size=(8, 8, 3), dtype=np.uint8)
+            Image.fromarray(pixels).save(folder / f"{row}.png")
+        frame = frame.drop(columns=["x", "job"]).assign(path=[f"{row}.png" for row in frame.index])
+        options |= {"image_size": 8, "augment": True, "eval_augment": True}
+    frame.to_csv(folder / "data.csv", index=False)
+    return options | {"path": "data.csv", "columns": {"group": "sex"}}
+
+
+@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("kind", ["Table", "Arrays", "Manifest"])
+def test_the_order_of_a_file_s_rows_changes_no_number(tmp_path, kind, seed):
+    frame, found = examples(np.random.default_rng(seed)), []
+    algorithms = {"ERM": {"best": "id_valid/nll", "oracle_fraction": 0.3}, "MTL": {}, "DFR": {"min_group_size": 2}}
+    for name, rows in {"first": frame, "shuffled": frame.sample(frac=1, random_state=seed)}.items():
+        run(tmp_path / name, {"Mine": saved_as(kind, rows, tmp_path / name)}, algorithms, seeds=[seed])
+        found.append([numbers(run_folder(tmp_path / name, algorithm, seed)) for algorithm in algorithms])
+    assert found[0] == found[1]
+
+
+def test_a_seed_keeps_the_splits_that_an_earlier_release_gave_it(tmp_path):
+    shutil.copytree(Path(__file__).parents[1] / "fixtures" / "format-1-table", tmp_path, dirs_exist_ok=True)
+    assert cells(tmp_path, "ood_test/acc")["MTL"]["saw_test_inputs"]
+    launch = ("run", "sweep.yaml", "--debug", "--no-mlflow", "--set", "algorithms.IRMv1={}")
+    for finished in (2, 4):
+        assert f"4 runs, {finished} already finished" in command(tmp_path, *launch)[1]
+    old, resumed, added = (run_folder(tmp_path, name) for name in ("ERM", "Longer", "IRMv1"))
+    assert record(resumed)["resumed_from"] > 0
+    for each in (resumed, added):
+        assert arrays(each)["id_valid/north/ids"].tolist() == arrays(old)["id_valid/north/ids"].tolist()
+
+
+FROZEN = {"use": "timm", "name": "test_resnet", "pretrained": False, "frozen": True, "views": 2}
+
+
+@pytest.mark.parametrize("model", [FROZEN, {"use": "mlp", "width": 8}])
+def test_an_example_s_augmentation_does_not_follow_its_row(tmp_path, model):
+    def train(folder, *environments):
+        for environment in environments:
+            random = np.random.default_rng(ord(environment))
+            for number in range(21):
+                path = folder / "photos" / environment / ["cat", "dog"][number % 2] / f"{number}.png"
+                path.parent.mkdir(parents=True, exist_ok=True)
+                Image.fromarray(random.integers(255, size=(16, 16, 3), dtype=np.uint8)).save(path)
+        data = {"use": "ImageFolder", "root": "photos", "image_size": 16, "train_envs": ["m", "n"]}
+        run(folder, {"Photos": data}, {"ERM": {"model": model, "augment": True, "eval_augment": True}})
+        return run_folder(folder)
+
+    train(tmp_path / "used", "m", "n", "z")
+    rescored, fresh = train(tmp_path / "used", "a"), train(tmp_path / "fresh", "a", "m", "n", "z")
+    assert "trained_as" in record(rescored) and rescored.name == fresh.name
+    for name, logits in numbers(fresh)[1].items():
+        np.testing.assert_allclose(arrays(rescored)[name], logits, atol=1e-5)
 
 
 @pytest.mark.parametrize(

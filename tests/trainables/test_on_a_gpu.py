@@ -245,7 +245,7 @@ def test_a_frozen_backbone_gives_the_same_features_also_after_an_interruption(tm
     pixels = np.random.default_rng(0).integers(256, size=(89, 32, 32, 3), dtype=np.uint8)
     network = Timm(**backbone, pretrained=False, frozen=True).extractor((3, 32, 32), None)
     width = network(torch.zeros(1, 3, 32, 32)).shape[1]
-    images = extraction.images_in_view(pixels, view, DEFAULT_AUGMENTATION)
+    images = extraction.images_in_view(pixels, None, view, DEFAULT_AUGMENTATION)
 
     def features(path, gpu):
         extraction.extract(network, width, images, path, devices.take_device(gpu), "")

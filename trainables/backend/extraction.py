@@ -25,12 +25,14 @@ CHUNK_PIXELS, MAX_CHUNK = 8 * 224 * 224, 64
 FEATURE_BYTES = 4
 
 
-def images_in_view(images: Inputs, view: int, augmentation: Augmentation | None) -> Examples:
+def images_in_view(
+    images: Inputs, contents: np.ndarray | None, view: int, augmentation: Augmentation | None
+) -> Examples:
     """View 0 is clean. In each later one, an image has one fixed augmentation, the same for every seed."""
     rows = np.arange(len(images))
     if not (view and augmentation):
         return Examples(images, rows, rows)
-    return Examples(images, rows, rows, stream_seed(0, "cached view", view), augmentation)
+    return Examples(images, rows, rows, stream_seed(0, "cached view", view), augmentation, all_contents=contents)
 
 
 def extract(backbone: nn.Module, width: int, images: Examples, path: Path, device: torch.device, title: str) -> None:

@@ -1,8 +1,9 @@
 """Scoring a user's network, which may change itself as it predicts, without touching what is trained."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor, nn
 
 from ..code_tracking.user_code import PREFIX
 from ..models import Network
-from .seeding import seed_globals
+from .seeding import remember_generators, seed_globals
 
 PROBED_EXAMPLES = 4
 
@@ -26,32 +27,34 @@ State = list[tuple[Any, Any]]
 
 
 class Isolation:
-    """A second state of a network, in evaluation mode, which starts as a copy of the first.
+    """A second state of a network and of the global generators, in evaluation mode, which starts as a copy of the first.
 
     The objects stay the same and only their contents are exchanged. A deep copy would leave hooks and closures
     pointing at the original.
     """
 
     def __init__(self, network: nn.Module, device: torch.device) -> None:
-        self._network = network
+        self._network, self._device = network, device
         self._state = [
             (part, content._replace(data=content.data.clone(), grad=None) if isinstance(part, Tensor) else content)
             for part, content in _state_of(network)
         ]
         # Dropout that stays on then draws the same numbers, whatever ran before.
-        seed_globals(0, device)
+        self._set_generators: Callable[[], None] = partial(seed_globals, 0, device)
         with self.active():
             network.eval()
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        original = _state_of(self._network)
+        original, rewind = _state_of(self._network), remember_generators(self._device)
         _install(self._state)
+        self._set_generators()
         try:
             yield
         finally:
-            self._state = _state_of(self._network)
+            self._state, self._set_generators = _state_of(self._network), remember_generators(self._device)
             _install(original)
+            rewind()
 
 
 def probe_scoring(network: Network, shape: tuple[int, ...]) -> None:

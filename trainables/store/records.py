@@ -78,6 +78,7 @@ class StoredSpec(Stored):
     loop_version: int
     copies: str | None = None
     valid_envs: list[str] = []
+    sorts_rows: bool = False
 
     @property
     def stop(self) -> StoredStop | None:

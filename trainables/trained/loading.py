@@ -65,7 +65,7 @@ def load_model(
     paths = {digest: Path(path) for digest, path in (described.files if described else {}).items()}
     paths |= {file_digest(path): path.resolve() for path in moved}
 
-    rewind = remember_generators(np.random.default_rng(), CPU)
+    rewind = remember_generators(CPU)
     try:
         model = with_options(rebuilder.kind(record.spec.model, MODELS.values()), record.spec.model, paths)
         if described:

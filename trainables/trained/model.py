@@ -41,6 +41,7 @@ class TrainedModel(nn.Module):
         self.network = network
         """From preprocessed inputs to the uncalibrated logits and the features. It includes any frozen backbone."""
         self.reader, self.calibrator = reader, calibrator
+        network.reads_batch = record.reads_batch
         self.eval()
 
     @property

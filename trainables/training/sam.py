@@ -17,7 +17,7 @@ def sharpness_aware(one_pass: Callable[[bool], None], trainer: Trainer, radius: 
     batch norm's statistics, behind.
     """
     state_before = _copied(trainer.state)
-    rewind = remember_generators(trainer.random, trainer.parameters[0].device)
+    rewind = remember_generators(trainer.parameters[0].device, trainer.random)
     one_pass(True)
     grads = {weight: weight.grad for weight in trainer.network.parameters() if weight.grad is not None}
     if not grads:

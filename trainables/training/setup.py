@@ -12,6 +12,7 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
 from ...datasets.loading.batches import Batch, Feed, input_shape, is_image, training_batch
+from ...datasets.loading.contents import sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
 from ...datasets.loading.halves import halve_validation
 from ...datasets.loading.oracle import divide_tested, without_shared
@@ -98,7 +99,7 @@ def splits_of(spec: Spec, data: Data) -> Splits:
 
 def _divide(spec: Spec, data: Data) -> tuple[dict[str, Examples], Splits]:
     """Any examples on which the algorithm refits its head, and the splits that are scored."""
-    fraction = spec.settings.valid_fraction
+    fraction, data = spec.settings.valid_fraction, sorted_by_content(data) if spec.sorts_rows else data
     splits = split(data, spec.train_envs, spec.test_envs, fraction, spec.seed, spec.unseen_envs, spec.valid_envs)
     if spec.tests_select:
         splits["ood_test"] = without_shared(data, splits["ood_test"])
