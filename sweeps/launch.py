@@ -8,8 +8,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
+import torch
+
 from ..analysis.render.table import default_table
 from ..analysis.summary.launches import mention_earlier_launches
+from ..datasets.core.cores import usable_cores
 from ..datasets.core.errors import InputError
 from ..datasets.storage.folders import Folders
 from ..datasets.storage.locks import file_lock, shared_use
@@ -50,6 +53,7 @@ log = logging.getLogger("shiftsweep")
 
 def launch(options: LaunchOptions) -> int:
     """Returns the exit status."""
+    torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
     with ExitStack() as in_use:
         return _launch(options, in_use)
 

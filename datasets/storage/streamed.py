@@ -1,7 +1,6 @@
 """Inputs that are not kept in the cache, but read when they are needed."""
 
 import math
-import os
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
@@ -9,7 +8,9 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 import numpy as np
 
-THREADS = min(16, os.cpu_count() or 1)
+from ..core.cores import usable_cores
+
+THREADS = min(16, usable_cores())
 ROWS_PER_TASK = 8
 MAX_ROWS_AHEAD = 4096
 MAX_BYTES_AHEAD = 2**28

@@ -1,7 +1,6 @@
 """The device that a trial trains on, and its share of a GPU's memory."""
 
 import gc
-import os
 import platform
 import re
 import warnings
@@ -33,10 +32,6 @@ def find_gpus() -> tuple[int, str]:
             f"{cards[0][0]}.{cards[0][1]}. Install a build of torch for that card, such as one for CUDA 12.6."
         )
     return count, ""
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def runs_on(capability: tuple[int, int], built_for: list[str]) -> bool:

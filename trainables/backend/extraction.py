@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from ...datasets.base import Examples, Inputs
 from ...datasets.core.augmentation import Augmentation
+from ...datasets.core.cores import usable_cores
 from ...datasets.core.streams import stream_seed
 from ...datasets.loading.batches import input_shape
 from ...datasets.storage.disk import require_room_in_cache
 from ..models import Network
 from ..models.base import image_chunk
-from .devices import usable_cores
 from .engine import running
 
 BLOCK_ROWS = 1024

@@ -10,8 +10,9 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from ....datasets.core.cores import usable_cores
 from ....datasets.core.errors import InputError
-from ....trainables.backend.devices import find_gpus, usable_cores
+from ....trainables.backend.devices import find_gpus
 from ...process.interrupts import StopRequest, handled_by
 from ...process.package_copy import copy_package
 from ...process.terminal import output_sent_to
