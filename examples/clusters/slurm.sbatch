@@ -17,9 +17,10 @@ set -u
 
 shiftsweep run "$@" --address local &
 sweep=$!
-# SLURM signals this script, not the sweep.
+cancelled=false
+# The warning of the time limit reaches only this script, as does `scancel --batch`.
 trap 'kill -USR1 $sweep' USR1
-trap 'kill -TERM $sweep' TERM
+trap 'cancelled=true; kill -TERM $sweep 2>/dev/null' TERM
 
 # A trapped signal ends `wait` early, while the sweep is still writing its checkpoints.
 while kill -0 $sweep 2>/dev/null; do wait $sweep; done
@@ -27,7 +28,7 @@ wait $sweep
 status=$?
 
 # Only the warning of the time limit requeues: `scancel` must end it, and SLURM itself requeues a preempted job.
-if [ $status -eq $((128 + $(kill -l USR1))) ]; then
+if [ $status -eq $((128 + $(kill -l USR1))) ] && ! $cancelled; then
   scontrol requeue "$SLURM_JOB_ID"
 fi
 exit $status

@@ -82,7 +82,7 @@ class Display:
                 )
         self.running = running
         if self.stop:
-            self._say_once("stopping", logging.WARNING, "Stopping: saving checkpoints. Interrupt again not to wait.")
+            self._say_once("stopping", logging.WARNING, "Stopping: saving checkpoints. Ctrl-C stops without them.")
 
     def summary(self) -> str:
         counts = Counter(self.ended.values())

@@ -29,12 +29,19 @@ def state_name(status: RunStatus) -> str:
     )
 
 
+def _step(results: Results, key: str, status: RunStatus) -> int:
+    """A run that was killed had got further than the checkpoint from which it will continue."""
+    return results.checkpoint_step(key) if status.state == State.INTERRUPTED else status.step
+
+
 def print_runs(results: Results, runs: list[PlannedRun]) -> list[RunStatus]:
     statuses = [results.status(run.key) for run in runs]
     rows = [["Key", "Run", "State", "Step", "Error"]]
     for run, status in zip(runs, statuses, strict=True):
         last_line = (status.error or "").strip().splitlines()[-1:]
-        state, step = ("imported", "") if run.imported and status.finished else (state_name(status), str(status.step))
+        state, step = state_name(status), str(_step(results, run.key, status))
+        if run.imported and status.finished:
+            state, step = "imported", ""
         rows.append([run.key, run_name(run), state, step, "".join(last_line)])
     print("\n".join(aligned(rows, left=(0, 1, 2, 4))), flush=True)
     counts = ", ".join(f"{count} {name}" for name, count in Counter(row[2] for row in rows[1:]).items())
@@ -47,7 +54,7 @@ def show_status(results: Results, sweep_name: str | None, launch_id: str | None,
     if as_json:
         statuses = [results.status(run.key) for run in runs]
         listed = [
-            run.to_json() | {"state": status.state, "step": status.step, "error": status.error}
+            run.to_json() | {"state": status.state, "step": _step(results, run.key, status), "error": status.error}
             for run, status in zip(runs, statuses, strict=True)
         ]
         print(json.dumps({"runs": listed}, indent=1))

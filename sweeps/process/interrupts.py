@@ -1,5 +1,6 @@
 """Ctrl-C and the signals that schedulers send."""
 
+import os
 import signal
 import time
 from collections.abc import Callable, Iterator
@@ -38,8 +39,35 @@ def raise_on_signals() -> Iterator[None]:
         yield
 
 
+@contextmanager
+def shielding_children() -> Iterator[None]:
+    """The processes that start in this block never get these signals, nor do their own children.
+
+    SLURM and systemd signal every process of a job at once, and the launch needs its helpers to save checkpoints.
+    Blocking is inherited and, unlike ignoring, outlasts any handler that a child sets.
+    """
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
+    try:
+        yield
+    finally:
+        signal.pthread_sigmask(signal.SIG_SETMASK, before)
+
+
+def shield_only_this_process() -> None:
+    """For a shielded process that runs users' code, which must be able to terminate the processes that it starts."""
+    blocked = signal.pthread_sigmask(signal.SIG_BLOCK, []) & set(SIGNALS)
+
+    def handle_with(handler: Handler | signal.Handlers) -> None:
+        for number in blocked:
+            signal.signal(number, handler)
+
+    handle_with(lambda number, frame: None)
+    os.register_at_fork(after_in_child=lambda: handle_with(signal.SIG_DFL))
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, blocked)
+
+
 class StopRequest:
-    """While runs train, the first signal asks for checkpoints. A later one does not wait for them."""
+    """While runs train, the first signal asks for checkpoints. A Ctrl-C after that does not wait for them."""
 
     GRACE_SECONDS = 120
 
@@ -54,8 +82,8 @@ class StopRequest:
     def __call__(self, number: int, frame: FrameType | None = None) -> None:
         if self.number is None:
             self.number, self._since = number, time.monotonic()
-        # `timeout` and wrappers pass one signal on twice, which must not count as a second Ctrl-C.
-        elif time.monotonic() - self._since > 1:
+        # Wrappers pass a signal on twice, and a scheduler repeats its own. Neither is a user who will not wait.
+        elif number == signal.SIGINT and time.monotonic() - self._since > 1:
             self._repeated = True
 
     @property

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from ...trainables.store.results import Results
+from ..process.interrupts import shielding_children
 from .addresses import MLFLOW_SETTINGS
 
 log = logging.getLogger("shiftsweep")
@@ -26,7 +27,7 @@ def mirroring(results: Results, sweep_name: str) -> Iterator[subprocess.Popen[st
     log_file.parent.mkdir(parents=True, exist_ok=True)
     # -P keeps the working folder off the path: a user's `datasets` or `mlflow.py` may lie there.
     command = [sys.executable, "-P", "-m", f"{__package__}.follow", str(results.root), sweep_name]
-    with log_file.open("ab") as errors:
+    with log_file.open("ab") as errors, shielding_children():
         process = subprocess.Popen(
             command,
             stdin=subprocess.PIPE,

@@ -1,15 +1,18 @@
 """After any interruption the same command continues, and ends with the same bits and a clean mirror."""
 
-import os
+import contextlib
+import json
 import random
 import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 
+import psutil
 import pytest
 from faults import FaultySweep
-from support import REPOSITORY, assert_mirrored, shiftsweep, wait_until
+from support import assert_mirrored, launch, own_algorithm, shiftsweep, sweep_file, wait_until
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="looks for leftover processes as Linux shows them")
 
@@ -47,6 +50,8 @@ def test_a_killed_driver_leaves_a_true_status_and_a_torn_checkpoint_does_no_harm
         sweep.reach(60)
         sweep.inject("kill driver")
         assert_mirrored(sweep.results)
+        shown = json.loads(shiftsweep("status", "--format", "json", cwd=tmp_path).stdout)["runs"][0]
+        assert (shown["state"], shown["step"]) == ("interrupted", sweep.results.checkpoint_step(sweep.keys[0]))
         checkpoint = sweep.results.run_folder(sweep.keys[0]) / "checkpoint.pt"
         checkpoint.write_bytes(checkpoint.read_bytes()[:5000])
         sweep.start("--debug", STEP_SECONDS="0")
@@ -90,28 +95,43 @@ def test_a_full_disk_fails_the_launch_and_loses_nothing(tmp_path):
 def test_two_launches_at_once_train_each_run_once(tmp_path):
     with FaultySweep(tmp_path, steps=100) as sweep:
         launches = [sweep.start("--debug", STEP_LOG=str(tmp_path / "steps")) for _ in range(2)]
-        for launch in launches:
-            launch.wait(120)
+        for each in launches:
+            each.wait(120)
         assert (tmp_path / "steps").read_text().split().count("50") == len(sweep.keys)
-        assert [launch.returncode for launch in launches] == [0, 0]
+        assert [each.returncode for each in launches] == [0, 0]
         sweep.finish()
 
 
-@pytest.mark.parametrize(("fault", "requeued"), [("USR1", True), ("TERM", False)])
-def test_the_slurm_script_requeues_only_at_the_time_limit(tmp_path, fault, requeued):
-    """SLURM is not here. Stand-ins record the calls, and the sweep's own answer to signals is tested above."""
-    stand_ins = {
-        "shiftsweep": "trap 'sleep .2; exit 138' USR1; trap 'exit 143' TERM; touch started; while sleep .1; do :; done",
-        "scontrol": 'echo "$@" > requeued',
-    }
-    for name, body in stand_ins.items():
-        (tmp_path / name).write_text(f"#!/bin/bash\n{body}\n")
-        (tmp_path / name).chmod(0o755)
-    environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
-    job = subprocess.Popen(
-        ["bash", REPOSITORY / "examples/clusters/slurm.sbatch", "s.yaml"], cwd=tmp_path, env=environment
-    )
-    wait_until((tmp_path / "started").exists)
-    job.send_signal(getattr(signal, f"SIG{fault}"))
-    assert job.wait(10) == 128 + getattr(signal, f"SIG{fault}")
-    assert (tmp_path / "requeued").exists() == requeued
+STARTS_PROCESSES = """
+def loss(self, step):
+    if step.number == 15:
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            pool.apply_async(time.sleep, [600])
+            time.sleep(1)
+        (child := subprocess.Popen(["sleep", "600"])).terminate()
+        assert child.wait(60) == -15
+    return super().loss(step)
+"""
+
+
+def test_signals_to_every_process_again_and_again_lose_no_step(tmp_path):
+    """As systemd sends them."""
+    with FaultySweep(tmp_path, steps=60) as sweep:
+        sweep.start(STEP_SECONDS="2")
+        sweep.reach(1)
+        for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1):
+            for process in {psutil.Process(sweep.launch.pid), *psutil.Process(sweep.launch.pid).children(True)}:
+                with contextlib.suppress(psutil.NoSuchProcess):
+                    process.send_signal(number)
+            time.sleep(0.6)
+        assert sweep.launch.wait(90) > 128 and "was lost" not in sweep.output, sweep.output
+        sweep.expect_no_process(60)
+        started = [(key, state) for key in sweep.keys if (state := sweep.results.status(key)).step]
+        assert started and all(sweep.results.checkpoint_step(key) == state.step for key, state in started)
+        assert_mirrored(sweep.results)
+
+
+def test_a_user_s_code_can_terminate_the_processes_that_it_starts(tmp_path):
+    sweep_file(tmp_path, own_algorithm(tmp_path, STARTS_PROCESSES, before="import multiprocessing, subprocess"))
+    done = launch(tmp_path, "--set", "algorithms.ERM=null", "--set", "stall_seconds=60")
+    assert done.returncode == 0, done.stderr

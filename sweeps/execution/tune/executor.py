@@ -23,6 +23,7 @@ from ...planning.runs import Run
 from ...process.interrupts import Signalled, StopRequest
 from ..base import Executor, JobQueue
 from .capacity import Capacity
+from .private_api import on_local_workers
 from .queue_searcher import QueueSearcher
 from .session import RaySession
 from .supervisor import WHY_ABSENT, Supervisor
@@ -118,6 +119,8 @@ class TuneExecutor(Executor):
         function = tune.with_parameters(
             trainable, actor=self.actor, environment=self.session.trial_environment, objective=queue.objective
         )
+        if self.local:
+            on_local_workers(function)
         tuner = tune.Tuner(
             tune.with_resources(function, _request),
             tune_config=tune.TuneConfig(

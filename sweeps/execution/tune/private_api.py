@@ -1,6 +1,5 @@
 """Every use of Ray's private names. pyproject.toml bounds Ray's version, and the end-to-end tests guard these."""
 
-import functools
 import os
 import subprocess
 import sys
@@ -13,6 +12,9 @@ from unittest.mock import patch
 
 import ray
 from ray._private import node, services, utils
+from ray.tune.trainable.function_trainable import FunctionTrainable
+
+from ...process.interrupts import shield_only_this_process, shielding_children
 
 
 @contextmanager
@@ -22,12 +24,30 @@ def leaving_signals_alone() -> Iterator[None]:
         yield
 
 
-def init_local(scratch: Path, max_cpus: int, gpus: int) -> None:
-    """Start a Ray whose daemons are in a process group of their own.
+class _Daemon(subprocess.Popen[bytes]):
+    """It outlives any signal that stops the launch, so that checkpoints can be saved. Linux ends it with the launch."""
 
-    They then outlive a Ctrl-C long enough to save checkpoints. Linux still ends them when this process dies.
-    """
-    own_group = functools.partial(services.ConsolePopen, process_group=0, stdin=subprocess.DEVNULL)
+    def __init__(self, command: list[str], **options: Any) -> None:
+        with shielding_children():
+            super().__init__(command, process_group=0, **options)
+
+    def terminate(self) -> None:
+        self.kill()
+
+
+class _LocalWorker(FunctionTrainable):
+    def setup(self, config: dict[str, Any]) -> None:
+        # Only the main thread can set a handler, and a trial's function runs in another.
+        shield_only_this_process()
+        super().setup(config)
+
+
+def on_local_workers(function: Any) -> None:
+    """Prepare a trainable for the workers of `init_local`."""
+    function.__mixins__ = (_LocalWorker,)
+
+
+def init_local(scratch: Path, max_cpus: int, gpus: int) -> None:
     config = {
         # Ray's own 15 would leave a trial little of its core on a busy machine.
         "worker_niceness": os.nice(0),
@@ -40,7 +60,7 @@ def init_local(scratch: Path, max_cpus: int, gpus: int) -> None:
     }
     with ExitStack() as patches:
         if sys.platform == "linux":
-            patches.enter_context(patch.object(services, "ConsolePopen", own_group))
+            patches.enter_context(patch.object(services, "ConsolePopen", _Daemon))
         # One machine needs no autoscaler and no dashboard's server, and only the agent of Ray's minimal install.
         patches.enter_context(patch.object(node.Node, "start_monitor"))
         patches.enter_context(patch.object(node.Node, "start_api_server"))

@@ -13,7 +13,7 @@ from pathlib import Path
 from ....datasets.core.cores import usable_cores
 from ....datasets.core.errors import InputError
 from ....trainables.backend.devices import find_gpus
-from ...process.interrupts import StopRequest, handled_by
+from ...process.interrupts import StopRequest, handled_by, shielding_children
 from ...process.package_copy import copy_package
 from ...process.terminal import output_sent_to
 from .ray_cleanup import cleaning_up
@@ -54,7 +54,8 @@ def ray_session(address: str | None, log_file: Path, stop: StopRequest) -> Itera
         # Ray's sockets live here, and the path of a socket is limited to about 100 bytes.
         short = None if len(tempfile.gettempdir()) < 20 else "/tmp"
         scratch = Path(stack.enter_context(tempfile.TemporaryDirectory("", "ss-", short, ignore_cleanup_errors=True)))
-        stack.enter_context(cleaning_up(scratch))
+        with shielding_children():
+            stack.enter_context(cleaning_up(scratch))
         stack.enter_context(output_sent_to(log_file))
         import ray
 
