@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
 
-.PHONY: quickstart install test test-end-to-end test-cluster gpu gpu-rehearsal gpu-wheels lint released-code
+.PHONY: quickstart install test test-end-to-end test-cluster test-slurm gpu gpu-rehearsal gpu-wheels lint released-code
 
 quickstart: $(INSTALLED)
 	$(BIN)/python sweeps/run.py sweeps/quickstart.yaml
@@ -20,6 +20,10 @@ test-end-to-end: $(DEV_INSTALLED)
 # Needs root, sshd, rsync and iproute2.
 test-cluster: $(DEV_INSTALLED)
 	$(BIN)/python -m pytest -m cluster tests/end_to_end/test_cluster.py
+
+# Needs root, iproute2, munge, slurmctld, slurmd and slurm-client. It starts a SLURM of its own.
+test-slurm: $(DEV_INSTALLED)
+	$(BIN)/python -m pytest -m slurm tests/end_to_end/test_slurm.py
 
 # These install nothing, so that they also work on a machine with no network. See docs/gpus.md.
 GPU_PYTHON := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
