@@ -1,5 +1,6 @@
 """Tells libraries from a user's own modules on Python's path."""
 
+import csv
 import importlib.util
 import json
 import sys
@@ -33,7 +34,16 @@ def place_of(top: str) -> Path | None:
 
 
 def is_installed(path: Path) -> bool:
-    return not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
+    if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+        return True
+    return any(place.name in _installed_in(place.parent) for place in (path, *path.parents) if place.name)
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files and folders that an installer lists as its own, as after `pip install --target`."""
+    records = (distribution.read_text("RECORD") for distribution in metadata.distributions(path=[str(folder)]))
+    return {row[0].partition("/")[0] for record in records for row in csv.reader((record or "").splitlines()) if row}
 
 
 @cache
