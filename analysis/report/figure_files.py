@@ -13,6 +13,7 @@ from .decision_figures import abstention_plots, conformal_plots
 from .difference_figures import difference_plots
 from .environment_figures import environment_plots
 from .figure_choice import FigureChoice
+from .placing import FIGURES
 from .plotting import COLUMN_INCHES, Plot, styled
 from .reliability_figures import reliability_plots
 from .setting_figures import setting_plots
@@ -61,10 +62,8 @@ def file_stem(sweep: str) -> str:
 
 
 def write_figures(summary: Summary, folder: Path, everything: bool) -> list[Section]:
-    """The sections that have a figure. The figures of other sweeps stay."""
-    folder.mkdir(parents=True, exist_ok=True)
+    """Into an empty folder. Returns the sections that have a figure."""
     sweep = file_stem(summary.launch.name)
-    _remove_listed(listing := folder / f".{sweep}.written")
     sections: list[Section] = []
     names: list[str] = []
     with styled(), warnings.catch_warnings():
@@ -74,10 +73,9 @@ def write_figures(summary: Summary, folder: Path, everything: bool) -> list[Sect
             for plot in make(summary, choice):
                 stem = f"{sweep}--{_slug(f'{title} {plot.name}')[:120]}"
                 names.append(name := f"{stem}.pdf" if f"{stem}.pdf" not in names else f"{stem}--{len(names)}.pdf")
-                listing.write_text("\n".join(names))
                 width = COLUMN_PIXELS if plot.figure.get_figwidth() <= COLUMN_INCHES else PAGE_PIXELS
                 source = plot.save(folder / name)
-                figures.append(SavedFigure(plot.name, plot.caption, f"{folder.name}/{name}", source, width))
+                figures.append(SavedFigure(plot.name, plot.caption, f"{FIGURES}/{name}", source, width))
             if figures:
                 sections.append(Section(title, figures, choice.omissions))
     # A protocol draws its settings only to select among them, so they are not what it asks about.
@@ -86,10 +84,3 @@ def write_figures(summary: Summary, folder: Path, everything: bool) -> list[Sect
 
 def _slug(text: str) -> str:
     return re.sub(r"[^a-z0-9]+", "-", text.lower()).strip("-")
-
-
-def _remove_listed(listing: Path) -> None:
-    """This sweep's earlier figures could be taken for its new ones. Files that a user put there stay."""
-    if listing.exists():
-        for name in listing.read_text().split():
-            (listing.parent / Path(name).name).unlink(missing_ok=True)

@@ -1,11 +1,12 @@
 """The report: one self-contained HTML page."""
 
+import tempfile
 from dataclasses import replace
 from pathlib import Path
 
 import jinja2
 
-from ...trainables.store.files import ResultsError, write_atomically
+from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
 from ..render.captions import caption
@@ -16,6 +17,7 @@ from .cached_results import CachedResults
 from .class_tables import class_section
 from .figure_files import file_stem, write_figures
 from .mistake_lists import ErrorDisplay, MistakeSection, mistake_section
+from .placing import place_report
 from .tables import environment_grids, own_temperature_grids, run_grids
 from .temperature_column import against_scaled_baseline, with_scaled_baseline
 
@@ -41,6 +43,9 @@ def write_report(
     scaled_baseline, against_scaled = against_scaled_baseline(summary)
     table = grids(summary, layout)
     leading = [grid for grid in table if "ood_test" in grid.splits] or table
+    with tempfile.TemporaryDirectory() as drawn:
+        sections = write_figures(summary, Path(drawn), all_figures)
+        figures = {path.name: path.read_bytes() for path in sorted(Path(drawn).iterdir())}
     page = _template().render(
         name=launch.name,
         table=leading,
@@ -48,7 +53,7 @@ def write_report(
         caption=caption(summary),
         warnings=[*warnings(summary), *left_out],
         details=details(summary),
-        sections=write_figures(summary, out / "figures", all_figures),
+        sections=sections,
         classes=class_section(summary, all_figures),
         mistakes=mistake_section(summary, errors, all_figures) if errors else MistakeSection(),
         verdicts=comparison_grid(summary.comparisons),
@@ -61,8 +66,7 @@ def write_report(
         temperatures={data: [grid] for data, grid in own_temperature_grids(summary)},
         runs=dict(run_grids(summary)),
     )
-    for path in (own_page(launch, out), out / "index.html"):
-        write_atomically(path, page.encode())
+    place_report(out, file_stem(launch.name), page, [own_page(launch, out), out / "index.html"], figures)
     return out / "index.html"
 
 
