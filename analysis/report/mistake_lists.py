@@ -5,7 +5,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -16,7 +16,7 @@ from ..render.phrases import short_names
 from ..summary.columns import Column, without_added
 from ..summary.ids import DataAtHand
 from ..summary.mistakes import Mistake, SplitEnv, worst_mistakes
-from ..summary.pictures import Pictures
+from ..summary.pictures import Pictures, is_on_published_data
 from ..summary.rows import SPLIT_TITLES
 from ..summary.summarize import Summary
 from .example_choice import chosen_data, chosen_environments, runs_with_logits
@@ -29,7 +29,8 @@ MAX_DATA_IN_FULL = 2
 
 class ErrorDisplay(NamedTuple):
     data: DataAtHand
-    with_pictures: bool
+    asked_for: Literal["pictures", "ids"] | None
+    """Unasked, the page gets no image and no name from a user's own data."""
 
 
 class Card(NamedTuple):
@@ -63,35 +64,57 @@ class MistakeSection:
     """Each one's title, and a list for each column."""
     notes: list[str] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
+    withheld: list[str] = field(default_factory=list)
+    """The datasets whose errors are shown only on request."""
 
 
 def mistake_section(summary: Summary, display: ErrorDisplay, everything: bool) -> MistakeSection:
     choice, plain = FigureChoice(everything), without_added(summary.columns)
-    all_data, environments, notes = chosen_data(summary, choice), [], []
+    all_data, environments, notes, withheld = chosen_data(summary, choice), [], [], []
     if lacking := [column for column in plain if len(runs_with_logits(summary, column)) < len(column.usable)]:
         notes.append(f"Runs without saved logits are left out: {short_names(lacking, plain)}.")
     for title, columns in all_data:
         shown = _shown(columns, choice, len(all_data) <= MAX_DATA_IN_FULL)
-        lists, more_notes = _lists(summary, columns, shown, display)
-        environments += [(f"{title}: {SPLIT_TITLES[split]} {env}", lists[split, env]) for split, env in shown]
-        notes += more_notes
-    return MistakeSection(environments, list(dict.fromkeys(notes)), choice.omissions)
+        found = _lists(summary, columns, shown, display)
+        environments += [
+            (f"{title}: {SPLIT_TITLES[split]} {env}", lists) for (split, env), lists in found.lists.items() if lists
+        ]
+        notes += found.notes
+        withheld += [columns[0].data.dataset] * found.withholds
+    return MistakeSection(environments, list(dict.fromkeys(notes)), choice.omissions, list(dict.fromkeys(withheld)))
 
 
-def _lists(
-    summary: Summary, columns: Sequence[Column], shown: list[SplitEnv], display: ErrorDisplay
-) -> tuple[dict[SplitEnv, list[MistakeList]], list[str]]:
-    """Of the columns on one dataset, with the notes on any ids or pictures that they lack."""
-    results, name, notes = summary.results, columns[0].data.dataset, []
-    pictures = Pictures(results, display.data, columns[0].dataset, shown)
+class _Found(NamedTuple):
+    lists: dict[SplitEnv, list[MistakeList]]
+    notes: list[str]
+    """On any ids or pictures that they lack."""
+    withholds: bool
+
+
+def _lists(summary: Summary, columns: Sequence[Column], shown: list[SplitEnv], display: ErrorDisplay) -> _Found:
+    """Of the columns on one dataset."""
+    results, name, notes, withholds = summary.results, columns[0].data.dataset, [], False
+    pictures = Pictures(results, display.data, columns[0].dataset, shown, only_published=not display.asked_for)
     lists: dict[SplitEnv, list[MistakeList]] = {part: [] for part in shown}
     for column in columns:
         found = worst_mistakes(results, runs_with_logits(summary, column), shown, MISTAKES_SHOWN, display.data)
         notes += [f"A run on {name} has no ids: {cause}." for cause in found.lacking_ids]
-        images = pictures.of(chain(*found.worst.values())) if display.with_pictures else {}
+        every = list(chain(*found.worst.values()))
+        images = {} if display.asked_for == "ids" else pictures.of(every)
+        if not display.asked_for and any(each.place not in images and _has_private_id(each) for each in every):
+            withholds = True
+            continue
         for part, mistakes in found.worst.items():
             lists[part].append(MistakeList(column.title, [_card(each, images.get(each.place)) for each in mistakes]))
-    return lists, notes + [f"Pictures would come from the data of {name}, but {each}." for each in pictures.obstacles]
+    notes += [f"Pictures would come from the data of {name}, but {each}." for each in pictures.obstacles]
+    return _Found(lists, notes, withholds)
+
+
+def _has_private_id(mistake: Mistake) -> bool:
+    """A row's number says nothing. A number that the user's code or file gave may be a patient's."""
+    spec = mistake.run.spec
+    is_row = isinstance(mistake.id, int) and spec is not None and not spec.dataset.sources
+    return not (mistake.id is None or is_row or is_on_published_data(mistake.run))
 
 
 def _shown(columns: Sequence[Column], choice: FigureChoice, has_room: bool) -> list[SplitEnv]:

@@ -24,11 +24,22 @@ Images = dict[Place, np.ndarray]
 """Each is uint8 of shape (height, width, channels)."""
 
 
+def is_on_published_data(run: ScoredRun) -> bool:
+    """Imported predictions do not say what their data is."""
+    with suppress(InputError):
+        kind = dataset_of(run).kind if run.spec else None
+        return bool(kind and kind.__module__.startswith("shiftsweep.datasets.builtin."))
+    return False
+
+
 class Pictures:
     """For the runs on one dataset, in the environments that are `shown`."""
 
-    def __init__(self, results: Results, data: DataAtHand, dataset: str, shown: Sequence[SplitEnv]) -> None:
+    def __init__(
+        self, results: Results, data: DataAtHand, dataset: str, shown: Sequence[SplitEnv], only_published: bool
+    ) -> None:
         self.results, self.data, self.dataset, self.shown = results, data, dataset, shown
+        self.only_published = only_published
         self.obstacles: list[str] = []
         """Why images were not found, as clauses about their data."""
 
@@ -49,7 +60,7 @@ class Pictures:
         """By row and not by id, since the files may have been renamed, even to one another's names."""
         from .resplit import splits_again
 
-        if dataset_of(run := mistakes[0].run).is_table:
+        if not self._may_show(run := mistakes[0].run):
             return {}
         labels, error = self._labels(run), InputError("it does not give the stored labels in their order")
         for data in self._copies(run, run.seed):
@@ -67,10 +78,15 @@ class Pictures:
             return {}
         for source in self._trained_runs:
             with suppress(InputError):
-                for data in () if dataset_of(source).is_table else self._copies(source, mistakes[0].run.seed):
+                for data in self._copies(source, mistakes[0].run.seed) if self._may_show(source) else ():
                     if splits := self._by_ids(data, mistakes[0].run):
                         return _images(splits, mistakes)
+        if self.only_published:
+            return {}
         return {each.place: image for each in mistakes if (image := self._file(each.id)) is not None}
+
+    def _may_show(self, run: ScoredRun) -> bool:
+        return (is_on_published_data(run) or not self.only_published) and not dataset_of(run).is_table
 
     def _labels(self, run: ScoredRun) -> Labels:
         return {

@@ -144,8 +144,7 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--errors",
         choices=["pictures", "ids", "none"],
-        default="pictures",
-        help="what the page holds of the most confident errors (default pictures)",
+        help="what the page holds of the most confident errors (default: no picture or name of your own examples)",
     )
 
 
@@ -216,9 +215,7 @@ def _report(options: argparse.Namespace) -> int:
     results = Results(options.results)
     launch = choose_launches(results, options.sweep_names, options.launch)
     out = Path(options.out)
-    errors = (
-        None if options.errors == "none" else ErrorDisplay(DataAtHand(options.data_dir), options.errors == "pictures")
-    )
+    errors = None if options.errors == "none" else ErrorDisplay(DataAtHand(options.data_dir), options.errors)
     print(
         write_report(results, launch, _view_of(options), out, options.layout, options.all_figures, errors), flush=True
     )

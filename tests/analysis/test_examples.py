@@ -52,7 +52,7 @@ def without_figures(monkeypatch):
 
 def errors_of(results, sweep=None, data_dir=None, everything=False):
     summary = summarize(results, results.launches(sweep)[-1], View())
-    return mistake_section(summary, ErrorDisplay(DataAtHand(data_dir), True), everything)
+    return mistake_section(summary, ErrorDisplay(DataAtHand(data_dir), "pictures"), everything)
 
 
 def pixels_of(source):
@@ -101,7 +101,7 @@ def test_log_odds_are_those_of_the_confidence():
 
 def test_the_page_shows_the_files_of_the_most_confident_errors(study, tmp_path):
     folder, results = study
-    assert main(["report", "--results", str(results.root), "--out", str(tmp_path)]) == 0
+    assert main(["report", "--results", str(results.root), "--out", str(tmp_path), "--errors", "pictures"]) == 0
     wrong = analysis.predictions(results=results.root, splits="ood_test").query("label != prediction")
     expected = wrong.sort_values("confidence", ascending=False).drop_duplicates("id").head(8)
     with browser_page() as page:
