@@ -17,6 +17,7 @@ import mlflow
 from mlflow import MlflowClient
 
 from ...datasets.storage.folders import Folders
+from ...trainables.store.files import write_atomically
 from ...trainables.store.results import Results
 from .addresses import sqlite_uri
 from .mirror_content import SOURCE, Values
@@ -115,9 +116,7 @@ class LocalStore(RunStore):
         run.tags[name] = value
 
     def upload(self, run: StoredRun, path: str, text: str) -> None:
-        file = self._artifacts(run.id) / path
-        file.parent.mkdir(parents=True, exist_ok=True)
-        file.write_text(text, "utf-8")
+        write_atomically(self._artifacts(run.id) / path, text.encode(), durable=False)
 
     def _artifacts(self, run_id: str) -> Path:
         return self.results.mlflow_artifacts / run_id / "artifacts"
@@ -185,10 +184,18 @@ class LocalStore(RunStore):
         self.database.executemany(query, [(run.id, *item) for item in tags.items()])
 
     def _update_artifact_addresses(self) -> None:
-        """For a folder that has moved. MLflow stores absolute addresses, and has no call to change them."""
+        """For a folder that has moved. MLflow stores absolute addresses, and has no call to change them.
+
+        The store may be one that a user had here already, whose own experiments keep their addresses.
+        """
         folder, execute = self.results.mlflow_artifacts, self.database.execute
-        query = "SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE ?"
-        for (old,) in execute(query, [f"file:%/{folder.name}"]).fetchall():
+        query = """
+            SELECT DISTINCT artifact_location FROM experiments WHERE artifact_location LIKE ? AND experiment_id IN (
+                SELECT experiment_id FROM runs JOIN tags USING (run_uuid)
+                WHERE key = 'mlflow.source.name' AND value LIKE ?
+            )
+        """
+        for (old,) in execute(query, [f"file:%/{folder.name}", f"{SOURCE}%"]).fetchall():
             if old != (new := folder.as_uri()):
                 execute("UPDATE experiments SET artifact_location = ? WHERE artifact_location = ?", [new, old])
                 execute("UPDATE runs SET artifact_uri = replace(artifact_uri, ?, ?)", [old, new])

@@ -9,7 +9,7 @@ from contextlib import contextmanager, suppress
 from mlflow.entities import Experiment
 
 from ...datasets.core.options import digest
-from ...trainables.store.files import ResultsError
+from ...trainables.store.files import ResultsError, write_atomically
 from ...trainables.store.results import Results
 from .addresses import experiment_name
 from .experiments import open_experiment
@@ -98,7 +98,7 @@ class Mirror:
             return LOCAL_MARK
         token = self.results.mlflow_token
         if not token.exists():
-            token.write_text(secrets.token_hex(8))
+            write_atomically(token, secrets.token_hex(8).encode())
         return digest([token.read_text(), str(self.results.root)])
 
     def _is_ours(self, run: StoredRun) -> bool:
@@ -122,7 +122,7 @@ class Mirror:
         """Call before changing runs, so that other mirrors read the store again."""
         if not self.is_last_writer:
             self.last_writer_seen, self.is_last_writer = f"{os.getpid()} {time.time_ns()}", True
-            self.results.mlflow_last_writer.write_text(self.last_writer_seen)
+            write_atomically(self.results.mlflow_last_writer, self.last_writer_seen.encode(), durable=False)
 
     def _read_launches(self) -> None:
         seen = sorted((entry.name, entry.inode()) for entry in os.scandir(self.results.launches_folder))

@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import time
 import webbrowser
 from collections.abc import Iterator
@@ -118,22 +119,23 @@ def _server(results: Results, uri: str, port: int) -> Iterator[subprocess.Popen[
     }
     log_file = results.log_file("mlflow-ui")
     log_file.parent.mkdir(parents=True, exist_ok=True)
-    with log_file.open("ab") as output:
+    # uvicorn imports from its working folder, so that must hold nobody's files.
+    with log_file.open("ab") as output, tempfile.TemporaryDirectory() as empty:
         server = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
             env=os.environ | SERVER_SETTINGS | store,
-            cwd=log_file.parent,
+            cwd=empty,
             process_group=0,
         )
-    try:
-        yield server
-    finally:
-        with suppress(ProcessLookupError):
-            os.killpg(server.pid, signal.SIGTERM)
-        server.wait()
+        try:
+            yield server
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGTERM)
+            server.wait()
 
 
 def _listening(port: int) -> bool:
