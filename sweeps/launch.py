@@ -25,6 +25,7 @@ from .config.launch_options import LaunchOptions
 from .config.sweep_file import SweepFile, find, read_sweep
 from .display.disk import require_room, show_estimate
 from .display.progress import showing_progress
+from .display.retraining import explain_retraining
 from .display.status import print_runs, run_name
 from .execution.base import Executor
 from .execution.in_process import InProcess
@@ -39,6 +40,7 @@ from .planning.jobs import JobFactory
 from .planning.kept_weights import delete_unselected_weights
 from .planning.launch_file import describe_launch, write_launch
 from .planning.metric_check import check_metrics_are_defined
+from .planning.own_code import note_code_of, with_own_files
 from .planning.own_scores import OwnScorer
 from .planning.review import resolve_changed_code, set_aside_damaged
 from .planning.soups import Soup, check_soups, soups_of
@@ -60,7 +62,8 @@ def launch(options: LaunchOptions) -> int:
 
 def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
     """The locks on `in_use` keep `shiftsweep clean` out of the cache and the results folder."""
-    file, results, folders = _read(options), Results(options.results), Folders.choose(options.data_dir)
+    results, folders = Results(options.results), Folders.choose(options.data_dir)
+    file = _read(options, results)
     if results.root.exists() and not results.root.is_dir():
         raise InputError(f"--results {options.results} is a file, not a folder")
     if folders.data.is_file():
@@ -76,11 +79,13 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
             prepare_data(sweep, data, results)
     plan = SweepPlan(sweep, data, results)
     soups = soups_of(file, plan.reported())
+    explain_retraining(plan)
 
     if options.dry_run:
         return _list_runs(plan)
+    note_code_of(file, plan.runs())
     if read_only:
-        return _show_read_only(plan, options)
+        return _show_read_only(plan, soups, options)
     set_aside_damaged(plan)
     if not options.stop:
         resolve_changed_code(plan, options.changed_code)
@@ -97,11 +102,11 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
         return _conclude(plan, _train(plan, soups, options, after_table), options)
 
 
-def _read(options: LaunchOptions) -> SweepFile:
+def _read(options: LaunchOptions, results: Results) -> SweepFile:
     uploaded = json.loads(options.uploaded_paths.read_bytes()) if options.uploaded_paths else {}
     paths = {typed: Path(copy).resolve() for typed, copy in uploaded.items()}
     path = find(options.sweep) if options.sweep_text is None else Path(options.sweep).absolute()
-    return read_sweep(path, options.overrides, paths, options.sweep_text)
+    return read_sweep(path, options.overrides, paths, options.sweep_text, results)
 
 
 def _is_read_only(results: Results) -> bool:
@@ -123,8 +128,8 @@ def _list_runs(plan: SweepPlan) -> int:
     return 0
 
 
-def _show_read_only(plan: SweepPlan, options: LaunchOptions) -> int:
-    if plan.has_work() or options.changed_code:
+def _show_read_only(plan: SweepPlan, soups: list[Soup], options: LaunchOptions) -> int:
+    if plan.has_work() or options.changed_code or not all(soup.is_made(plan.results) for soup in soups):
         raise InputError(f"{plan.results.root} is read-only, and there is work to store. Name a copy with --results.")
     log.info("%s is read-only, so this launch is not stored, and MLflow is left as it is.", plan.results.root)
     return _conclude(plan, {}, options)
@@ -199,7 +204,7 @@ def _executor(plan: SweepPlan, options: LaunchOptions, stop: StopRequest) -> Ite
 def _conclude(plan: SweepPlan, errors: dict[str, str], options: LaunchOptions) -> int:
     """Show the errors and the table. Returns the exit status."""
     runs, states = plan.runs(), [plan.results.state(run.key) for run in plan.reported()]
-    launch = describe_launch(plan.file, runs)
+    launch = with_own_files(describe_launch(plan.file, runs), plan.results, plan.file, runs)
     names = {run.key: run_name(run) for run in launch.runs}
     for key, error in errors.items():
         log.error("%s (%s) failed:\n%s", names.get(key, "a run"), key, error.rstrip())

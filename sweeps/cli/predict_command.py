@@ -18,7 +18,6 @@ from .table_commands import add_results_option
 
 def add_predict_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_predict)
-    parser.description = "A model that is not built in is built by running its Python files from the results folder."
     add = parser.add_argument
     add("key", metavar="KEY", help="a run's key, or its start; `shiftsweep status` lists them")
     add("paths", nargs="+", type=Path, metavar="PATH", help="images, folders of images, npy, npz, CSV or parquet")
@@ -32,7 +31,9 @@ def add_predict_options(parser: argparse.ArgumentParser) -> None:
     add(
         "--file", action="append", default=[], metavar="PATH", help="a file that your model's options name, if it moved"
     )
-    add("--no-own-code", action="store_true", help="refuse a run that needs a Python file from the results folder")
+    code = parser.add_mutually_exclusive_group().add_argument
+    code("--trust-code", action="store_true", help="run the model's stored code, even if you never launched it")
+    code("--no-own-code", action="store_true", help="run no stored Python file, not even one that you launched")
 
 
 def _predict(options: argparse.Namespace) -> int:
@@ -50,6 +51,7 @@ def _predict(options: argparse.Namespace) -> int:
         options.key,
         options.results,
         calibrate=options.calibrate,
+        trust_code=options.trust_code,
         own_code=not options.no_own_code,
         files=options.file,
     )

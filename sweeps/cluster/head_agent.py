@@ -74,7 +74,7 @@ def start(arguments: list[str], identity: str, environment: dict[str, str]) -> H
 
 
 def _unpack_inbox() -> None:
-    """What the laptop had already: runs, the journals of searches, and pretrained weights."""
+    """What the laptop had already: runs, their code, the journals of searches, and pretrained weights."""
     inbox = Results(INBOX)
     for entry in Path(INBOX_WEIGHTS).glob("*"):
         Folders.choose().entry(entry.name, lambda folder, sent=entry: _move_files(sent, folder))  # type: ignore[misc]
@@ -84,6 +84,8 @@ def _unpack_inbox() -> None:
     for journal in inbox.searches_folder.glob("*"):
         if not (own := results.searches_folder / journal.name).exists():
             write_atomically(own, journal.read_bytes())
+    for copy in filter(Path.is_file, inbox.code_folder.rglob("*")):
+        write_atomically(results.root / copy.relative_to(inbox.root), copy.read_bytes())
     shutil.rmtree(INBOX, ignore_errors=True)
 
 

@@ -4,11 +4,14 @@ from pathlib import Path
 
 from ...datasets.storage.folders import link_or_copy
 from ...trainables.store.files import write_atomically
+from ...trainables.store.launches import Launch
 from ...trainables.store.layout import RunFile
+from ...trainables.store.own_files import OwnFile
 from ...trainables.store.records import State
 from ...trainables.store.results import Results
 from ...trainables.store.writer import remove_leftovers
 from ..planning.launch_file import store_launch
+from .protocol import FILES
 
 
 def merge_results(downloaded: Results, results: Results, finished: set[str], checkpoints: bool) -> None:
@@ -24,7 +27,17 @@ def merge_results(downloaded: Results, results: Results, finished: set[str], che
         write_atomically(results.root / path.relative_to(downloaded.root), path.read_bytes())
     results.launches_folder.mkdir(exist_ok=True)
     for launch in downloaded.launches()[-1:]:
-        store_launch(results, launch)
+        store_launch(results, _with_this_machine_s_paths(launch, results))
+
+
+def _with_this_machine_s_paths(launch: Launch, results: Results) -> Launch:
+    uploaded = f"../{FILES}"
+    files = [
+        OwnFile.at(file.paths[0].removeprefix(uploaded), results.root, file.name, file.digest)
+        for file in launch.files
+        if file.paths[0].startswith(f"{uploaded}/")
+    ]
+    return launch.model_copy(update={"files": files}) if launch.files else launch
 
 
 def merge_run(downloaded: Results, results: Results, key: str) -> None:

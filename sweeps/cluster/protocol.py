@@ -5,6 +5,8 @@ from pydantic import BaseModel
 REPLY = "shiftsweep-reply:"
 """Comes before the head's reply, since a login shell may print anything first."""
 RESULTS = "results"
+FILES = "files"
+"""The user's files, each under its whole path on the laptop."""
 INBOX = "inbox"
 """Laid out like a results folder, with what the laptop had already."""
 INBOX_WEIGHTS = f"{INBOX}/weights"

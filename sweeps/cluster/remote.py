@@ -17,7 +17,7 @@ from ..planning.sweep_plan import SweepPlan
 from ..process.interrupts import Signalled
 from ..tracking.mirror_process import mirroring
 from .merging import merge_results
-from .protocol import INBOX, REPLY, RESULTS, HeadState
+from .protocol import FILES, INBOX, REPLY, RESULTS, HeadState
 from .ssh import SshClient, SshError
 from .upload_bundle import UploadBundle
 
@@ -90,11 +90,13 @@ class RemoteSweep:
         log.info("Sending %s to %s:~/%s", self.name, self.ssh.address, self.folder)
         self.bundle.add_results(plan, on_head)
         # Mirrored exactly: an image deleted here must not train there.
-        for part in ("files", INBOX):
+        for part in (FILES, INBOX):
             (self.bundle.folder / part).mkdir(exist_ok=True)
             flags = ["-L", "--delete", "--checksum", *_without(f"/{INBOX}/**/{STATE_FILES}")]
             self.ssh.copy(f"{self.bundle.folder}/{part}", f":{self.folder}/", *flags)
-        self.ssh.copy(f"{self.bundle.folder}/", f":{self.folder}/", "-L", *_without("/packages", "/files", f"/{INBOX}"))
+        self.ssh.copy(
+            f"{self.bundle.folder}/", f":{self.folder}/", "-L", *_without("/packages", f"/{FILES}", f"/{INBOX}")
+        )
         self.ask("start", arguments=arguments, identity=identity, environment={COMMIT_VARIABLE: commit() or ""})
 
     def follow(self) -> int:

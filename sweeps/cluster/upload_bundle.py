@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...datasets.core.options import digest, file_digest
+from ...trainables.code_tracking.stored_code import copy_paths
 from ..config.launch_options import LaunchOptions
 from ..planning.launch_file import describe_launch
 from ..planning.runs import dataset_name
 from ..planning.sweep_plan import SweepPlan
 from ..process.package_copy import copy_package
-from .protocol import INBOX, INBOX_WEIGHTS, HeadState
+from .protocol import FILES, INBOX, INBOX_WEIGHTS, HeadState
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ class UploadBundle:
         arguments += [f"--changed-code={options.changed_code}"] * bool(options.changed_code)
         arguments += ["--no-mlflow"] * (not options.mlflow)
         identities = sorted({run.spec.data_identity for run in runs})
-        own_code = [file_digest(path) for path in sweep.paths.known.values() if path.suffix == ".py"]
+        others = (path for path in sweep.paths.known.values() if path not in sweep.paths.sources)
+        own_code = [file_digest(path) for path in others if path.suffix == ".py"]
         own_code += [source.digest for source in sweep.paths.sources.values()]
         return arguments, digest([self.code, sweep.content.hex(), options.overrides, identities, own_code])
 
@@ -64,6 +66,9 @@ class UploadBundle:
         """Work done here is not done again there."""
         results = plan.results
         paths = [path for search in plan.searches for path in search.files()]
+        # From these copies the head learns the digests in the keys of those runs.
+        for source in plan.file.paths.sources.values():
+            paths += copy_paths(results, source, source.digest).values() if source.stored_digest else []
         for key in describe_launch(plan.file, plan.runs()).keys - on_head.finished:
             if results.record(key) or results.checkpoint_step(key) > on_head.checkpoints.get(key, 0):
                 paths.append(results.run_folder(key))
@@ -83,4 +88,4 @@ def _normal(path: Path) -> Path:
 
 def _copy_of(path: Path) -> str:
     """The whole path is kept, so that files keep their places relative to each other."""
-    return f"files/{path.relative_to(path.anchor).as_posix()}"
+    return f"{FILES}/{path.relative_to(path.anchor).as_posix()}"

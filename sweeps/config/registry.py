@@ -74,9 +74,10 @@ def _own_classes(module: ModuleType) -> dict[str, type]:
 def source_at(paths: Paths, typed: str, where: str) -> Source:
     if (path := paths.resolve(typed)) not in paths.sources:
         try:
-            paths.sources[path] = gather(path, lambda file: _read(paths, file))
+            source = gather(path, lambda file: _read(paths, file))
         except InputError as error:
             raise config_error(where, str(error)) from None
+        paths.sources[path] = paths.as_stored(source) if paths.as_stored else source
     return cast(Source, paths.sources[path])
 
 

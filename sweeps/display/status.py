@@ -4,10 +4,12 @@ import json
 import logging
 from collections import Counter
 
+from ...analysis.render.changed_files import changed_file_notes
 from ...analysis.render.formats import aligned
 from ...analysis.summary.columns import titled
 from ...analysis.summary.launches import choose_launch
 from ...trainables.store.launches import PlannedRun
+from ...trainables.store.own_files import changed_files
 from ...trainables.store.records import RunStatus, State
 from ...trainables.store.results import Results
 
@@ -50,14 +52,15 @@ def print_runs(results: Results, runs: list[PlannedRun]) -> list[RunStatus]:
 
 
 def show_status(results: Results, sweep_name: str | None, launch_id: str | None, as_json: bool) -> None:
-    runs = choose_launch(results, sweep_name, launch_id).runs
+    launch = choose_launch(results, sweep_name, launch_id)
+    runs = launch.runs
     if as_json:
         statuses = [results.status(run.key) for run in runs]
         listed = [
             run.to_json() | {"state": status.state, "step": _step(results, run.key, status), "error": status.error}
             for run, status in zip(runs, statuses, strict=True)
         ]
-        print(json.dumps({"runs": listed}, indent=1))
+        print(json.dumps({"runs": listed, "changed_files": changed_files(results.root, launch.files)}, indent=1))
         return
     errors: dict[str, PlannedRun] = {}
     for run, status in zip(runs, print_runs(results, runs), strict=True):
@@ -65,3 +68,5 @@ def show_status(results: Results, sweep_name: str | None, launch_id: str | None,
             errors.setdefault(status.error, run)
     for error, run in errors.items():
         print(f"\n{run_name(run)}:\n{error.rstrip()}")
+    for note in changed_file_notes(results, launch):
+        print(f"\n{note}")

@@ -1,20 +1,27 @@
 """A method, model or dataset of several files: which files travel, and what counts in the key."""
 
+import contextlib
 import json
+import runpy
 import shutil
 import subprocess
 import sys
 import tokenize
 
 import pytest
-from support import TINY, jobs_of, plan, sweep_plan_of, train
+from command_line import CommandLine
+from support import REPOSITORY, TINY, jobs_of, plan, sweep_plan_of, train
 
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.storage.folders import Folders
 from shiftsweep.sweeps.cluster.merging import merge_results
+from shiftsweep.sweeps.cluster.protocol import HeadState
 from shiftsweep.sweeps.cluster.upload_bundle import UploadBundle
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.config.sweep_file import read_sweep
+from shiftsweep.sweeps.planning.data_sources import DataSources
 from shiftsweep.sweeps.planning.expansion import expand_sweep
+from shiftsweep.sweeps.planning.sweep_plan import SweepPlan
 from shiftsweep.trainables.code_tracking import own_imports
 from shiftsweep.trainables.code_tracking.user_code import Source, sources_of
 from shiftsweep.trainables.store.results import Results
@@ -94,7 +101,8 @@ def test_exactly_the_imported_files_travel_and_count(tmp_path, files):
     assert sys.path == path and {"lab", "losses", "idea", "a"}.isdisjoint(sys.modules.keys() - modules)
     assert run_of(tmp_path / "moved", files, main).key == run.key
     for name, text in files.items():
-        assert run_of(tmp_path / "moved", files | {name: text + "\n# Edited"}, main).key != run.key
+        assert run_of(tmp_path / "moved", files | {name: text + "\n# Noted"}, main).key == run.key
+        assert run_of(tmp_path / "moved", files | {name: text + "\nedited = 1"}, main).key != run.key
 
 
 @pytest.mark.parametrize(
@@ -105,7 +113,7 @@ def test_exactly_the_imported_files_travel_and_count(tmp_path, files):
         "from typing import TYPE_CHECKING\nif TYPE_CHECKING:\n  import plots",
     ],
 )
-def test_a_file_that_imports_no_other_keeps_the_digest_of_its_text(tmp_path, imports):
+def test_a_file_that_imports_no_other_has_the_digest_of_that_file_alone(tmp_path, imports):
     neighbours = dict.fromkeys(["__init__.py", "random.py", "yaml/__init__.py", "json/a.py", "plots.py"], "1 / 0")
     run = run_of(tmp_path, {"idea.py": method(imports), **neighbours})
     assert source_of(run).digest == Source("any.py", method(imports)).digest
@@ -246,3 +254,23 @@ def test_a_head_and_the_stored_copy_give_the_same_digest(tmp_path, layout):
 
     merge_results(sweep_plan.results, laptop := Results(tmp_path / "laptop"), set(), checkpoints=False)
     assert run_of(laptop.code_folder / source.digest, {}, source.name).key == job.spec.key
+
+
+def test_a_head_learns_the_digests_of_old_runs_and_the_laptop_keeps_its_own_paths(tmp_path):
+    study = shutil.copytree(REPOSITORY / "tests/fixtures/text-digests", tmp_path / "study")
+    laptop = Results(study / "results")
+    [before], sweep = laptop.launches(), expand_sweep(read_sweep(study / "sweep.yaml", [], results=laptop))
+    sweep_plan = SweepPlan(sweep, DataSources(sweep, Folders.choose()), laptop)
+    bundle = UploadBundle(tmp_path / "links", "code")
+    arguments, _ = bundle.add_sweep(sweep_plan, LaunchOptions(study / "sweep.yaml", mlflow=False))
+    bundle.add_results(sweep_plan, HeadState())
+    with contextlib.chdir(head := shutil.copytree(bundle.folder, tmp_path / "head")):
+        runpy.run_module("shiftsweep.sweeps.cluster.head_agent")["_unpack_inbox"]()
+    done = CommandLine(head)("run", *(each for each in arguments if "--address" not in each), "--debug")
+    assert "1 already finished" in done.messages
+
+    merge_results(Results(head / "results"), laptop, before.keys, checkpoints=False)
+    shutil.rmtree(head)
+    assert laptop.launches()[-1].keys == before.keys and "has changed" not in CommandLine(study)("table").out
+    write(study, {"layers.py": X})
+    assert "layers.py has changed" in CommandLine(study)("status").out

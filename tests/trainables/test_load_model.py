@@ -351,13 +351,12 @@ def test_an_algorithm_that_leaves_the_network_alone_is_not_run(tmp_path):
 
 
 @pytest.mark.parametrize(("body", "base"), [(OWN_HEAD, "ERM"), ("pass", "MTL")])
-def test_an_algorithm_that_changes_the_network_is_run_and_that_is_said(tmp_path, caplog, body, base):
+def test_an_algorithm_that_changes_the_network_is_run(tmp_path, body, base):
     results, [_, record] = train(tmp_path, own_algorithm(tmp_path, body, base), *QUICK)
     for model in versions(results, record["key"]):
         assert_close(model.logits(digits("75")), saved(results, model.key, "ood_test/75")[0])
         with pytest.raises(ResultsError, match="needs the class Own"):
             load_model(model.key, results.root, own_code=False)
-    assert [each.levelname for each in caplog.records if "Python code" in each.message] == ["WARNING"] * 2
 
 
 def test_a_dataset_of_ones_own_is_never_run(tmp_path):

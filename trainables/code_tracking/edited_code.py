@@ -17,6 +17,7 @@ from typing import Any
 from ...datasets.core.options import Component, digest, file_digest
 from ..models import Model
 from ..models.backbones import frozen_backbone
+from ..store.syntax import plain_tree
 from .libraries import is_library, place_of
 from .user_code import PREFIX, loaded_with, source_of
 
@@ -64,7 +65,7 @@ class EditedCode:
 
     def of(self, *components: Component) -> dict[str, str]:
         """Module names and digests. Empty for built-in components as released."""
-        # Not pydantic's classes: outside site-packages, as after `pip install --target`, they would pass for a user's.
+        # Not pydantic's classes, which would pass for a user's if it was installed from its source.
         kinds = (kind for component in components for kind in type(component).__mro__ if issubclass(kind, Component))
         return self._closure(tuple(kind.__module__ for kind in kinds))
 
@@ -152,6 +153,12 @@ def _imports(tree: ast.AST, package: str, in_key: Container[str] = ()) -> Iterat
                 yield from (".".join(parts[:end]) for end in range(1, len(parts) + 1))
 
 
+def own_module_file(name: str) -> Path | None:
+    """The Python file of a user's module that a run's code names."""
+    path = None if name.startswith(f"{PACKAGE}.") else _file_of(name)
+    return path if path and path.suffix == ".py" else None
+
+
 def _file_of(name: str) -> Path | None:
     top, *rest = name.split(".")
     if not top:
@@ -188,23 +195,7 @@ def _paths_in(value: Any) -> Iterator[Path]:
 
 
 def syntax_digest(tree: ast.AST) -> str:
-    """The same whatever the comments, docstrings and layout, and on each version of Python."""
-
-    def plain(node: Any) -> Any:
-        if isinstance(node, ast.Constant):
-            return repr(node.value)
-        if isinstance(node, ast.AST):
-            fields = {name: plain(value) for name, value in ast.iter_fields(node)}
-            return [type(node).__name__, {name: value for name, value in fields.items() if value not in (None, [])}]
-        if isinstance(node, list):
-            return [plain(child) for child in node if not _is_docstring(child)]
-        return node
-
-    return digest(plain(tree))
-
-
-def _is_docstring(node: Any) -> bool:
-    return isinstance(node, ast.Expr) and isinstance(node.value, ast.Constant)
+    return digest(plain_tree(tree))
 
 
 def released_digests() -> dict[str, str]:

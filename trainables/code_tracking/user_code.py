@@ -1,4 +1,4 @@
-"""A user's Python file and those that it imports. Their text is sent to the workers, and is part of the run's key.
+"""A user's Python file and those that it imports. Their text is sent to the workers, and their syntax is in the key.
 
 They load as one package that is named for their digest, so no other method, version or library can meet them.
 """
@@ -7,7 +7,9 @@ import builtins
 import hashlib
 import importlib
 import io
+import json
 import linecache
+import re
 import sys
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -19,9 +21,11 @@ from types import ModuleType
 from typing import Any
 
 from ...datasets.core.options import digest
+from ..store.syntax import syntax_of
 
 PREFIX = "shiftsweep_user_"
 INIT = "__init__.py"
+READS_DOCSTRINGS = re.compile(r"'(__doc__|getdoc)'")
 
 
 @dataclass(frozen=True)
@@ -34,9 +38,29 @@ class Source:
     """The name and text of each other file."""
     aliases: tuple[tuple[str, str], ...] = ()
     """Each name that an absolute import finds among these files, and the path of that module without `.py`."""
+    stored_digest: str | None = None
+    """The `text_digest` under which a results folder has runs of the same code."""
+
+    @property
+    def digest(self) -> str:
+        """Its name in keys."""
+        return self.stored_digest or self.syntax_hash[:16]
 
     @cached_property
-    def digest(self) -> str:
+    def syntax_hash(self) -> str:
+        return _whole_hash([self.name, self.file_hashes, self.aliases])
+
+    @cached_property
+    def file_hashes(self) -> dict[str, str]:
+        """Of each file's syntax. Docstrings count only for code that reads them."""
+        trees = {name: syntax_of(text) for name, text in self.files.items()}
+        if READS_DOCSTRINGS.search(repr(trees)):
+            trees = {name: syntax_of(text, docstrings=True) for name, text in self.files.items()}
+        return {name: _whole_hash(tree) for name, tree in trees.items()}
+
+    @property
+    def text_digest(self) -> str:
+        """Its name in the keys of runs that were stored before keys followed the syntax."""
         if self.helpers:
             return digest([self.name, self.files, self.aliases])
         return hashlib.sha256(self.text.encode()).hexdigest()[:16]
@@ -48,6 +72,9 @@ class Source:
     def path_of(self, name: str) -> str:
         return self.path if name == self.name else str(Path(self.path).parents[self.name.count("/")] / name)
 
+    def shown_name(self, name: str) -> str:
+        return name if self.helpers else Path(self.path).name
+
     def load(self) -> ModuleType:
         """Run the file once. A helper runs when it is first imported."""
         # Tracebacks then show the user's lines on a node that lacks the files, or has run another version of them.
@@ -57,6 +84,11 @@ class Source:
         if PREFIX + self.digest not in _packages:
             _Package(self).load()
         return sys.modules[_packages[PREFIX + self.digest].main]
+
+
+def _whole_hash(value: Any) -> str:
+    """`digest` is its start. That is too short to decide whether a stranger's code may run."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()
 
 
 def sources_of(*components: object) -> list[Source]:

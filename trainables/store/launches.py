@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from ..metrics import METRICS, Metric, Metrics
 from .files import Stored
+from .own_files import OwnFile
 from .records import CodeDigests
 
 DRAW = "draw"
@@ -149,6 +150,8 @@ class Launch(Stored):
     """Each `--set` that can change a table, as typed. None in a launch that did not list them."""
     imported_from: str | None = None
     """For `import predictions`, the name of the file."""
+    files: list[OwnFile] = []
+    """The user's Python files."""
     runs: list[PlannedRun]
     launched: float
     """Unix time."""
@@ -156,7 +159,7 @@ class Launch(Stored):
     @property
     def id(self) -> str:
         """A hash of what it planned, so launching again adds no file and folders merge without a clash."""
-        content = {field: value for field, value in self.to_json().items() if field != "launched"}
+        content = {field: value for field, value in self.to_json().items() if field not in ("launched", "files")}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:16]
 
     @property

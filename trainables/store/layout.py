@@ -27,6 +27,7 @@ class RunFile(StrEnum):
 
 
 STATE_FILES = "state-*.pt"
+SET_ASIDE_RUN = r"\d{8}-\d{6}-[0-9a-f]{4}-[0-9a-f]{16}"
 
 
 class StateFile(NamedTuple):
@@ -99,11 +100,27 @@ class Layout:
         copies = sorted(self.searches_folder.glob(self.decided_journal_file(search, "*").name))
         return [*copies, *filter(Path.exists, [self.journal_file(search)])]
 
+    def code_digests(self) -> list[str]:
+        return sorted({path.stem for path in self.code_folder.glob("*") if is_key(path.stem)})
+
     def code_file(self, source_digest: str) -> Path:
         return self.code_folder / f"{source_digest}.py"
 
     def code_file_among_several(self, source_digest: str, name: str) -> Path:
         return self.code_folder / source_digest / name
+
+    @staticmethod
+    def link_note(runs_folder: Path, name: str) -> Path:
+        """Holds the path of a results folder that has links to runs in this one."""
+        return runs_folder / f".linked-from-{name}"
+
+    def link_notes(self) -> list[Path]:
+        return sorted(self.runs_folder.glob(self.link_note(self.runs_folder, "*").name))
+
+    def set_aside_runs(self) -> list[Path]:
+        """By the names that `Results.set_aside` gives."""
+        named = (path for path in self.set_aside_folder.glob("*/") if re.fullmatch(SET_ASIDE_RUN, path.name))
+        return [] if self.set_aside_folder.is_symlink() else sorted(named)
 
     def lock_file(self, name: str) -> Path:
         return self.locks_folder / f"{name}.lock"

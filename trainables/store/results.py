@@ -13,7 +13,18 @@ from filelock import FileLock, Timeout
 from .files import Damaged, ResultsError, is_whole_archive, json_bytes, read_json, stamp, write_atomically
 from .launches import Launch
 from .layout import Layout, RunFile, is_key
-from .records import CodeDigests, History, HistoryPoint, Outcome, Progress, Record, RunStatus, SameCode, State
+from .records import (
+    CodeDigests,
+    History,
+    HistoryPoint,
+    Outcome,
+    Progress,
+    Record,
+    RunStatus,
+    SameCode,
+    State,
+    StoredSpec,
+)
 
 log = logging.getLogger("shiftsweep")
 ARCHIVES = (RunFile.PREDICTIONS, RunFile.MILESTONES, RunFile.WEIGHTS)
@@ -97,6 +108,10 @@ class Results(Layout):
             return RunStatus(record.outcome, record)
         return RunStatus(state, progress=progress, error=progress.error if progress else None)
 
+    def specs(self, launch: Launch) -> list[StoredSpec]:
+        """Of its runs that have started."""
+        return [latest.spec for key in sorted(launch.keys) if (latest := self.status(key).latest) and latest.spec]
+
     def state(self, key: str) -> State:
         return self.outcome(key) or self.status(key).state
 
@@ -148,7 +163,7 @@ class Results(Layout):
                 return None
         if not (damaged := self._unreadable_file(key)):
             with suppress(OSError):
-                mark.write_bytes(stamps)
+                write_atomically(mark, stamps, durable=False)
         return damaged
 
     def _unreadable_file(self, key: str) -> Path | None:

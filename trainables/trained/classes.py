@@ -1,26 +1,23 @@
 """From a record's model or algorithm back to that object. A user's class comes from its stored copy."""
 
-import logging
 import re
 from collections.abc import Iterable, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from ...datasets.core.errors import InputError
 from ...datasets.core.options import Component, file_digest, is_built_in
 from ..code_tracking.edited_code import MODELS_PACKAGE, PACKAGE, EditedCode
-from ..code_tracking.own_imports import gather
+from ..code_tracking.launched_code import as_launched
+from ..code_tracking.stored_code import find_copy
 from ..code_tracking.user_code import Source
 from ..models import Model
 from ..store.files import ResultsError
 from ..store.records import Record, StoredComponent
 from ..store.results import Results
 
-log = logging.getLogger("shiftsweep")
 Kind = TypeVar("Kind", bound=Component)
 
 
@@ -29,21 +26,15 @@ class Rebuilder:
     results: Results
     own_code: bool
     """Whether the user's stored files may be run."""
+    trust_code: bool
+    """Whether that holds also for code that this user never launched."""
 
     def kind(self, stored: StoredComponent, built_in: Iterable[type[Kind]]) -> type[Kind]:
         name = stored.class_name
         if not stored.sources:
             candidates: list[Any] = list(built_in)
-        elif not self.own_code:
-            raise ResultsError(
-                f"this needs the class {name}, and so would run code from {self.results.code_folder}. If you have "
-                "read that code or trust its author, leave out --no-own-code, or `own_code=False`."
-            )
         else:
-            source = self._source(stored)
-            # A warning, since Python shows nothing less unless logging was set up.
-            log.warning("Running Python code from the results folder, to build %s: %s", name, source.path)
-            found = vars(source.load())
+            found = vars(self._trusted_source(stored).load())
             candidates = [found.get(name), *found.values()]
         for kind in candidates:
             is_own = isinstance(kind, type) and not is_built_in(kind)
@@ -57,18 +48,26 @@ class Rebuilder:
         has_unstored_code = any(not name.startswith(f"{PACKAGE}.") for name in record.provenance.code)
         return has_unstored_code or any(re.search(pattern, text) for text in texts)
 
+    def _trusted_source(self, stored: StoredComponent) -> Source:
+        source = self._source(stored)
+        needs = f"this needs the class {stored.class_name}, and so would run code from the results folder"
+        if not self.own_code:
+            raise ResultsError(f"{needs}, which --no-own-code, or `own_code=False`, forbids.")
+        if launched := as_launched(source, stored.options):
+            return launched
+        if not self.trust_code:
+            raise ResultsError(
+                f"{needs}: {source.path}. You have not launched that code with these options here. If you have read "
+                "it or trust its author, add --trust-code, or `trust_code=True`."
+            )
+        return source
+
     def _source(self, stored: StoredComponent) -> Source:
-        """Only text that has the recorded digest is run."""
-        digest = stored.sources[0]
-        several = self.results.code_file_among_several(digest, "").rglob("*.py")
-        # The folder does not say which of several files `use:` named, but only that one gives the digest.
-        for path in [self.results.code_file(digest), *sorted(several, key=lambda path: len(path.parts))]:
-            with suppress(InputError, FileNotFoundError, SyntaxError, ValueError):
-                if (source := gather(path, lambda file: file.read_bytes().decode())).digest == digest:
-                    return source
+        if source := find_copy(self.results, digest := stored.sources[0]):
+            return source
         raise ResultsError(
             f"the copy of your {stored.class_name}, {digest} in {self.results.code_folder}, is missing or was edited. "
-            "Launching its sweep with the original files stores it again."
+            "Restore it from a copy, or launch its sweep with the original files."
         )
 
 

@@ -39,6 +39,7 @@ def load_model(
     results: str | Path = "results",
     *,
     calibrate: str | bool | None = None,
+    trust_code: bool = False,
     own_code: bool = True,
     files: Iterable[str | Path] = (),
     like: np.ndarray | None = None,
@@ -50,9 +51,9 @@ def load_model(
         results: the results folder.
         calibrate: `temperature` (or True), `vector`, `isotonic` or `robust-isotonic`. It is fitted on the run's saved
             `id_valid` logits, as in a table.
-        own_code: a model that is not built in, or an algorithm that changes its layers, is built by running the copy
-            of its Python files in the results folder. Pass False for a folder whose author you do not trust, and such
-            a run is refused. Nothing is ever unpickled.
+        trust_code: a model that is not built in, or an algorithm that changes its layers, is built by running the copy
+            of its Python files in the results folder. Unless you launched that code yourself, this needs True.
+        own_code: False refuses such a run, whoever launched it.
         files: if an option of your model names a file that has since moved, its new path.
         like: some inputs of the run's dataset. Only an earlier version's run on your own arrays may need them.
     """
@@ -60,7 +61,7 @@ def load_model(
     record = find_run(folder, str(key))
     calibrator = _calibrator(folder, record, TEMPERATURE if calibrate is True else calibrate) if calibrate else None
     weights, fitted = read_weights(folder, record.key), _preprocessing(folder, record)
-    rebuilder, described = Rebuilder(folder, own_code), record.network
+    rebuilder, described = Rebuilder(folder, own_code, trust_code), record.network
     moved = [Path(file).expanduser() for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     paths = {digest: Path(path) for digest, path in (described.files if described else {}).items()}
     paths |= {file_digest(path): path.resolve() for path in moved}
