@@ -10,7 +10,7 @@ KINDS = {
     "unselected": "the weights of runs that no table shows, such as the settings that were not selected",
     "weights": "the weights of every finished run",
     "states": "the states from which later runs could continue",
-    "superseded": "what no table reads of earlier launches' runs, and runs that are set aside or in no launch",
+    "superseded": "what no table reads of earlier launches' runs, and runs that are set aside",
     "cache": "decoded data and features, but no download",
 }
 

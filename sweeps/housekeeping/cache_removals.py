@@ -1,8 +1,10 @@
 """What can go from the cache: only what this machine can compute again. A download may not be had a second time."""
 
+import json
 import os
 import time
 from collections import defaultdict
+from contextlib import suppress
 from pathlib import Path
 
 from ...analysis.render.phrases import listed
@@ -28,6 +30,8 @@ def cache_removals(folders: Folders, unused_days: int | None) -> Offer:
     for entry in sorted(filter(_is_entry, folders.entries_folder.glob("*"))):
         if not (what := _computed_as(entry, folders)):
             kept[KEPT_NAMES.get(family := entry.name.partition("-")[0], family)].append(entry)
+        elif added := _added_to(entry):
+            offer.kept.append(f"{entry} stays, since shiftsweep did not write its {listed(added)}.")
         elif unused_days is None or entry.stat().st_mtime < latest_use:
             computed[what].append(entry)
     for what, entries in computed.items():
@@ -51,6 +55,13 @@ def _is_entry(path: Path) -> bool:
     if path.suffix in (".partial", ".unfinished"):
         return path.with_suffix(".lock").exists()
     return path.is_dir() and ((path / SIZES).exists() or path.with_name(f"{path.name}.lock").exists())
+
+
+def _added_to(entry: Path) -> list[str]:
+    """What its list of sizes lacks. Nothing is added to an entry once that is written."""
+    with suppress(OSError, ValueError):
+        return sorted(set(os.listdir(entry)) - {SIZES, *json.loads((entry / SIZES).read_bytes())})
+    return []
 
 
 def _computed_as(entry: Path, folders: Folders) -> str | None:

@@ -104,6 +104,24 @@ class Inventory:
             }
         return runs
 
+    @cached_property
+    def link_targets(self) -> set[Path]:
+        """The files that a run has through a link, to them or to their folder."""
+        folders = map(self.results.run_folder, self.runs)
+        return {
+            path.resolve()
+            for folder in folders
+            for path in folder.iterdir()
+            if folder.is_symlink() or path.is_symlink()
+        }
+
+    def unlisted(self) -> set[str]:
+        """The runs that no launch, search or cluster of this folder accounts for. Raises if a journal is damaged."""
+        results, keys = self.results, self.runs.keys() - self.listed_by(self.launches)
+        keys = {key for key in keys if results.has(key, RunFile.RECORD) or results.has(key, RunFile.PROGRESS)}
+        fetched = {key for path in results.cluster_folder.glob("*/") for key in Results(path).started_keys()}
+        return keys and keys - fetched - self._search_trials()
+
     def listed_by(self, launch_ids: Iterable[str]) -> set[str]:
         return set().union(*(self.keys[each] for each in launch_ids))
 
@@ -112,8 +130,13 @@ class Inventory:
         found = (self.runs.get(key, {}) for key in sorted(keys))
         return [path for files in found for path, role in files.items() if not roles or role in roles]
 
-    def search_trials(self) -> set[str]:
-        """A search notes a trial in its journal before its launch lists it. Raises if a journal cannot be read."""
+    def deletable(self, keys: Iterable[str], *roles: Role) -> list[Path]:
+        """`files`, without those that a link leads to."""
+        paths = self.files(keys, *roles)
+        return [path for path in paths if not (self.link_targets and path.resolve() in self.link_targets)]
+
+    def _search_trials(self) -> set[str]:
+        """A search notes a trial in its journal before its launch lists it."""
         searches = {path.name.partition(".")[0] for path in self.results.searches_folder.glob("[!.]*")}
         journals = (read_json(path, Journal) for search in searches for path in self.results.journal_files(search))
         return {trial.key for journal in journals if journal for trial in journal.trials}

@@ -7,10 +7,11 @@ from pathlib import Path
 from ...analysis.render.phrases import counted
 from ...analysis.summary.launches import SHORT_ID, overrides_of
 from ...analysis.summary.shown_runs import shown_keys
-from ...datasets.core.errors import InputError
+from ...datasets.core.errors import InputError, listing
 from ...trainables.store.files import ResultsError
 from ...trainables.store.layout import RunFile
 from ...trainables.store.records import State
+from ...trainables.store.shared_runs import listed_elsewhere
 from .inventory import Inventory, Role, run_files
 from .removals import Offer
 
@@ -26,6 +27,15 @@ class RunRemovals:
         self._forgotten = list(dict.fromkeys(map(self._launch_named, forget)))
         self._latest = {launch.name: each for each, launch in inventory.launches.items() if each not in self._forgotten}
         """By sweep, the id of the launch that its table will show."""
+        self._elsewhere: set[str] = set()
+        self._doubt: str | None = None
+        """Why it is not known which launches have a run."""
+        try:
+            self._elsewhere = listed_elsewhere(self.results)
+        except (ResultsError, OSError) as error:
+            self._doubt = f"No run is touched, since another folder may have any of them: {error}"
+        if unreadable := inventory.unreadable:
+            self._doubt = f"No run is touched while {unreadable[0]} cannot be read, since it may list any of them."
 
     def weights(self) -> Offer:
         return self._by_sweep(Role.WEIGHTS)
@@ -37,36 +47,35 @@ class RunRemovals:
         shown: set[str] = set()
         for launch_id in self._launch_ids:
             launch, keys = self.inventory.launches[launch_id], self.inventory.keys[launch_id]
-            shown |= shown_keys(self.results, launch) if self.inventory.files(keys, Role.WEIGHTS) else keys
+            shown |= shown_keys(self.results, launch) if self.inventory.deletable(keys, Role.WEIGHTS) else keys
         return self._by_sweep(Role.WEIGHTS, spared=shown)
 
     def superseded(self) -> Offer:
-        inventory, offer = self.inventory, Offer()
-        if inventory.unreadable:
-            offer.kept.append(self._unknown_runs())
-            return offer
-        spared = inventory.listed_by(self._latest.values()) | self._of_others
+        if doubt := self._doubt or self._signs_of_sharing():
+            return Offer(kept=[doubt])
+        inventory, offer = self.inventory, self._new_offer()
+        spared = inventory.listed_by(self._latest.values()) | self._of_others | self._elsewhere
         spared |= self._of_unfinished_sweeps(offer, spared, Role.WEIGHTS, Role.STATES, Role.CHECKPOINTS)
         for launch_id in (each for each in reversed(self._launch_ids) if each not in self._forgotten):
-            files = inventory.files(inventory.keys[launch_id] - spared, Role.WEIGHTS, Role.STATES, Role.CHECKPOINTS)
+            files = inventory.deletable(inventory.keys[launch_id] - spared, Role.WEIGHTS, Role.STATES, Role.CHECKPOINTS)
             offer.add(f"{self._title(launch_id)}: weights, states and checkpoints of {self._runs_of(files)}", files)
             spared |= inventory.keys[launch_id]
         if self.sweep_name is None:
-            self._add_unlisted(offer)
-            aside = [] if self.results.set_aside_folder.is_symlink() else [*self.results.set_aside_folder.glob("*/")]
-            files = [path for folder in aside for path in run_files(folder)]
+            aside = self.results.set_aside_runs()
+            files = [path for folder in aside for path in run_files(folder) if path not in inventory.link_targets]
             offer.add(f"{self._runs_of(files)} set aside as damaged or retrained", files, aside)
-        keys = inventory.listed_by(self._launch_ids) - self._of_others
-        offer.add("files that a killed launch left half written", inventory.files(keys, Role.PARTIAL))
+        keys = inventory.listed_by(self._launch_ids) - self._of_others - self._elsewhere
+        offer.add("files that a killed launch left half written", inventory.deletable(keys, Role.PARTIAL))
         return offer
 
     def forgotten(self) -> Offer:
         """Those launches, and every run that no other launch has."""
-        inventory, offer, chosen = self.inventory, Offer(), self._forgotten
-        if inventory.unreadable:
-            raise InputError(self._unknown_runs())
-        spared = inventory.listed_by(inventory.launches.keys() - chosen)
-        if self.results.runs_folder.is_symlink():
+        is_link = self.results.runs_folder.is_symlink()
+        if doubt := self._doubt or (not is_link and self._signs_of_sharing()):
+            raise InputError(doubt)
+        inventory, offer, chosen = self.inventory, self._new_offer(), self._forgotten
+        spared = inventory.listed_by(inventory.launches.keys() - chosen) | self._elsewhere
+        if is_link:
             offer.kept.append(self._linked_runs())
             spared = inventory.listed_by(chosen)
         for launch_id in chosen:
@@ -78,19 +87,35 @@ class RunRemovals:
         return offer
 
     def _by_sweep(self, role: Role, spared: Collection[str] = ()) -> Offer:
-        inventory, offer = self.inventory, Offer()
-        if inventory.unreadable:
-            offer.kept.append(self._unknown_runs())
-            return offer
-        passed = {*spared, *self._of_others, *self._of_unfinished_sweeps(offer, spared, role)}
+        if self._doubt:
+            return Offer(kept=[self._doubt])
+        inventory, offer = self.inventory, self._new_offer()
+        passed = {*spared, *self._of_others, *self._elsewhere, *self._of_unfinished_sweeps(offer, spared, role)}
         for name in (name for name in self._latest if self.sweep_name in (None, name)):
             keys = self._keys_of(name)
-            if inventory.files(keys & self._of_others, role):
+            if inventory.deletable(keys & self._of_others, role):
                 offer.kept.append(f"The runs that {name} shares with another sweep stay.")
-            files = inventory.files(keys - passed, role)
+            files = inventory.deletable(keys - passed, role)
             offer.add(f"{name}: {role} of {self._runs_of(files)}", files)
             passed |= keys
         return offer
+
+    def _new_offer(self) -> Offer:
+        return Offer(kept=["The runs that another results folder has through a link stay."] if self._elsewhere else [])
+
+    def _signs_of_sharing(self) -> str | None:
+        """A folder that was linked to these runs after its last launch is known only by the runs that it brought."""
+        try:
+            unlisted = sorted(self.inventory.unlisted() - self._elsewhere)
+        except ResultsError as error:
+            return f"No run is taken for superseded, since a search may have it: {error}"
+        if not unlisted:
+            return None
+        heading = "No run is taken for superseded or forgotten, since no launch in this folder has these"
+        return (
+            f"{listing(heading, [str(self.results.run_folder(key)) for key in unlisted], 10)}\n"
+            "If they are another results folder's, launch its sweeps again. Otherwise move or delete them."
+        )
 
     def _of_unfinished_sweeps(self, offer: Offer, spared: Collection[str], *roles: Role) -> set[str]:
         """The runs of all their launches, since a remaining run may continue, score or average an earlier one."""
@@ -98,34 +123,16 @@ class RunRemovals:
         for name, latest in self._latest.items() if self.sweep_name is None else ():
             if self._has_runs_to_train(latest):
                 found |= (keys := self._keys_of(name))
-                if self.inventory.files(keys.difference(spared), *roles):
+                if self.inventory.deletable(keys.difference(spared), *roles):
                     offer.kept.append(f"{name} has runs left to train, so it is passed over unless you name it.")
         return found
 
     def _keys_of(self, name: str) -> set[str]:
         return self.inventory.listed_by(each for each, launch in self.inventory.launches.items() if launch.name == name)
 
-    def _add_unlisted(self, offer: Offer) -> None:
-        inventory = self.inventory
-        unlisted = {key for key, files in inventory.runs.items() if files} - inventory.listed_by(inventory.launches)
-        if not unlisted:
-            return
-        if self.results.runs_folder.is_symlink():
-            offer.kept.append(self._linked_runs())
-        elif not inventory.launches:
-            offer.kept.append(f"{self.results.launches_folder} has no launch, so no run is taken for superseded.")
-        else:
-            try:
-                keys = unlisted - inventory.search_trials()
-            except ResultsError as error:
-                offer.kept.append(f"Runs that no launch has stay, since they may be a search's: {error}")
-                return
-            what = f"{counted(len(keys), 'run')} that no launch has, with all their files"
-            offer.add(what, self._whole(keys), list(map(self.results.run_folder, keys)))
-
     def _whole(self, keys: Iterable[str]) -> list[Path]:
         """The records first, since a run that has one counts as whole."""
-        return sorted(self.inventory.files(keys), key=lambda path: path.name != RunFile.RECORD)
+        return sorted(self.inventory.deletable(keys), key=lambda path: path.name != RunFile.RECORD)
 
     def _has_runs_to_train(self, launch_id: str) -> bool:
         runs = self.inventory.launches[launch_id].runs
@@ -144,9 +151,6 @@ class RunRemovals:
         when = time.strftime("%Y-%m-%d %H:%M", time.localtime(launch.launched))
         overrides = "".join(f" --set {text}" for text in overrides_of(launch))
         return f"{launch.name}, launch {launch_id[:SHORT_ID]} of {when}{overrides}"
-
-    def _unknown_runs(self) -> str:
-        return f"No run is touched while {self.inventory.unreadable[0]} cannot be read, since it may list any of them."
 
     def _linked_runs(self) -> str:
         return (

@@ -189,7 +189,7 @@ def test_the_launch_that_takes_a_forgotten_one_s_place_is_not_superseded(results
 
 
 @pytest.mark.parametrize("doubt", [None, "a damaged launch", "no launches", "a damaged journal", "linked runs"])
-def test_a_run_in_no_launch_goes_only_if_that_is_certain(results, command, tmp_path, doubt):
+def test_a_run_in_no_launch_stays(results, command, tmp_path, doubt):
     [searched] = results.launches("searched")
     results.launch_file(searched.id).unlink()
     if doubt == "a damaged launch":
@@ -201,8 +201,7 @@ def test_a_run_in_no_launch_goes_only_if_that_is_certain(results, command, tmp_p
     elif doubt == "linked runs":
         results.runs_folder.symlink_to(results.runs_folder.rename(tmp_path / "elsewhere"))
     assert command("clean", "--superseded", "--yes")[0] == 0
-    trials = {run.key for run in searched.runs if run.searching}
-    assert set(filter(results.record, searched.keys)) == (searched.keys if doubt else trials)
+    assert set(filter(results.record, searched.keys)) == searched.keys
 
 
 def test_a_user_s_files_and_whatever_a_link_leads_to_stay(results, command, tmp_path):
