@@ -12,6 +12,7 @@ from ..summary.same_examples import comparable_values, lacks_ids_to_compare
 from ..summary.summarize import Summary
 from .averaging import averaging_notes, state_name
 from .captions import caption_sentences
+from .changed_files import changed_file_notes
 from .class_notes import class_notes
 from .entries import CHANGED_CODE_MARK
 from .import_sentences import import_notes
@@ -36,6 +37,7 @@ def details(summary: Summary) -> list[str]:
 def warnings(summary: Summary) -> list[str]:
     """The runs that the cells lack, and other reasons to doubt them."""
     return [
+        *changed_file_notes(summary.results, summary.launch),
         *_changed_code(summary),
         *join_notes(summary),
         *import_notes(summary),

@@ -1,5 +1,6 @@
 """Resolving the paths that a sweep file names."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,8 @@ class Paths:
     """The text of each of the user's Python files, read once for a launch."""
     sources: dict[Path, Any] = field(default_factory=dict)
     """The `Source` of each file that `use:` names, so that its imports are followed once too."""
+    as_stored: Callable[[Any], Any] | None = None
+    """Gives a `Source` the digest under which the results folder has runs of the same code."""
 
     def resolve(self, typed: str | Path) -> Path:
         name = str(typed).replace("\\", "/")

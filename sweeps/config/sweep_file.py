@@ -1,13 +1,16 @@
 """A sweep file as a checked tree, with `--set` applied."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from ...datasets.core.errors import InputError
 from ...datasets.core.paths import Paths
 from ...trainables.code_tracking.own_metrics import OwnMetric
+from ...trainables.code_tracking.stored_code import as_stored
 from ...trainables.settings import MetricContext
+from ...trainables.store.results import Results
 from .header import BLOCKS, Header, check_name
 from .overrides import apply_override, changes_the_table
 from .own_metrics import read_own_metrics
@@ -50,7 +53,11 @@ def find(name: str | Path) -> Path:
 
 
 def read_sweep(
-    path: Path, overrides: list[str], known_paths: dict[str, Path] | None = None, text: str | None = None
+    path: Path,
+    overrides: list[str],
+    known_paths: dict[str, Path] | None = None,
+    text: str | None = None,
+    results: Results | None = None,
 ) -> SweepFile:
     """With `text`, the file is not read. `known_paths` says where paths lead, in place of the file's folder."""
     content = read_file(path, text)
@@ -60,7 +67,9 @@ def read_sweep(
     removed = [apply_override(override, tree, forced) for override in overrides]
     require_known(tree, [*Header.model_fields, *BLOCKS])
     fields = {"name": path.stem} | {key: value for key, value in tree.items() if key not in BLOCKS}
-    paths = Paths(path.parent, known_paths or {})
+    paths = Paths(
+        path.parent, known_paths or {}, as_stored=partial(as_stored, results, fields["name"]) if results else None
+    )
     context = MetricContext(own_metrics=read_own_metrics(tree, paths))
     header = validate(Header, {key_of(tree, key) or key: value for key, value in fields.items()}, top, context)
     tree["defaults"] = mapping(tree.get("defaults"), key_of(tree, "defaults"), "lr: 1e-3")

@@ -3,8 +3,10 @@
 import logging
 
 from ...analysis.summary.shown_runs import shown_keys
+from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ...trainables.store.layout import RunFile
+from ...trainables.store.shared_runs import listed_elsewhere
 from .sweep_plan import SweepPlan
 
 log = logging.getLogger("shiftsweep")
@@ -17,6 +19,11 @@ def delete_unselected_weights(plan: SweepPlan, launch: Launch) -> None:
     for each in [launch, *results.launches()] if keys else []:
         if keys & each.keys:
             keys -= shown_keys(results, each) if each.name == launch.name else each.keys
+    try:
+        keys -= listed_elsewhere(results) if keys else set()
+    except (ResultsError, OSError) as error:
+        log.warning("keep_weights: no weights were deleted. %s", error)
+        return
     unselected = [
         key
         for key in keys

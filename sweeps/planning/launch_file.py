@@ -3,12 +3,13 @@
 import time
 from pathlib import Path
 
-from ...trainables.code_tracking.user_code import sources_of
 from ...trainables.store.files import json_bytes, write_atomically
 from ...trainables.store.launches import Launch, StoredMetric, StoredPublished, StoredSearch
 from ...trainables.store.results import Results
+from ...trainables.store.shared_runs import note_links
 from ..config.sweep_file import SweepFile
 from ..config.yaml_input import strip_locations
+from .own_code import keep_code, with_own_files
 from .protocol_record import describe_protocol
 from .runs import Run
 from .soups import soups_of
@@ -48,15 +49,8 @@ def _own_metrics(sweep: SweepFile) -> dict[str, StoredMetric]:
 
 def write_launch(results: Results, sweep: SweepFile, runs: list[Run]) -> None:
     """Also keeps a copy of the user's code."""
-    for source in {
-        source for run in runs for source in sources_of(run.spec.dataset, run.spec.model, run.spec.algorithm)
-    } | {metric.source for metric in sweep.own_metrics}:
-        for name, text in source.files.items():
-            several = results.code_file_among_several(source.digest, name)
-            path = several if source.helpers else results.code_file(source.digest)
-            if not path.exists() or path.read_bytes() != text.encode():
-                write_atomically(path, text.encode())
-    store_launch(results, describe_launch(sweep, runs))
+    keep_code(results, sweep, runs)
+    store_launch(results, with_own_files(describe_launch(sweep, runs), results, sweep, runs))
 
 
 def store_launch(results: Results, launch: Launch) -> None:
@@ -64,6 +58,7 @@ def store_launch(results: Results, launch: Launch) -> None:
     # Later than every earlier launch, even one from a machine whose clock is ahead.
     launched = max([time.time(), *(latest.launched + 1e-3 for latest in results.launches()[-1:])])
     write_atomically(results.launch_file(launch.id), json_bytes(launch.model_copy(update={"launched": launched})))
+    note_links(results, launch)
     if launch.search:
         _drop_earlier_stages(results, launch)
 
