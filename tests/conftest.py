@@ -13,6 +13,7 @@ settings.load_profile("seeded")
 def private_environment(tmp_path_factory):
     """No test reads or writes the user's cache, state, tracking server or Ray cluster."""
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
+    os.environ["MPLCONFIGDIR"] = str(tmp_path_factory.mktemp("matplotlib"))
     os.environ["SHIFTSWEEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
