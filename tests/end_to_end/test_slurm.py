@@ -153,8 +153,8 @@ def test_a_job_near_its_time_limit_queues_itself_again_and_continues(study, undi
     assert (study.field(job, "JobState"), study.field(job, "Restarts")) == ("PENDING", "1"), study.output(job)
 
     study.release()
-    # SLURM would let a requeued job wait for two minutes.
-    study.slurm("scontrol", "update", f"JobId={job}", "TimeLimit=60", "StartTime=now")
+    # SLURM would let it wait for two minutes. Within a second of its end, it would find its credential revoked.
+    study.slurm("scontrol", "update", f"JobId={job}", "TimeLimit=60", "StartTime=now+3")
     assert study.wait_for_the_end(job) == "COMPLETED", study.output(job)
     assert study.results.record(study.runs()[0]["key"]).resumed_from > 10
     study.assert_equal_to(undisturbed)
