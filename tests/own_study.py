@@ -2,17 +2,14 @@
 
 import io
 import json
-import logging
-from contextlib import redirect_stdout
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 import yaml
+from command_line import CommandLine
 from PIL import Image
 
 from shiftsweep import analysis, trainables
-from shiftsweep.sweeps.cli import commands, main
 
 SITES = ["north", "south", "west"]
 SETTINGS = {"model": {"use": "mlp", "width": 64}, "max_steps": 100, "eval_every": 1000, "batch_size": 32, "lr": 0.01}
@@ -38,14 +35,9 @@ class Study:
 
     def command(self, *arguments, status=0):
         """Returns what it printed. Its messages are left in `said`."""
-        log, handler = logging.getLogger("shiftsweep"), logging.StreamHandler(messages := io.StringIO())
-        log.addHandler(handler)
-        with mock.patch.object(commands, "start_logging"), redirect_stdout(io.StringIO()) as printed:
-            found = main([*map(str, arguments), "--results", str(self.results)])
-        log.removeHandler(handler)
-        self.said = messages.getvalue()
+        found, printed, self.said = CommandLine(self.folder)(*arguments, "--results", self.results)
         assert found == status, self.said
-        return printed.getvalue()
+        return printed
 
     def launch(self, datasets, *arguments, status=0):
         sweep = {"seeds": [0], "defaults": SETTINGS, "datasets": datasets, "algorithms": {"ERM": {}}}

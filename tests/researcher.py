@@ -1,16 +1,12 @@
 """What a user can do and see: the command, run in this process, and the documented files of a results folder."""
 
-import io
 import json
-import logging
-from contextlib import chdir, redirect_stdout
 from pathlib import Path
 
 import numpy as np
 import torch
 import yaml
-
-from shiftsweep.sweeps.cli.commands import main
+from command_line import CommandLine
 
 SMALL = {"model": {"use": "mlp", "width": 8}, "max_steps": 12, "eval_every": 4, "batch_size": 8, "lr": 0.02}
 IMPORTS = """
@@ -24,15 +20,9 @@ from shiftsweep.trainables.models import Model, Network
 
 def command(folder, *arguments, status=0):
     """What it prints, and what it says besides."""
-    log, said = logging.getLogger("shiftsweep"), []
-    # A filter, since the command replaces the handlers.
-    log.addFilter(listen := lambda entry: said.append(entry.getMessage()) or True)
-    try:
-        with chdir(folder), redirect_stdout(io.StringIO()) as out:
-            assert main(list(map(str, arguments))) == status, said
-    finally:
-        log.removeFilter(listen)
-    return out.getvalue(), " ".join(" ".join(said).split())
+    done = CommandLine(folder)(*arguments)
+    assert done.status == status, done.messages
+    return done.out, " ".join(done.messages.split())
 
 
 def run(folder, datasets, algorithms, defaults=(), status=0, **header):

@@ -27,7 +27,7 @@ State = list[tuple[Any, Any]]
 
 
 class Isolation:
-    """A second state of a network and of the global generators, in evaluation mode, which starts as a copy of the first.
+    """A second state of a network, which starts as a copy of the first in evaluation mode, with generators of its own.
 
     The objects stay the same and only their contents are exchanged. A deep copy would leave hooks and closures
     pointing at the original.
