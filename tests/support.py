@@ -52,8 +52,9 @@ def sweep_file(folder, text=TINY):
 
 
 def sweep_plan_of(folder, text=TINY, *overrides, prepare=False):
-    sweep = expand_sweep(read_sweep(text if isinstance(text, Path) else sweep_file(folder, text), list(overrides)))
-    data = DataSources(sweep, Folders.choose(), results := Results(Path(folder) / "results"))
+    path, results = text if isinstance(text, Path) else sweep_file(folder, text), Results(Path(folder) / "results")
+    sweep = expand_sweep(read_sweep(path, list(overrides), results=results))
+    data = DataSources(sweep, Folders.choose(), results)
     if prepare:
         prepare_data(sweep, data, results)
     return SweepPlan(sweep, data, results)

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...datasets.base import Data, Splits
 from ...datasets.core.errors import InputError
-from ...datasets.loading.contents import sorted_by_content
+from ...datasets.loading.contents import file_orders, sorted_by_content
 from ...datasets.loading.halves import halve_validation
 from ...datasets.loading.oracle import divide_tested
 from ...datasets.loading.splits import split
@@ -31,7 +31,12 @@ def splits_again(data: Data, run: ScoredRun, labels: Labels) -> Splits | None:
         if tested and (share := spec.settings.get("oracle_fraction")):
             splits["ood_test"], splits[ORACLE_SPLIT] = divide_tested(data, splits["ood_test"], share, run.seed)
         # An algorithm that refits its head scores only half of id_valid.
-        if _agree(splits, labels) or _agree(splits := halve_validation(data, splits, run.seed)[1], labels):
+        if run.refits:
+            splits = halve_validation(data, splits, run.seed)[1]
+        if spec.sorts_rows and not run.reads_batch:
+            for (name, env), order in file_orders(data, splits).items():
+                splits[name][env] = splits[name][env].take(order)
+        if _agree(splits, labels):
             return splits
     return None
 

@@ -218,7 +218,7 @@ class Scorer:
         for split, envs in top_labels.items():
             for env, (confidence, correct) in envs.items():
                 values = estimated[split][env] = dict(scores[split][env])
-                if run.imported and (estimator.batch or self.floors):
+                if (run.imported or (run.spec and run.spec.sorts_rows)) and (estimator.batch or self.floors):
                     # Random batches and draws must not follow the order of the file's rows.
                     order = np.lexsort((correct, confidence))
                     confidence, correct = confidence[order], correct[order]

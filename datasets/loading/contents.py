@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base import Data, Examples
+from ..base import Data, Examples, Splits
+from .roles import official_splits
 
 CONTENTS_FILE = "contents.npy"
 
@@ -39,3 +40,9 @@ def sorted_by_content(data: Data) -> Data:
         return examples.take(np.lexsort([*(key for key in keys if key is not None), contents]))
 
     return replace(data, environments={name: ordered(examples) for name, examples in data.environments.items()})
+
+
+def file_orders(data: Data, splits: Splits) -> dict[tuple[str, str], np.ndarray]:
+    """The positions that put back into the user's order each environment of a split that is not drawn at random."""
+    whole = {"ood_valid", "ood_test", *official_splits(data, splits)} - {"id_train"}
+    return {(split, name): each.rows.argsort() for split in whole for name, each in splits.get(split, {}).items()}

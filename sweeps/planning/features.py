@@ -136,7 +136,7 @@ class FeatureCache:
         entries = []
         for view in range(1 + used.views):
             augmentation = run.spec.settings.augment if view else None
-            seeds = [] if used.contents is None or not view else [hashlib.sha256(used.contents).hexdigest()]
+            seeds = [] if used.contents is None or not view else [hashlib.sha256(used.contents.data).hexdigest()]
             name = f"{family}-{digest([pixels, view, augmentation and augmentation.model_dump(), *seeds])}"
             write = partial(self._extract, run, model.alone(), used, view, augmentation)
             entries.append(self._data.folders.entry(name, write))

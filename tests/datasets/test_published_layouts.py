@@ -208,8 +208,8 @@ def test_an_npz_may_have_groups_units_and_splits_under_any_names(tmp_path):
     found, tested = ids(setup), setup.splits["ood_test"]["all"]
     assert found["id_train/all"] | found["id_valid/all"] == {*range(150), *range(200, 250)}
     assert set(people[list(found["id_train/all"])]).isdisjoint(people[list(found["id_valid/all"])])
-    np.testing.assert_array_equal(tested.inputs, np.float32(inputs[250:]))
-    np.testing.assert_array_equal(tested.attributes, people[250:] % 2)
+    np.testing.assert_array_equal(tested.inputs[tested.rows.argsort()], np.float32(inputs[250:]))
+    np.testing.assert_array_equal(tested.attributes[tested.rows.argsort()], people[250:] % 2)
 
 
 def test_an_array_dataset_may_return_splits(tmp_path):

@@ -253,8 +253,8 @@ def test_official_splits_groups_and_units_are_followed_and_are_no_features(tmp_p
     setup = setup_of(tmp_path, "datasets.Mine.splits={train: 0, valid: 1, test: 2, leave_out: 9}", text=text)
     for fold, split in enumerate(["id_train", "id_valid", "ood_test"]):
         examples = setup.splits[split]["all"]
-        assert setup.data.ids_of(examples.rows).tolist() == frame.index[frame.fold == fold].tolist()
-        assert examples.attributes.tolist() == frame.smokes[frame.fold == fold].tolist()
+        assert sorted(setup.data.ids_of(examples.rows)) == frame.index[frame.fold == fold].tolist()
+        assert examples.attributes.tolist() == frame.smokes[setup.data.ids_of(examples.rows)].tolist()
     assert [*setup.preprocessing["numbers"], *setup.preprocessing["categories"]] == ["age", "income", "pain"]
 
 

@@ -260,7 +260,7 @@ def test_a_head_learns_the_digests_of_old_runs_and_the_laptop_keeps_its_own_path
     study = shutil.copytree(REPOSITORY / "tests/fixtures/text-digests", tmp_path / "study")
     laptop = Results(study / "results")
     [before], sweep = laptop.launches(), expand_sweep(read_sweep(study / "sweep.yaml", [], results=laptop))
-    sweep_plan = SweepPlan(sweep, DataSources(sweep, Folders.choose()), laptop)
+    sweep_plan = SweepPlan(sweep, DataSources(sweep, Folders.choose(), laptop), laptop)
     bundle = UploadBundle(tmp_path / "links", "code")
     arguments, _ = bundle.add_sweep(sweep_plan, LaunchOptions(study / "sweep.yaml", mlflow=False))
     bundle.add_results(sweep_plan, HeadState())

@@ -63,7 +63,7 @@ def had_no_effect(
 
 def _fingerprint(value: Any) -> object:
     if isinstance(value, Tensor):
-        return hashlib.sha256(value.detach().flatten().contiguous().view(torch.uint8).numpy()).digest()
+        return hashlib.sha256(value.detach().flatten().contiguous().view(torch.uint8).numpy().data).digest()
     if isinstance(value, dict):
         return {name: _fingerprint(part) for name, part in value.items()}
     return list(map(_fingerprint, value)) if isinstance(value, list | tuple) else value

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import nn
 
@@ -12,7 +13,7 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
 from ...datasets.loading.batches import Batch, Feed, input_shape, is_image, training_batch
-from ...datasets.loading.contents import sorted_by_content
+from ...datasets.loading.contents import file_orders, sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
 from ...datasets.loading.halves import halve_validation
 from ...datasets.loading.oracle import divide_tested, without_shared
@@ -65,6 +66,11 @@ class Setup:
         """TF32 holds the 8 bits of a pixel, but could lose the detail of other inputs, such as a weak signal."""
         inputs, asked = self.splits["id_train"][self.spec.train_envs[0]].all_inputs, self.spec.settings.precision
         return "strict_float32" if asked == "float32" and not is_image(inputs) else asked
+
+    @property
+    def saved_orders(self) -> dict[tuple[str, str], np.ndarray]:
+        """Where predictions are saved in another order than they are made in. Users pair them with their rows."""
+        return file_orders(self.data, self.splits) if self.spec.sorts_rows and not self.network.reads_batch else {}
 
     def threads(self, cores: int) -> int:
         return 1 if self.one_thread else cores

@@ -14,6 +14,7 @@ from ...datasets.base import Examples
 from ...datasets.loading.roles import clusters_of, official_splits
 from ...datasets.storage.scratch import gathered
 from ..metrics import Scores
+from ..metrics.blocks import row_blocks
 from ..store.files import json_bytes
 from ..store.layout import RunFile
 from ..store.records import History, Milestone, Outcome, Record, Reused, RunMetadata, Shift, State
@@ -51,7 +52,7 @@ def outputs_of(run: TrainedRun, setup: Setup, seconds: float, reused: Reused | N
         arrays = {
             f"{snapshot.step}/{path}": array
             for snapshot in run.milestones.values()
-            for path, array in snapshot.predictions.items()
+            for path, array in _as_saved(snapshot.predictions, setup).items()
         }
         files[RunFile.MILESTONES] = partial(_save_npz, arrays)
     return RunOutputs(
@@ -142,7 +143,16 @@ def save_predictions(predictions: Predictions, setup: Setup, file: IO[bytes]) ->
     for kind, values in {"units": setup.data.units, "ties": ties}.items():
         if values is not None:
             ids |= {f"{split}/{name}/{kind}": np.asarray(values[each.rows]) for (split, name), each in parts.items()}
-    _save_npz(predictions | ids, file)
+    _save_npz(_as_saved(predictions | ids, setup), file)
+
+
+def _as_saved(arrays: Predictions, setup: Setup) -> Predictions:
+    def blocks(array: np.ndarray, order: np.ndarray) -> Iterator[np.ndarray]:
+        return (array[order[rows]] for rows in row_blocks(array))
+
+    orders = {f"{split}/{name}": order for (split, name), order in setup.saved_orders.items()}
+    moved = {path: orders[part] for path in arrays if (part := path.rpartition("/")[0]) in orders}
+    return arrays | gathered({path: blocks(arrays[path], order) for path, order in moved.items()})
 
 
 def _save_npz(arrays: dict[str, Any], file: IO[bytes]) -> None:

@@ -42,7 +42,8 @@ def rescore(
     same_data = source.spec.data_identity == setup.spec.data_identity
     reusable = {split: set(envs) for split, envs in setup.splits.items() if same_data or split != "ood_test"}
     with scratch_file() as file, zipfile.ZipFile(receive(writer, source_run, RunFile.PREDICTIONS, file)) as npz:
-        known = _saved_logits(npz, reusable)
+        reordered = {split for split, _ in setup.saved_orders}
+        known = _saved_logits(npz, {split: envs for split, envs in reusable.items() if split not in reordered})
     with running(setup.network, device, setup.spec.settings.precision, setup.chunk, setup.threads(threads)) as engine:
         try:
             scores, predictions = Evaluator(engine, heartbeat, scoring=setup.scoring).evaluate(setup.splits, known)
