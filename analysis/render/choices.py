@@ -92,7 +92,7 @@ def _penalty_weights(columns: list[Column]) -> list[str]:
 def setting_rules(summary: Summary) -> list[str]:
     columns, sentences = without_added(summary.columns), []
     selections = [column.selection for column in columns if column.selection]
-    for metric, scope in _by_metric([(column, column.selection.metric) for column in columns if column.selection]):
+    for metric, scope in by_metric([(column, column.selection.metric) for column in columns if column.selection]):
         own = [selection for selection in selections if selection.metric == metric]
         read = DATA_READ[split := parse_metric(metric).split]
         if split != "ood_test" and any(selection.saw_test for selection in own):
@@ -105,12 +105,12 @@ def setting_rules(summary: Summary) -> list[str]:
         sentences += [
             f"Settings{scope} were found by {search.trials} trials each on {metric}, "
             f"{DATA_READ[parse_metric(metric).split]}, and then trained on fresh seeds."
-            for metric, scope in _by_metric([(each, each.select or search.metric) for each in columns if each.searched])
+            for metric, scope in by_metric([(each, each.select or search.metric) for each in columns if each.searched])
         ]
     return sentences
 
 
-def _by_metric(chosen: list[tuple[Column, str]]) -> list[tuple[str, str]]:
+def by_metric(chosen: list[tuple[Column, str]]) -> list[tuple[str, str]]:
     """Each metric that chose settings, with the words for its columns if there are several."""
     metrics, every = dict.fromkeys(metric for _, metric in chosen), [column for column, _ in chosen]
     return [

@@ -49,7 +49,7 @@ def cell_entry(cell: Cell, verdict: Verdict | None) -> Entry:
         return Entry(EMPTY)
     text = _mean_text(cell.values, cell.plus_minus, len(column.runs), decimals)
     text += f" ({interval_text(cell.interval, decimals)})" * bool(cell.interval) + " †" * (verdict == Verdict.WORSE)
-    text += _code_mark(cell) + f" {TEST_INPUTS_MARK}" * cell.saw_test_inputs + " [warm-up]" * cell.in_warmup
+    text += _marks(cell) + " [warm-up]" * cell.in_warmup
     if cell.floor is not None and cell.overconfidence is not None:
         text += f" [floor {number(cell.floor, decimals)}, {'over' if cell.overconfidence > 0 else 'under'}]"
     return Entry(text, bold=verdict == Verdict.BETTER)
@@ -58,7 +58,7 @@ def cell_entry(cell: Cell, verdict: Verdict | None) -> Entry:
 def short_entry(cell: Cell) -> Entry:
     if not cell.short:
         return Entry(EMPTY)
-    return Entry(spread_text(cell.short, len(cell.column.runs), cell.row.decimals, cell.spread) + _code_mark(cell))
+    return Entry(spread_text(cell.short, len(cell.column.runs), cell.row.decimals, cell.spread) + _marks(cell))
 
 
 def published_entry(cell: Cell) -> Entry:
@@ -70,5 +70,5 @@ def published_entry(cell: Cell) -> Entry:
     return Entry(f"{text} ({number(cell.mean - cell.published[0], cell.row.decimals, signed=True)})")
 
 
-def _code_mark(cell: Cell) -> str:
-    return f" {CHANGED_CODE_MARK}" if cell.changed_code else ""
+def _marks(cell: Cell) -> str:
+    return f" {CHANGED_CODE_MARK}" * bool(cell.changed_code) + f" {TEST_INPUTS_MARK}" * cell.saw_test_inputs

@@ -9,11 +9,11 @@ from ...trainables.store.records import StoredSpec
 from ..summary.columns import Column, TrialChoice, without_added
 from ..summary.rows import Reduction
 from ..summary.runs import RunState, ScoredRun
-from ..summary.soups import soup_of
+from ..summary.soups import soup_of, without_soups
 from ..summary.summarize import Summary
 from ..summary.trial_rules import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from ..summary.trials import has_own_step
-from .choices import DATA_READ, step_rule
+from .choices import DATA_READ, by_metric, step_rule
 from .phrases import counted, for_each_column, listed, value_range
 
 RULE_TEXTS = {
@@ -101,10 +101,13 @@ def _origin(summary: Summary) -> list[str]:
 def _selection(summary: Summary, columns: list[Column]) -> list[str]:
     if not (name := summary.selected_on):
         return ["Each draw is shown at its best step by id_valid/acc. Past draw 0, its values differ between trials."]
-    rule = RULE_TEXTS.get(name) or f"{name}, {DATA_READ[parse_metric(name).split]}: the best draw and step"
-    counts = [choice.among for column in columns for choice in column.choices]
-    among = f", among {value_range(counts)} draw{'s' * (max(counts) > 1)}," if counts else ""
-    return [f"Each trial selects{among} by {rule}."]
+    sentences = []
+    for rule, scope in by_metric([(column, column.select or name) for column in without_soups(columns)]):
+        text = RULE_TEXTS.get(rule) or f"{rule}, {DATA_READ[parse_metric(rule).split]}: the best draw and step"
+        counts = [choice.among for column in columns for choice in column.choices if choice.rule == rule]
+        among = f", among {value_range(counts)} draw{'s' * (max(counts) > 1)}," if counts else ""
+        sentences.append(f"Each trial{scope} selects{among} by {text}.")
+    return sentences
 
 
 def _own_steps(columns: list[Column]) -> list[str]:

@@ -152,7 +152,7 @@ def make_cell(
         examples=_examples(column, row),
         changed_code=column.changed_code,
         in_warmup=bool(column.in_warmup),
-        saw_test_inputs=row.split.startswith("ood_") and any(run.reads_batch for run in column.usable),
+        saw_test_inputs=row.split.startswith("ood_") and any(run.reads_batch for run in column.scored),
         without_logits=frozenset(without_logits),
         is_infinite=is_infinite,
         has_unbounded_spread=bool(ensemble and not is_infinite and ensemble.has_unbounded_spread(row)),

@@ -17,7 +17,7 @@ from ..storage.folders import cache_folder
 from .array_input import ExampleArrays
 from .sheet import Coded, parts_of, text_column
 from .split_names import SPLIT_COLUMN, are_split_names, split_refusal
-from .units import USUAL_NAMES, Known, can_be_units, find_suspects, names_a_unit, unit_refusal
+from .units import USUAL_NAMES, Known, can_be_units, find_among_groups, find_suspects, names_a_unit, unit_refusal
 
 MAX_BYTES_IN_MEMORY = 2**28
 OBJECTS_ADVICE = (
@@ -51,7 +51,8 @@ def read_npz(path: Path, columns: ArrayNames, ignore_split: bool, not_units: Col
         if unknown := [name for name in not_units if name not in arrays]:
             raise InputError(f"`not_units` names {unknown[0]!r}, but {path} has only {', '.join(arrays)}")
         others = sorted(set(arrays) - {*not_units, *dict(names).values()})
-        return _with_units(path, found, {name: _one_for_each(arrays, name, found.labels) for name in others})
+        group = None if columns.group in not_units else columns.group
+        return _with_units(path, found, {name: _one_for_each(arrays, name, found.labels) for name in others}, group)
 
 
 def _one_for_each(arrays: np.lib.npyio.NpzFile, name: str, labels: np.ndarray) -> np.ndarray | None:
@@ -69,12 +70,14 @@ def _one_for_each(arrays: np.lib.npyio.NpzFile, name: str, labels: np.ndarray) -
     return None
 
 
-def _with_units(path: Path, found: ExampleArrays, others: dict[str, np.ndarray | None]) -> ExampleArrays:
+def _with_units(
+    path: Path, found: ExampleArrays, others: dict[str, np.ndarray | None], group: str | None
+) -> ExampleArrays:
     """Follows an array `units`, and refuses any other that looks like one."""
     candidates = {name: values for name, values in others.items() if values is not None}
     roles = (found.labels, found.environments, found.splits, found.groups, found.units)
     # Arrays of the wrong shape are refused later.
-    if not candidates or any(each is not None and each.size != len(found.labels) for each in roles):
+    if not (candidates or group) or any(each is not None and each.size != len(found.labels) for each in roles):
         return found
     labels, environments, splits, groups, units = (None if each is None else Coded.of(_text(each)) for each in roles)
     assert labels
@@ -84,7 +87,10 @@ def _with_units(path: Path, found: ExampleArrays, others: dict[str, np.ndarray |
         del columns[usual]
         found = found._replace(units=candidates[usual])
     known = Known(labels.codes, parts_of(environments, splits, groups), units if found.units is not None else None)
-    if suspects := find_suspects(columns, known):
+    suspects = find_suspects(columns, known)
+    if group and found.groups is not None:
+        suspects += find_among_groups(group, _text(found.groups), columns, known._replace(parts=parts))
+    if suspects:
         raise InputError(f"{path}: {unit_refusal('array', suspects)}")
     return found
 

@@ -7,11 +7,13 @@ import pyarrow as pa
 from ..core.errors import InputError
 from .columns import Annotations, require_clear, tidied, unit_names
 from .features import is_added_on_saving
-from .sheet import Coded, column_key
-from .units import Known, can_be_units, find_suspects, unit_refusal
+from .sheet import Coded, column_key, text_column
+from .units import Known, can_be_units, find_among_groups, find_suspects, unit_refusal
 
 
-def with_units(table: Annotations, not_units: Collection[str], declared: Collection[str]) -> Annotations:
+def with_units(
+    table: Annotations, not_units: Collection[str], declared: Collection[str], group: str | None
+) -> Annotations:
     """`declared` are the columns that the sweep file lists as features."""
     sheet = table.sheet
     cleared = {sheet.names[sheet.position(name, "not_units")] for name in not_units}
@@ -33,7 +35,11 @@ def with_units(table: Annotations, not_units: Collection[str], declared: Collect
             if can_be_units(column, table.parts):
                 require_clear(sheet, {"unit": column})
                 others = [at for at in table.other_columns if at != positions[name]]
-                return with_units(table._replace(units=unit_names(column), other_columns=others), not_units, declared)
+                table = table._replace(units=unit_names(column), other_columns=others)
+                return with_units(table, not_units, declared, group)
+    if group and table.attributes and (name := sheet.names[sheet.position(group, "columns.group")]) not in cleared:
+        cells = text_column(pa.array(table.attributes))
+        suspects += find_among_groups(name, cells, columns, known._replace(parts=table.parts))
     if suspects:
         raise InputError(f"{sheet.path}: {unit_refusal('column', suspects)}")
     return table

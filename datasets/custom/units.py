@@ -27,7 +27,10 @@ ID_NAME = re.compile(r"(.* )?(id|ids|uid|uuid|pid|nbr)")
 FEW_UNITS = 5
 """A column with fewer values is a category, whatever its name."""
 FEW_VALUES, MANY_VALUES = 20, 50
-"""Between these, a column that decides the label may be a category that does, so the features must agree too."""
+"""Up to the second, a column that decides the label may be a category that does, so the features must agree too.
+
+Up to the first, they must agree closely.
+"""
 MAX_VALUES, MAX_ROWS, PAIRS_PER_VALUE, MAX_FEATURES = 2000, 50_000, 5, 30
 """A sample of this size is compared."""
 
@@ -83,6 +86,13 @@ def find_suspects(columns: dict[str, pa.ChunkedArray], known: Known, cleared: Co
     return sorted(filter(None, found), key=lambda each: (not names_a_unit(each.name), -each.values))
 
 
+def find_among_groups(
+    name: str, groups: pa.ChunkedArray, columns: dict[str, pa.ChunkedArray], known: Known
+) -> list[Suspect]:
+    """In scikit-learn a "group" is what a unit is here. `known.parts` must leave the groups out."""
+    return find_suspects(columns | {name: groups}, known, cleared=columns.keys() - {name})
+
+
 def unit_refusal(noun: str, suspects: list[Suspect]) -> str:
     name, values, rows, evidence = suspects[0]
     typed = [each.name if re.fullmatch(r"[\w. -]+", each.name) else json.dumps(each.name) for each in suspects]
@@ -105,7 +115,7 @@ def _examine(
     values, repeats = np.count_nonzero(counts), len(rows) - np.count_nonzero(counts)
     is_named = names_a_unit(name) or (_words(name) == "unit" and not known.units)
     is_id = bool(ID_NAME.fullmatch(_words(name))) and not known.units
-    if values < (FEW_UNITS if is_named or is_id else FEW_VALUES + 1) or repeats <= 0.01 * len(known.labels):
+    if values < FEW_UNITS or repeats <= 0.01 * len(known.labels):
         return None
     suspect, random = Suspect(name, int(values), len(rows), "it is named like one"), np.random.default_rng(0)
     rows, ranks = _sample(rows, codes, texts, counts, random)
@@ -119,12 +129,15 @@ def _examine(
     pairs = _without_copies(_pairs(rows, ranks, within), features)
     ratio, is_clear = _label_likeness(pairs, known.labels)
     is_decided = ratio <= 0.2 and (is_clear or (is_id and within is known.parts))
-    if (is_id and (is_decided or is_clear)) or (is_decided and values > MANY_VALUES):
+    # With no features to compare, as in a manifest, the labels must do.
+    enough = MANY_VALUES if len(features) > 1 else FEW_VALUES
+    if (is_id and (is_decided or is_clear)) or (is_decided and values > enough):
         return suspect._replace(evidence="those with one value tend to have one label")
-    if is_id or (is_clear and ratio <= 0.5):
+    is_few = values <= FEW_VALUES and not is_id
+    if ratio <= 0.2 if is_few else is_id or is_clear:
         # Strangers of the same class, since any category that predicts the label makes rows somewhat alike.
         pairs = _pairs(rows, ranks, within * (known.labels.max() + 1) + known.labels)
-        if _are_alike(_without_copies(pairs, features), features):
+        if _are_alike(_without_copies(pairs, features), features, 0.2 if is_few else 0.5):
             return suspect._replace(evidence="those with one value are alike in the other columns")
     return None
 
@@ -196,8 +209,8 @@ def _label_likeness(pairs: _Pairs, labels: np.ndarray) -> tuple[float, bool]:
     return mates.mean() / strangers.mean(), gaps.sum() > 3 * np.sqrt(np.square(gaps).sum())
 
 
-def _are_alike(pairs: _Pairs, features: list[pa.ChunkedArray]) -> bool:
-    """Whether mates are half as far apart as strangers, or nearer, in half of the features or more."""
+def _are_alike(pairs: _Pairs, features: list[pa.ChunkedArray], share: float) -> bool:
+    """Whether mates are at most that share as far apart as strangers, in half of the features or more."""
     if len(np.unique(pairs.values)) < FEW_UNITS:
         return False
     nearer = []
@@ -210,5 +223,5 @@ def _are_alike(pairs: _Pairs, features: list[pa.ChunkedArray]) -> bool:
         else:
             mates, strangers = (codes[1:] != codes[0]).mean(axis=1)
         if strangers:
-            nearer.append(mates <= strangers / 2)
+            nearer.append(mates <= share * strangers)
     return sum(nearer) >= max(2, len(nearer) / 2)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from ...datasets.core.errors import InputError
 from ...datasets.core.paths import Paths
+from ...datasets.loading.samplers import SamplerName
 from ...trainables.code_tracking.own_metrics import OwnMetric
 from ...trainables.code_tracking.stored_code import as_stored
 from ...trainables.settings import MetricContext
@@ -102,7 +103,8 @@ def _check_labels(sweep: SweepFile, removed: list[str]) -> None:
             if label not in sweep.tree[blocks] and label not in removed:
                 raise config_error(label, unknown(blocks[:-1], label, sweep.tree[blocks]))
 
-    if sweep.header.baseline is not None:
+    with_samplers = {f"{label} ({name})" for label in sweep.tree["algorithms"] for name in get_args(SamplerName)}
+    if sweep.header.baseline not in (None, *with_samplers):
         require([sweep.tree["baseline"]], "algorithms")
     if isinstance(sweep.header.soups, dict):
         require(sweep.tree["soups"], "algorithms")

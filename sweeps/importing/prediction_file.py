@@ -5,16 +5,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from ...datasets.core.errors import InputError, listing
 from ...datasets.core.names import MISSING, plain_name, whole_number
 from ...datasets.core.spelling import nearest
 from ...datasets.custom.columns import problems_in, tidied
 from ...datasets.custom.csv_file import MissingColumns
-from ...datasets.custom.sheet import Coded, Sheet, column_key
+from ...datasets.custom.sheet import Coded, Sheet, column_key, parts_of
 from ...datasets.custom.sheet_files import read_file
 from ...datasets.custom.split_names import usual_meaning
-from ...datasets.custom.units import names_a_unit
+from ...datasets.custom.units import Known, find_suspects
 from ...trainables.metrics import ORACLE_SPLIT, SPLITS
 from .prediction_numbers import ClassColumns, class_columns
 
@@ -59,6 +60,8 @@ def read_prediction_file(path: Path) -> PredictionFile:
         raise InputError(listing(str(path), problems))
     file = PredictionFile(sheet, roles, class_columns(sheet, set(roles["label"].values)))
     roles["seed"], roles["split"] = _seeds(file), _splits(file)
+    if sheet.find("unit") is None:
+        roles["unit"] = _column(sheet, "unit", _unnamed_unit(file))
     return file
 
 
@@ -77,10 +80,26 @@ def _require_columns(path: Path, names: list[str]) -> None:
         )
 
 
-def _column(sheet: Sheet, role: str) -> Coded:
-    if (position := sheet.find(role)) is None and role == "unit":
-        position = next((at for at, name in enumerate(sheet.names) if ":" not in name and names_a_unit(name)), None)
-    if position is None:
+def _unnamed_unit(file: PredictionFile) -> str | None:
+    """A column that looks like a patient's in the first run. Keeping its values together can only prevent a leak."""
+    sheet, roles = file.sheet, file.roles
+    columns = {
+        name: cells
+        for name, cells in zip(sheet.names, sheet.columns, strict=True)
+        if name and ":" not in name and column_key(name) not in roles and pa.types.is_large_string(cells.type)
+    }
+    if not columns:
+        return None
+    of_run = [roles[role].codes == roles[role].codes[0] for role in ("dataset", "algorithm", "seed", "held_out")]
+    rows = np.flatnonzero(np.all(of_run, axis=0))
+    parts = parts_of(roles["environment"].take(rows), roles["split"].take(rows))
+    known = Known(roles["label"].take(rows).codes, parts, None)
+    suspects = find_suspects({name: cells.take(rows) for name, cells in columns.items()}, known)
+    return suspects[0].name if suspects else None
+
+
+def _column(sheet: Sheet, role: str, name: str | None = None) -> Coded:
+    if (position := sheet.find(name or role)) is None:
         return Coded([""], np.zeros(len(sheet), np.int32))
     column = sheet.coded(position)
     if role == "id":

@@ -72,7 +72,7 @@ class TemplateBuilder:
                 raise config_error(config.algorithm_label, f"on {config.dataset_label}{case}, {error}") from None
             held_out = test_envs[0] if run.get("test_envs") == EACH else None
             labels = Labels(str(where), config.title, variant, setting, held_out, searching=False)
-            if setting and "best" not in setting:
+            if (setting or self.sweep.header.protocol) and "best" not in setting:
                 labels = replace(labels, select=self._selects_by(settings, config))
             if is_extra:
                 labels = replace(labels, held_out=" + ".join(test_envs), left_out=test_envs)

@@ -82,9 +82,17 @@ def test_no_column_is_added_where_the_file_has_settled_the_samplers(tmp_path, al
 
 def test_the_added_erm_is_tuned_as_erm_is(tmp_path):
     algorithms = {"ERM": {"lr": {"loguniform": [1e-3, 0.1]}}, "GroupDRO": {}}
-    run(tmp_path, sites(tmp_path, "grouped"), algorithms, num_samples=2, search={"scheduler": None})
+    run(
+        tmp_path,
+        sites(tmp_path, "grouped"),
+        algorithms,
+        num_samples=2,
+        search={"scheduler": None},
+        baseline="ERM (group_balanced)",
+    )
     found = cells(tmp_path, "ood_test/acc")
     assert list(found) == ["ERM", "ERM (group_balanced)", "GroupDRO"]
+    assert {each["baseline"] for each in table(tmp_path, "--compare")["comparisons"]} == {"ERM (group_balanced)"}
     assert "lr" in found["ERM (group_balanced)"]["setting"]
 
 
@@ -122,6 +130,19 @@ def test_it_also_chooses_a_protocol_s_draw_a_search_s_winner_and_a_greedy_soup(t
         shown, expected = cells(folder, "ood_test/acc")["ERM"], tried[np.argmin(ece)]
         assert shown["runs"][0]["key"] == expected["key"] or shown["setting"] == expected["setting"]
         assert all(run["soup"]["metric"] == "id_valid/ece" for run in planned(folder) if "soup" in run)
+
+
+def test_a_protocol_s_own_draws_are_chosen_by_best_and_the_caption_says_so(tmp_path):
+    algorithms = {"ERM": {"best": "id_valid/nll"}, "Plain": {"use": "ERM"}}
+    sweep = {"protocol": "domainbed", "num_samples": 4, "datasets": sites(tmp_path, "plain"), "algorithms": algorithms}
+    (tmp_path / "sweep.yaml").write_text(json.dumps(sweep))
+    command(tmp_path, "run", "sweep.yaml", "--debug", "--no-mlflow", "--set", "max_steps=8", "--set", "model.width=4")
+    shown = cells(tmp_path, "ood_test/acc")["ERM"]
+    assert shown == cells(tmp_path, "ood_test/acc", "--select", "id_valid/nll")["ERM"]
+    assert shown != cells(tmp_path, "ood_test/acc", "--select", "training-domain")["ERM"]
+    caption = table(tmp_path)["caption"]
+    assert "of ERM selects, among 4 draws, by id_valid/nll" in caption
+    assert "of Plain selects, among 4 draws, by training-domain" in caption
 
 
 def test_every_seed_of_swad_counts_whether_or_not_its_window_opened(tmp_path):

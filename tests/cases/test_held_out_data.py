@@ -9,17 +9,23 @@ from researcher import arrays, cells, command, own_code, run, run_folder, table,
 from shiftsweep.trainables import load_model
 
 ADAPTING = """
+from types import SimpleNamespace
+import numpy as np
+
 class Body(nn.Module):
     def __init__(self, inputs):
         super().__init__()
         self.linear, self.norm, self.seen = nn.Linear(inputs, 8), nn.BatchNorm1d(8), []
         self.optimizer = torch.optim.Adam(self.norm.parameters(), 0.05)
+        self.kept = SimpleNamespace(shift=0.0, array=np.zeros(8, np.float32), random=torch.Generator())
 
     def forward(self, inputs):
         hidden = self.linear(inputs.flatten(1))
         if not self.training:
             {in_scoring}
-        return self.norm(hidden + sum(self.seen)).relu()
+        else:
+            hidden = hidden + torch.rand((), generator=self.kept.random)
+        return self.norm(hidden + sum(self.seen) + self.kept.shift + torch.tensor(self.kept.array)).relu()
 
     def tent(self, hidden):
         with torch.enable_grad():
@@ -35,6 +41,10 @@ IN_SCORING = {
     "statistics": "self.norm.running_mean.lerp_(hidden.mean(0), 0.3)",
     "weights": "self.tent(hidden)",
     "attributes": "self.seen.append(hidden.mean().item() / 100)",
+    "namespace": "self.kept.shift += hidden.mean().item() / 100",
+    "array": "self.kept.array += hidden.mean(0).numpy() / 100",
+    "once trained": "self.norm.running_mean.lerp_(hidden.mean(0), 0.3 * bool(self.norm.bias.any()))",
+    "generator": "hidden = hidden + torch.rand((), generator=self.kept.random)",
     "frozen": "self.linear.requires_grad_(False)",
     "random": "hidden = torch.dropout(hidden, 0.3, True)",
 }
@@ -53,7 +63,17 @@ def test_scoring_never_changes_what_is_trained(tmp_path, changes):
     assert weights(first) == weights(second) == weights(plain)
     assert (arrays(first)["id_valid/0/logits"] == arrays(second)["id_valid/0/logits"]).all()
     marked = cells(tmp_path / "a", "ood_test/acc")["ERM"]["saw_test_inputs"]
-    assert marked == (changes not in ("frozen", "random"))
+    assert marked == (changes not in ("generator", "frozen", "random"))
+
+
+def test_a_lazy_layer_trains_from_its_seed_s_weights(tmp_path):
+    body = "nn.Sequential(nn.Flatten(), nn.LazyLinear(8))"
+    own_code(
+        tmp_path, f"class Lazy(Model):\n    def build(self, shape, classes): return Network({body}, nn.Linear(8, 10))"
+    )
+    run(tmp_path, {"RotatedDigits": {}}, {"ERM": {"model": "own.py:Lazy", "lr": 1e-9}}, seeds=[0, 1])
+    first, second = (np.array(weights(run_folder(tmp_path, seed=seed))["body.1.weight"]) for seed in (0, 1))
+    assert np.abs(first - second).mean() > 0.01
 
 
 def test_a_reloaded_model_that_adapts_predicts_as_its_run_did_and_stays_as_it_is(tmp_path):
@@ -164,7 +184,7 @@ def imported(folder, frame):
     return folder
 
 
-@pytest.mark.parametrize(("calibrator", "column"), [("isotonic", "unit"), ("robust-isotonic", "PatientID")])
+@pytest.mark.parametrize(("calibrator", "column"), [("isotonic", "unit"), ("robust-isotonic", "case_id")])
 def test_a_calibrator_s_folds_keep_units_whole(tmp_path, calibrator, column):
     """More rows of the same patients are no more evidence, so they cannot make the validation score look better."""
     frame = predictions(np.random.default_rng(0), 60, 1).rename(columns={"unit": column})

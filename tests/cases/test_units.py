@@ -49,11 +49,34 @@ def test_a_table_s_patients_are_found_by_their_values_whatever_their_name(tmp_pa
     assert_at_chance(study.run(columns={"unit": name}), person)
 
 
-@pytest.mark.parametrize(("name", "patients"), [("Subject", 15), ("id", 15), ("x7", 36)])
+@pytest.mark.parametrize(("name", "patients"), [("Subject", 15), ("id", 15), ("x7", 36), ("driver", 18)])
 def test_a_few_patients_are_found(tmp_path, name, patients):
     frame, person = visits(patients, each=20)
     (study := table_study(tmp_path)).write(frame.assign(**{name: FORMS["text"](person)}))
     assert_offers_unit_first(study.refusal(drop=[name]), name)
+
+
+def test_patients_are_found_when_they_are_named_as_the_group(tmp_path):
+    frame, person = visits(60)
+    (study := table_study(tmp_path)).write(frame.assign(who=person))
+    assert_offers_unit_first(study.refusal(columns={"group": "who"}), "who")
+    assert study.run(columns={"group": "who", "unit": "who"}).divided_units(person) == []
+    save_arrays(tmp_path, frame, who=person)
+    assert_offers_unit_first(arrays_study(tmp_path).refusal(columns={"group": "who"}), "who")
+
+
+def test_patients_are_found_when_some_labels_are_wrong(tmp_path):
+    frame, person = visits(100)
+    flipped = np.random.default_rng(0).random(len(frame)) < 0.2
+    frame.loc[flipped, "label"] = frame.label[flipped].map({"back": "home", "home": "back"})
+    (study := table_study(tmp_path)).write(frame.assign(student=FORMS["text"](person)))
+    assert_offers_unit_first(study.refusal(), "student")
+
+
+def test_thirty_cases_are_found_in_a_manifest(tmp_path):
+    frame, person = visits(30, each=6)
+    scans(study := manifest_study(tmp_path), "case", frame, FORMS["text"](person))
+    assert_offers_unit_first(study.refusal(), "case")
 
 
 def test_patients_are_found_when_few_return_or_their_labels_change(tmp_path):

@@ -1,11 +1,14 @@
 """Scoring a user's network, which may change itself as it predicts, without touching what is trained."""
 
+import random
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -23,7 +26,7 @@ class _TensorState(NamedTuple):
 
 
 State = list[tuple[Any, Any]]
-"""Each tensor and container that a network holds, with its content."""
+"""Each tensor, array, generator and container that a network holds, with its content."""
 
 
 class Isolation:
@@ -59,22 +62,32 @@ class Isolation:
 
 def probe_scoring(network: Network, shape: tuple[int, ...]) -> None:
     """Set `reads_batch` and `draws_in_scoring`, from what the network makes of random inputs on the CPU."""
-    cpu, random = torch.device("cpu"), torch.Generator().manual_seed(0)
-    inputs, others = torch.rand(2, PROBED_EXAMPLES, *shape, generator=random)
-
-    def first_outputs(*batches: Tensor, seed: int = 0) -> Tensor:
-        """Of the last batch's first example."""
-        with Isolation(network, cpu).active(), torch.no_grad():
-            for batch in batches:
-                seed_globals(seed, cpu)
-                outputs = network(batch.clone())
-        return torch.cat([output[0].flatten() for output in outputs]).nan_to_num()
-
+    inputs = torch.rand(2 * PROBED_EXAMPLES, *shape, generator=torch.Generator().manual_seed(0))
     # The trial step before a launch has the better message for a network that cannot take its inputs.
     with suppress(Exception):
-        alone = first_outputs(inputs)
-        network.draws_in_scoring = not alone.equal(first_outputs(inputs, seed=1))
-        network.reads_batch = not alone.equal(first_outputs(others, torch.cat([inputs[:1], others[1:]])))
+        if any(map(nn.parameter.is_lazy, [*network.parameters(), *network.buffers()])):
+            # Not in isolation, since these weights must stay. They are drawn from the run's seed.
+            with torch.no_grad():
+                network.eval()(inputs.clone())
+        alone = _first_outputs(network, inputs)
+        network.draws_in_scoring = not alone.equal(_first_outputs(network, inputs, inputs, seed=1))
+        network.reads_batch = reads_batch(network, inputs)
+
+
+def reads_batch(network: Network, inputs: Tensor) -> bool:
+    """Whether some examples' outputs change with the others that come before them and beside them."""
+    ours, others = inputs.chunk(2)
+    among_others = _first_outputs(network, others, torch.cat([ours[: len(ours) // 2], others[len(ours) // 2 :]]))
+    return not among_others.equal(_first_outputs(network, ours, ours))
+
+
+def _first_outputs(network: Network, *batches: Tensor, seed: int = 0) -> Tensor:
+    """Of the first half of the last batch."""
+    with Isolation(network, device := batches[0].device).active(), torch.no_grad():
+        for batch in batches:
+            seed_globals(seed, device)
+            outputs = network(batch.clone(memory_format=torch.contiguous_format))
+    return torch.cat([output[: len(output) // 2].flatten() for output in outputs]).nan_to_num()
 
 
 def _state_of(network: nn.Module) -> State:
@@ -86,14 +99,24 @@ def _state_of(network: nn.Module) -> State:
             continue
         seen.add(id(part))
         if isinstance(part, Tensor):
-            if part.is_leaf and not nn.parameter.is_lazy(part):
+            if part.is_leaf:
                 state.append((part, _TensorState(part.data, part.grad, part.requires_grad)))
         elif isinstance(part, dict | list | set | deque):
             state.append((part, content := dict(part) if isinstance(part, dict) else list(part)))
             waiting += content.values() if isinstance(content, dict) else content
+        elif isinstance(part, np.ndarray) and part.flags.writeable:
+            state.append((part, part.copy()))
+        elif isinstance(part, torch.Generator | np.random.RandomState):
+            state.append((part, part.get_state()))
+        elif isinstance(part, np.random.Generator):
+            state.append((part.bit_generator, part.bit_generator.state))
+        elif isinstance(part, random.Random):
+            state.append((part, part.getstate()))
         elif isinstance(part, tuple):
             waiting += part
-        elif isinstance(part, nn.Module | torch.optim.Optimizer) or type(part).__module__.startswith(PREFIX):
+        elif isinstance(part, nn.Module | torch.optim.Optimizer | SimpleNamespace) or type(part).__module__.startswith(
+            PREFIX
+        ):
             waiting.append(getattr(part, "__dict__", None))
     return state
 
@@ -102,6 +125,14 @@ def _install(state: State) -> None:
     for part, content in state:
         if isinstance(part, Tensor):
             part.data, part.grad, part.requires_grad = content
+        elif isinstance(part, np.ndarray):
+            part[...] = content
+        elif isinstance(part, torch.Generator | np.random.RandomState):
+            part.set_state(content)
+        elif isinstance(part, np.random.BitGenerator):
+            part.state = content
+        elif isinstance(part, random.Random):
+            part.setstate(content)
         elif part or content:
             part.clear()
             (part.update if isinstance(part, dict | set) else part.extend)(content)

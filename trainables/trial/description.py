@@ -3,15 +3,18 @@
 from pathlib import Path
 
 from ...datasets.base import channels_first
-from ...datasets.loading.batches import is_image
+from ...datasets.loading.batches import Feed, is_image
 from ...datasets.unlabelled.formats import InputFormat
 from ..algorithms.base import defines
+from ..backend.isolation import reads_batch
 from ..store.networks import Adaptation, StoredNetwork
 from ..training.setup import Setup
 
+TRIED_EXAMPLES = 16
+
 
 def describe_network(setup: Setup) -> StoredNetwork:
-    """It reads no example and no file, since this node may have neither."""
+    """For a built-in network it reads no example and no file, since this node may have neither."""
     spec, sampler = setup.spec, setup.sampler
     adapts = defines(spec.algorithm, "adapt_network")
     # The splits of a frozen backbone hold its features, and the data of a table is not yet encoded.
@@ -22,7 +25,7 @@ def describe_network(setup: Setup) -> StoredNetwork:
     return StoredNetwork(
         inputs=InputFormat.of(spec.dataset, shape, is_image(inputs)).model_dump(mode="json", exclude_defaults=True),
         fitted=bool(setup.preprocessing),
-        reads_batch=setup.network.reads_batch,
+        reads_batch=_reads_batch(setup),
         adapted=Adaptation(environments=len(sampler.pools), batch_size=sampler.smallest_part) if adapts else None,
         files={
             spec.described[part]["options"][name]: str(value)
@@ -31,3 +34,11 @@ def describe_network(setup: Setup) -> StoredNetwork:
             if isinstance(value, Path) and name in spec.described[part]["options"]
         },
     )
+
+
+def _reads_batch(setup: Setup) -> bool:
+    """Tried again with the trained weights on real inputs, since a network may adapt only where it is confident."""
+    network, examples = setup.network, setup.splits["id_train"][setup.spec.train_envs[0]]
+    if network.is_built_in or network.reads_batch or not (count := min(len(examples) // 2, TRIED_EXAMPLES)):
+        return network.reads_batch
+    return reads_batch(network, Feed(next(network.parameters()).device)(examples.take(slice(2 * count))))
