@@ -52,4 +52,4 @@ class SheetData(DividedData):
                 raise InputError(f"no row of {sheet.path} has a label in the column {columns.label!r}")
             sheet = sheet.take(rows)
         found = annotate(sheet, columns, self.splits, self.ignore_split, **how)
-        return with_units(found._replace(rows=rows[found.rows]), self.not_units or (), features, self.columns.group)
+        return with_units(found._replace(rows=rows[found.rows]), self.not_units or (), features, columns.group)
