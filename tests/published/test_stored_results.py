@@ -4,6 +4,7 @@ import json
 import shutil
 
 import pytest
+from researcher import command
 from support import REPOSITORY, assert_mirrored, jobs_of, train, weights
 from table_support import cell, table
 
@@ -39,3 +40,28 @@ def test_finished_runs_are_found_and_the_checkpoint_continues(stored):
     assert results.record(job.spec.key).resumed_from > 0
     Mirror(results, tracking_uri(results), stored.name, lambda: None).sync()
     assert len(assert_mirrored(results)[1]) == 8
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Soups, a search, a protocol, a user's code, an import and a checkpoint, as version 0.1.0 stored them."""
+    return shutil.copytree(REPOSITORY / "tests" / "fixtures" / "0.1.0", tmp_path / "moved")
+
+
+def test_every_kind_of_stored_sweep_gives_the_cells_that_it_gave(released):
+    for view, expected in json.loads((released / "cells.json").read_bytes()).items():
+        cells = json.loads(command(released, "table", *view.split(), "--format", "json")[0])["cells"]
+        for found, values in zip(cells, expected, strict=True):
+            names = ("algorithm", "split", "scope", "metric", "n", "mean", "std")
+            assert [found[name] for name in names] == pytest.approx(values), view
+
+
+def test_every_kind_of_stored_run_stays_finished_or_continues(released):
+    def records():
+        return {path.parent.name: path.read_bytes() for path in released.glob("results/runs/*/record.json")}
+
+    before = records()
+    for sweep in ("methods", "search", "protocol", "unfinished"):
+        command(released, "run", f"{sweep}.yaml", "--debug", "--no-mlflow")
+    [(_, continued)] = records().items() - before.items()
+    assert json.loads(continued)["resumed_from"] > 0
