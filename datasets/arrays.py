@@ -18,12 +18,12 @@ from .custom.array_input import (
     check_float32,
     converted_blocks,
     row_blocks,
-    stored_dtype,
 )
 from .custom.divided import DividedData, Division
 from .custom.npz import ArrayNames, read_npz
 from .custom.own import IDENTITY_FILE, OwnData
 from .custom.split_names import SplitValues
+from .inputs import Images, kind_of
 from .loading.contents import write_contents
 from .loading.copies import fingerprint, write_copies
 from .storage.folders import Folders
@@ -88,11 +88,12 @@ class ArrayDataset(DividedData):
 
     def write(self, folders: Folders, entry: Path) -> None:
         inputs, labels, environments, attributes, units, official, rows = self.checked_arrays()
-        with inputs_writer(entry, stored_dtype(inputs), inputs.shape) as file:
+        kind = kind_of(inputs)
+        with inputs_writer(entry, kind.dtype, inputs.shape) as file:
             for block in converted_blocks(inputs):
                 file.write(block.data)
         written = np.load(entry / INPUTS_FILE, mmap_mode="r")
-        are_images = written.dtype == np.uint8
+        are_images = isinstance(kind, Images)
         if not are_images:
             check_float32(inputs, written)
         classes = sorted_classes(labels)

@@ -1,40 +1,24 @@
 """What a dataset is: named environments of labelled examples, decoded once into the cache."""
 
-import math
 import os
 from abc import abstractmethod
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Protocol, Self, TypedDict
+from typing import Any, ClassVar, NamedTuple, Self, TypedDict
 
 import numpy as np
 
 from .core.augmentation import DEFAULT_AUGMENTATION, Augmentation
 from .core.errors import InputError
 from .core.options import Component, digest, is_built_in
+from .inputs import ComputedInputs, Images, InputKind, Inputs, Vectors, kind_of
 from .storage.disk import DiskNeeds
 from .storage.folders import Folders
 from .storage.index import INPUTS_FILE, Index, read_index
-from .storage.streamed import StreamedInputs
 
 NO_REGRESSION = "That is regression, which shiftsweep does not do yet. Cut the quantity into classes first."
-
-
-class ComputedInputs(Protocol):
-    """Stands for an array whose rows are computed as they are taken."""
-
-    dtype: np.dtype
-    ndim: int
-    shape: tuple[int, ...]
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, rows: Any) -> np.ndarray: ...
-
-
-Inputs = np.ndarray | StreamedInputs | ComputedInputs
 
 
 @dataclass(frozen=True)
@@ -81,6 +65,10 @@ class Examples:
         return copy
 
     @property
+    def kind(self) -> InputKind:
+        return kind_of(self.all_inputs)
+
+    @property
     def inputs(self) -> np.ndarray:
         """The selected inputs, of shape (len(self), ...)."""
         return np.asarray(self.all_inputs[self.rows])
@@ -99,11 +87,6 @@ class Examples:
     def attributes(self) -> np.ndarray | None:
         """The selected attributes, int64 of shape (len(self),). None for data without groups."""
         return None if self.all_attributes is None else np.asarray(self.all_attributes[self.rows], dtype=np.int64)
-
-
-def channels_first(shape: tuple[int, ...]) -> tuple[int, ...]:
-    """From a stored image's (height, width, channels) to the shape in which a network gets it."""
-    return (shape[2], *shape[:2])
 
 
 Splits = dict[str, dict[str, Examples]]
@@ -201,8 +184,12 @@ class Outline:
         return sum(self.examples.values())
 
     @property
+    def kind(self) -> InputKind:
+        return Images.stored_as(self.shape) if len(self.shape) == 3 else Vectors(self.shape)
+
+    @property
     def decoded_bytes(self) -> int:
-        return self.count * math.prod(self.shape) * (1 if len(self.shape) == 3 else 4)
+        return self.count * self.kind.stored_bytes
 
 
 class Preprocessed(NamedTuple):

@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+import subprocess
 import sys
 from graphlib import TopologicalSorter
 
@@ -10,7 +11,7 @@ from support import REPOSITORY
 
 # Each part may import only those before it in its own folder.
 ORDER = {
-    "datasets": "core storage base loading custom arrays builtin catalogue at_hand unlabelled",
+    "datasets": "core inputs storage base loading custom arrays builtin catalogue at_hand unlabelled",
     "trainables": "metrics store models algorithms code_tracking settings spec backend training trial tune_trainable "
     "trained __init__",
     "analysis": "stats summary render report api __init__",
@@ -98,7 +99,10 @@ def test_reading_results_needs_no_torch():
     reachable = {module for module in MODULES if module.startswith(light) and module not in SCRIPTS}
     while more := set().union(*map(GRAPH.get, reachable)) - reachable:
         reachable |= more
-    assert reachable.isdisjoint(users_of("torch"))
+    # That one imports it only to make an example for a network.
+    assert reachable & users_of("torch") == {"datasets.inputs"}
+    script = "import sys, shiftsweep.datasets.inputs; sys.exit('torch' in sys.modules)"
+    subprocess.run([sys.executable, "-c", script], check=True)
 
 
 def test_only_the_layout_names_the_results_folder_s_files():

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from ...datasets import inputs
 from ...datasets.core.errors import InputError
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
@@ -150,6 +151,6 @@ def _images(splits: "Splits", mistakes: list[Mistake]) -> Images:
     images = {}
     for mistake in mistakes:
         examples = splits[mistake.place.split][mistake.place.env]
-        if examples.all_inputs.dtype == np.uint8 and examples.all_inputs.ndim == 4:
+        if isinstance(examples.kind, inputs.Images):
             images[mistake.place] = examples.take(np.array([mistake.place.row])).inputs[0]
     return images

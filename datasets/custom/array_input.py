@@ -8,6 +8,7 @@ import numpy as np
 from ..base import NO_REGRESSION
 from ..core.errors import InputError, listing
 from ..core.names import MISSING_LABELS, ambiguous_names, missing_values, plain_name
+from ..inputs import Images, kind_of
 from .divided import ONLY_ENVIRONMENT
 from .quantities import is_quantity, regression_refusal
 from .sheet import Coded
@@ -42,14 +43,6 @@ class CheckedArrays(NamedTuple):
     official: list[str] | None
     rows: list[int] | None
     """Their numbers in the user's arrays, if any are left out."""
-
-
-def stored_dtype(inputs: np.ndarray) -> type[np.generic]:
-    return np.uint8 if _is_image(inputs) else np.float32
-
-
-def _is_image(inputs: np.ndarray) -> bool:
-    return inputs.dtype == np.uint8 and inputs.ndim in (3, 4)
 
 
 def check_arrays(
@@ -88,7 +81,7 @@ def shaped_inputs(inputs: np.ndarray) -> np.ndarray:
     """With an axis for a grey image's one channel, or for an example's one number."""
     if inputs.dtype.kind not in "biuf" or inputs.size == 0:
         raise InputError(f"inputs must be numbers, not {inputs.dtype} of shape {inputs.shape}")
-    if _is_image(inputs):
+    if inputs.dtype == Images.dtype and inputs.ndim in (3, 4):
         inputs = inputs[..., None] if inputs.ndim == 3 else inputs
         if inputs.shape[3] > 4 >= inputs.shape[1]:
             raise InputError(f"uint8 images of shape {inputs.shape} look channels-first; save .transpose(0, 2, 3, 1)")
@@ -103,7 +96,7 @@ def row_blocks(rows: int, row_size: int) -> Iterator[slice]:
 def converted_blocks(inputs: np.ndarray) -> Iterator[np.ndarray]:
     for block in row_blocks(len(inputs), inputs[0].size):
         with np.errstate(over="ignore"):
-            converted = np.ascontiguousarray(inputs[block], stored_dtype(inputs))
+            converted = np.ascontiguousarray(inputs[block], kind_of(inputs).dtype)
         yield converted
 
 

@@ -9,10 +9,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..base import Examples, Inputs
+from ..base import Examples
 from ..core.augmentation import DEFAULT_AUGMENTATION, Augmentation
 from ..core.errors import InputError
 from ..core.streams import stream, stream_seed
+from ..inputs import Inputs
 from ..storage.streamed import StreamedInputs
 from .augment import apply_augmentation, draw_augmentation, join_draws
 from .features import in_cached_views
@@ -89,19 +90,6 @@ class Batch:
         return send(array.astype(np.float32) if array.dtype.kind == "f" else array, self.inputs.device)
 
 
-def is_image(inputs: Inputs) -> bool:
-    return inputs.dtype == np.uint8 and inputs.ndim == 4
-
-
-def can_augment(inputs: Inputs) -> bool:
-    return is_image(inputs) and inputs.shape[3] in (1, 3)
-
-
-def input_shape(examples: Examples) -> tuple[int, ...]:
-    """The shape of one example as the network gets it: (channels, height, width) for an image."""
-    return tuple(Feed()(examples.take(slice(1))).shape[1:])
-
-
 class _DeviceCopy:
     """An array on a device. One that is streamed or computed is filled as its rows are first used."""
 
@@ -133,8 +121,7 @@ class Feed:
             tensor = copy.tensor[self.send(examples.rows)]
         else:
             tensor = self.send(examples.inputs)
-        # Images are copied as uint8 and stay channels-last, the layout in which convolutions are fastest.
-        return tensor.permute(0, 3, 1, 2).float().div_(255) if is_image(source) else tensor.float()
+        return examples.kind.for_network(tensor)
 
     def read_ahead(self, examples: Examples) -> None:
         """Say that these come next, so that streamed inputs are decoded meanwhile."""
@@ -195,7 +182,7 @@ def training_batch(
         sizes,
         classes=classes,
         originals=list(originals),
-        augmentation=(augment or DEFAULT_AUGMENTATION) if can_augment(pieces[0].all_inputs) else None,
+        augmentation=(augment or DEFAULT_AUGMENTATION) if pieces[0].kind.can_augment else None,
         attributes=feed.send(np.concatenate(attributes)) if attributes else None,
         numbers=[part.number for part in parts],
         environments=len(sampler.pools),

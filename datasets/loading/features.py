@@ -6,7 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base import Data, Examples, Inputs
+from ..base import Data, Examples
+from ..inputs import Inputs
 
 FEATURES_FILE = "features.npy"
 

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ..base import Data, Examples, Inputs, Splits
+from ..base import Data, Examples, Splits
 from ..core.augmentation import Augmentation
 from ..core.errors import InputError
 from ..core.streams import stream
+from ..inputs import Inputs
 from .roles import Roles, assigned, clusters_of, leaks
 
 COPIES_ADVICE = (

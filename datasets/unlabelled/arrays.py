@@ -5,10 +5,10 @@ from pathlib import Path
 
 import numpy as np
 
-from ..base import channels_first
 from ..core.errors import InputError
-from ..custom.array_input import shaped_inputs, stored_dtype
+from ..custom.array_input import shaped_inputs
 from ..custom.npz import mapped_array, opened_npz
+from ..inputs import Images, kind_of
 from .formats import InputFormat
 
 
@@ -29,30 +29,23 @@ def load_array(path: Path, name: str | None, usual: str | None = None) -> np.nda
         return mapped_array(arrays, found)
 
 
-def layout_of(inputs: np.ndarray) -> tuple[tuple[int, ...], bool]:
-    """The shape of one example as a network gets it, and whether it is an image."""
-    inputs = shaped_inputs(inputs)
-    shape = inputs.shape[1:]
-    return (channels_first(shape), True) if stored_dtype(inputs) == np.uint8 else (shape, False)
-
-
 def read_array(inputs: np.ndarray, form: InputFormat) -> np.ndarray:
     """They must be what the dataset held. Pixels as floats, say, could be on any scale."""
     if form.table:
         raise InputError("this run was trained on a table. Give it a CSV or parquet file, or a DataFrame")
-    shape, is_image = layout_of(inputs)
+    kind = kind_of(shaped := shaped_inputs(inputs))
     if form.is_image is None:
-        fits, wanted = math.prod(shape) == form.shape[0], f"examples of {form.shape[0]} values each"
+        fits, wanted = math.prod(kind.shape) == form.shape[0], f"examples of {form.shape[0]} values each"
     else:
-        fits = (shape, is_image) == (form.shape, form.is_image)
-        sides = ", ".join(map(str, (*form.shape[1:], form.shape[0]) if form.is_image else form.shape))
+        fits = kind == form.kind
+        sides = ", ".join(map(str, form.kind.stored_shape))
         wanted = f"{'uint8 images' if form.is_image else 'numbers other than uint8 images,'} of shape (n, {sides})"
     if not fits:
         raise InputError(f"this run takes {wanted}, but these are {inputs.dtype} of shape {inputs.shape}")
-    if is_image:
-        return shaped_inputs(inputs)
+    if isinstance(kind, Images):
+        return shaped
     with np.errstate(over="ignore"):
-        numbers = np.asarray(shaped_inputs(inputs), np.float32)
+        numbers = np.asarray(shaped, kind.dtype)
     if len(bad := np.flatnonzero(~np.isfinite(numbers.reshape(len(numbers), -1)).all(axis=1))):
         raise InputError(f"{len(bad)} rows of inputs hold NaN or infinity, the first at row {bad[0]}")
     return numbers

@@ -6,13 +6,14 @@ import numpy as np
 from pydantic import BaseModel
 
 from ..arrays import Arrays
-from ..base import Dataset, Examples, Inputs
+from ..base import Dataset, Examples
 from ..builtin import heart
 from ..core.options import Texts, is_built_in
 from ..custom.decoding import Decoding
 from ..custom.features import FeatureOptions
 from ..custom.image_dataset import ImageDataset
 from ..custom.table import Table
+from ..inputs import Images, InputKind, Inputs, Vectors
 
 
 class TableFormat(FeatureOptions):
@@ -30,11 +31,15 @@ class InputFormat(BaseModel):
     array: str | None = None
     """What the dataset's npz file calls its inputs."""
 
+    @property
+    def kind(self) -> InputKind:
+        return Images(self.shape) if self.is_image else Vectors(self.shape)
+
     @classmethod
-    def of(cls, dataset: Dataset | None, shape: tuple[int, ...], is_image: bool | None) -> "InputFormat":
+    def of(cls, dataset: Dataset | None, kind: InputKind) -> "InputFormat":
         return cls(
-            shape=shape,
-            is_image=is_image,
+            shape=kind.shape,
+            is_image=isinstance(kind, Images),
             decoding=dataset.decoding() if isinstance(dataset, ImageDataset) and _is_plain(dataset) else None,
             table=table_format(dataset),
             array=dataset.columns.inputs if isinstance(dataset, Arrays) else None,

@@ -52,7 +52,7 @@ def read_images(images: Sequence[Path | Image.Image], form: InputFormat) -> Stre
 def _decoding(form: InputFormat) -> Decoding:
     if form.decoding:
         return form.decoding
-    if not (form.is_image and form.shape[0] in (1, 3) and form.shape[1] == form.shape[2]):
+    if not (form.kind.can_augment and form.shape[1] == form.shape[2]):
         raise InputError(
             "this run was not trained on image files, nor on square grey or RGB images. "
             "Give it arrays like those of its dataset, in an npy or npz file"

@@ -11,9 +11,9 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
-from ..base import Inputs
 from ..core.errors import InputError
 from ..custom.encoding import Encoding
+from ..inputs import Inputs
 from .arrays import load_array, read_array
 from .formats import InputFormat, Unlabelled
 from .images import images_beneath, read_images

@@ -6,11 +6,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from ...datasets.base import DataChanged, Dataset, channels_first
+from ...datasets.base import DataChanged, Dataset
 from ...datasets.core.options import digest, is_built_in
 from ...datasets.custom.inspection import inspect_data
 from ...datasets.custom.own import Decoded, OwnData
-from ...datasets.loading.batches import input_shape
+from ...datasets.inputs import InputKind
 from ...datasets.loading.roles import Roles, assigned, clusters_of
 from ...datasets.storage.disk import DiskNeeds
 from ...datasets.storage.folders import Folders
@@ -26,8 +26,7 @@ class RunSize(NamedTuple):
     examples: int
     """In all of its splits."""
     classes: int
-    shape: tuple[int, ...]
-    """Of one example, as the network gets it."""
+    kind: InputKind
     training_examples: int
     """In `id_train` and `id_valid`."""
 
@@ -115,17 +114,16 @@ class DataSources:
             data = self._decode_own(spec.dataset).data
             splits = assigned(data, roles)
             sizes = {split: sum(map(len, environments.values())) for split, environments in splits.items()}
-            shape = input_shape(splits["id_train"][spec.train_envs[0]])
-            return RunSize(sum(sizes.values()), len(data.classes), shape, sizes["id_train"] + sizes["id_valid"])
+            kind = splits["id_train"][spec.train_envs[0]].kind
+            return RunSize(sum(sizes.values()), len(data.classes), kind, sizes["id_train"] + sizes["id_valid"])
         with user_errors(None):
             outline = spec.dataset.outline()
         if not outline:
             return None
-        shape = channels_first(outline.shape) if len(outline.shape) == 3 else outline.shape
         used, training = (
             sum(outline.examples.get(name, 0) for name in names) for names in (set().union(*roles), roles.train)
         )
-        return RunSize(used, outline.classes, shape, training)
+        return RunSize(used, outline.classes, outline.kind, training)
 
     def folders_of(self, dataset: Dataset) -> Folders:
         """What edited code decodes goes into cache entries of its own."""

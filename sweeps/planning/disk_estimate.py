@@ -9,6 +9,7 @@ from typing import NamedTuple
 import torch
 
 from ...datasets.core.options import exact_name
+from ...datasets.inputs import Vectors
 from ...datasets.storage import scratch
 from ...datasets.storage.disk import free_bytes, nearest_existing
 from ...trainables.code_tracking.user_code import sources_of
@@ -98,7 +99,7 @@ def estimate_disk(plan: SweepPlan) -> DiskEstimate:
             unknown.append(run.dataset)
             continue
         model = run.spec.model
-        if (kind := f"{exact_name(model)} {size.shape} {size.classes}") not in networks:
+        if (kind := f"{exact_name(model)} {size.kind} {size.classes}") not in networks:
             networks[kind] = _weight_bytes(run, size)
         if (name := model.weights_name()) and not folders.entry_path(name).is_dir():
             pretrained[name] = networks[kind].backbone or networks[kind].trained
@@ -169,10 +170,12 @@ def _weight_bytes(run: Run, size: RunSize) -> WeightBytes:
     device = torch.device("cpu" if sources_of(model) else "meta")
     with suppress(Exception), user_errors(None), raising_on_stall(run.placement.stall_seconds):
         frozen = frozen_backbone(model)
-        shape = (feature_width(frozen.alone(), size.shape),) if frozen else size.shape
+        kind = Vectors((feature_width(frozen.alone(), size.kind),)) if frozen else size.kind
+        # The names of the classes may not be known before a download.
+        classes = list(map(str, range(size.classes)))
         with device:
-            backbone = _bytes_of(frozen.extractor(size.shape, None)) if frozen else 0
-            return WeightBytes(_bytes_of(model.build(shape, size.classes)), backbone)
+            backbone = _bytes_of(frozen.extractor(size.kind, None)) if frozen else 0
+            return WeightBytes(_bytes_of(model.build_for(kind, classes)), backbone)
     return WeightBytes()
 
 

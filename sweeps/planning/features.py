@@ -16,11 +16,11 @@ import numpy as np
 import PIL
 import torch
 
-from ...datasets.base import Data, Dataset, Inputs
+from ...datasets.base import Data, Dataset
 from ...datasets.core.augmentation import Augmentation
 from ...datasets.core.options import digest, exact_name
 from ...datasets.custom.image_dataset import ImageDataset
-from ...datasets.loading.batches import input_shape
+from ...datasets.inputs import InputKind, Inputs
 from ...datasets.loading.features import FEATURES_FILE, FeatureEntries, Features, input_arrays
 from ...datasets.loading.roles import Roles, assigned
 from ...datasets.storage.originals import Originals, is_streamed
@@ -44,8 +44,7 @@ class Used(NamedTuple):
     """An array of images that a run reads."""
 
     images: Inputs
-    shape: tuple[int, ...]
-    """Of one image, as the backbone gets it."""
+    kind: InputKind
     views: int
     """Besides the clean one. An array that does not train needs none."""
     label: str
@@ -55,9 +54,9 @@ class Used(NamedTuple):
 
 
 @cache
-def feature_width(backbone: Backbone, shape: tuple[int, ...]) -> int:
+def feature_width(backbone: Backbone, kind: InputKind) -> int:
     """Raises InputError if it cannot take such images."""
-    return int(backbone.extractor(shape, None)(torch.zeros(1, *shape)).shape[1])
+    return int(backbone.extractor(kind, None)(kind.example()).shape[1])
 
 
 def stand_in_features(spec: Spec, entry: Path) -> Features | None:
@@ -65,8 +64,8 @@ def stand_in_features(spec: Spec, entry: Path) -> Features | None:
     if not (model := frozen_backbone(spec.model)):
         return None
     return {
-        position: [np.broadcast_to(np.float32(0), (len(images), feature_width(model.alone(), shape)))] * (1 + views)
-        for position, (images, shape, views, *_) in _used(spec, model, spec.dataset.load(entry, spec.seed)).items()
+        position: [np.broadcast_to(np.float32(0), (len(images), feature_width(model.alone(), kind)))] * (1 + views)
+        for position, (images, kind, views, *_) in _used(spec, model, spec.dataset.load(entry, spec.seed)).items()
     }
 
 
@@ -80,7 +79,7 @@ def _used(spec: Spec, model: Backbone, data: Data) -> dict[int, Used]:
                 check_images(spec, examples)
                 views = (model.views or 0) if split == "id_train" else 0
                 label = f" {name}" * (len(positions) > 1)
-                used[position] = Used(examples.all_inputs, input_shape(examples), views, label, examples.all_contents)
+                used[position] = Used(examples.all_inputs, examples.kind, views, label, examples.all_contents)
     return used
 
 
@@ -115,7 +114,7 @@ class FeatureCache:
         for spec, size in sized:
             if model := frozen_backbone(spec.model):
                 rows = size.examples + size.training_examples * (model.views or 0)
-                family, width = self._family(spec, model, size.shape), feature_width(model.alone(), size.shape)
+                family, width = self._family(spec, model, size.kind), feature_width(model.alone(), size.kind)
                 needed[family] = max(needed.get(family, 0), rows * width * FEATURE_BYTES)
         return sum(max(0, size - self._written_bytes(family)) for family, size in needed.items())
 
@@ -124,15 +123,15 @@ class FeatureCache:
         files = [*folder.glob(f"{family}-*/{FEATURES_FILE}"), *folder.glob(f"{family}-*{UNFINISHED}")]
         return sum(path.stat().st_size for path in files)
 
-    def _family(self, spec: Spec, model: Backbone, shape: tuple[int, ...]) -> str:
+    def _family(self, spec: Spec, model: Backbone, kind: InputKind) -> str:
         """How the names of one backbone's entries for one dataset begin."""
         backbone, dataset = model.alone(), spec.dataset
         code = [self._data.code.of_features(dataset, model), [source.digest for source in sources_of(dataset, model)]]
         network = [type(backbone).__name__, backbone.version, backbone.options()]
-        return f"features-{type(dataset).__name__}-{digest([spec.data_identity, shape, network, code])}"
+        return f"features-{type(dataset).__name__}-{digest([spec.data_identity, kind.shape, network, code])}"
 
     def _of_array(self, run: Run, model: Backbone, used: Used) -> list[Path]:
-        family, pixels = self._family(run.spec, model, used.shape), self._pixel_digest(run.spec.dataset, used.images)
+        family, pixels = self._family(run.spec, model, used.kind), self._pixel_digest(run.spec.dataset, used.images)
         entries = []
         for view in range(1 + used.views):
             augmentation = run.spec.settings.augment if view else None
@@ -151,9 +150,9 @@ class FeatureCache:
         device = take_device(1 if run.placement.resources.gpu else 0)
         verb = "Continuing to pass" if unfinished.exists() else "Passing"
         log.info("%s %s images through %s: %s", verb, f"{len(used.images):,}", backbone.timm_name, title)
-        network = backbone.extractor(used.shape, backbone.prepare(self._data.folders))
+        network = backbone.extractor(used.kind, backbone.prepare(self._data.folders))
         images = images_in_view(used.images, used.contents, view, augmentation)
-        extract(network, feature_width(backbone, used.shape), images, unfinished, device, title)
+        extract(network, feature_width(backbone, used.kind), images, unfinished, device, title)
         unfinished.rename(entry / FEATURES_FILE)
         # The trials need the card's memory.
         network.cpu()

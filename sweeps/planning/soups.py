@@ -11,7 +11,6 @@ import torch
 from ...analysis.summary.columns import assignments
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import digest, exact_name
-from ...datasets.loading.batches import input_shape
 from ...trainables.algorithms.base import defines
 from ...trainables.metrics import WEIGHTED, parse_metric
 from ...trainables.models.backbones import frozen_backbone
@@ -161,9 +160,9 @@ def _start_of(run: Run, data: DataSources) -> _Start:
     spec, entry = run.spec, data.entry(run.spec.dataset)
     with user_errors(run.algorithm), torch.no_grad():
         setup = set_up(spec, entry, None, stand_in_features(spec, entry))
-        network, shape = setup.network.eval(), input_shape(setup.splits["id_train"][spec.train_envs[0]])
+        network = setup.network.eval()
         weights = {name: value for name, value in network.state_dict().items() if isinstance(value, torch.Tensor)}
-        logits, _ = network(torch.rand(2, *shape, generator=torch.Generator().manual_seed(0)))
+        logits, _ = network(setup.kind.example(2))
     frozen = frozen_backbone(spec.model)
     return _Start(
         pretrained_weights=(spec.model.weights_name(), frozen and frozen.alone()),

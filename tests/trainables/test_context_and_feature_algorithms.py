@@ -14,6 +14,7 @@ from torch import nn
 
 from shiftsweep.datasets.base import Examples
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.inputs import Vectors
 from shiftsweep.trainables.algorithms import ALGORITHMS, Batch, Shapes
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.metrics import lookup
@@ -29,7 +30,7 @@ predicts_from_its_batch = pytest.mark.parametrize("name", ["MTL", "ARM"])
 
 
 def adapted(name, network, shape, batch_size):
-    return ALGORITHMS[name]().adapt_network(Shapes(shape, 2, 2, batch_size, network))
+    return ALGORITHMS[name]().adapt_network(Shapes(Vectors(shape), 2, 2, batch_size, network))
 
 
 def reads_only_its_context(name):

@@ -16,6 +16,7 @@ from table_support import table
 from torch import nn
 
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.inputs import Images
 from shiftsweep.datasets.loading.batches import Feed, scoring_batch
 from shiftsweep.datasets.loading.features import open_features
 from shiftsweep.datasets.storage.folders import Folders
@@ -279,7 +280,7 @@ def test_new_test_environments_rescore_and_the_record_rebuilds_the_whole_model(t
     assert record["trained_as"] == first["key"]
 
     model = Timm(**record["spec"]["model"]["options"])
-    backbone = model.extractor((1, 16, 16), model.prepare(Folders.choose()))
+    backbone = model.extractor(Images((1, 16, 16)), model.prepare(Folders.choose()))
     head = model.build((WIDTH,), len(record["classes"])).eval()
     head.load_state_dict(weights(results, record["key"]))
     dataset = plan(tmp_path, TINY, *settings)[0].spec.dataset

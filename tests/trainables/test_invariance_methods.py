@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from torch import nn
 
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.inputs import Vectors
 from shiftsweep.trainables.algorithms import Batch, Environment, Shapes, Step
 from shiftsweep.trainables.algorithms.birm import BIRM
 from shiftsweep.trainables.algorithms.eqrm import EQRM
@@ -86,7 +87,7 @@ def test_birm_with_one_logit_and_no_noise_is_irm():
 @pytest.mark.parametrize("form", ["F", "V"])
 def test_the_game_starts_as_the_network_and_keeps_the_fast_path(form):
     network, inputs = Network(nn.Linear(4, 3), OneLogit(3, 1)), torch.randn(5, 4)
-    ensemble = IRMGame(form=form).adapt_network(Shapes((4,), 2, 3, 5, network))
+    ensemble = IRMGame(form=form).adapt_network(Shapes(Vectors((4,)), 2, 3, 5, network))
     torch.testing.assert_close(ensemble(inputs)[0], network(inputs)[0])
     assert chunks_are_exact(ensemble)
 
@@ -96,4 +97,4 @@ def test_the_game_refuses_a_network_whose_own_forward_it_would_lose():
         pass
 
     with pytest.raises(InputError, match="plain Network"):
-        IRMGame().adapt_network(Shapes((4,), 2, 2, 5, Own(nn.Identity(), nn.Linear(4, 2))))
+        IRMGame().adapt_network(Shapes(Vectors((4,)), 2, 2, 5, Own(nn.Identity(), nn.Linear(4, 2))))

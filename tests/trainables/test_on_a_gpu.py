@@ -17,6 +17,7 @@ from test_stacks import STACKED, four_that_differ
 from test_watchers import WAYS, watched
 
 from shiftsweep.datasets.core.augmentation import DEFAULT_AUGMENTATION
+from shiftsweep.datasets.inputs import Images
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.backend import devices, extraction, frozen_norm
@@ -243,7 +244,7 @@ def test_a_checkpoint_continues_on_the_other_kind_of_device(tmp_path, first_gpu)
 def test_a_frozen_backbone_gives_the_same_features_also_after_an_interruption(tmp_path, monkeypatch, backbone, view):
     monkeypatch.setattr(extraction, "BLOCK_ROWS", 80)
     pixels = np.random.default_rng(0).integers(256, size=(89, 32, 32, 3), dtype=np.uint8)
-    network = Timm(**backbone, pretrained=False, frozen=True).extractor((3, 32, 32), None)
+    network = Timm(**backbone, pretrained=False, frozen=True).extractor(Images((3, 32, 32)), None)
     width = network(torch.zeros(1, 3, 32, 32)).shape[1]
     images = extraction.images_in_view(pixels, None, view, DEFAULT_AUGMENTATION)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 import torch
 
+from ...datasets.inputs import InputKind
 from ..models import Network
 from ..models.layers import recording_layers
 
@@ -16,8 +17,8 @@ from ..models.layers import recording_layers
 class Shapes:
     """What `build_modules` and `adapt_network` get, as in `nn.Linear(shapes.features, shapes.environments)`."""
 
-    input: tuple[int, ...]
-    """Of one example: (channels, height, width) for an image."""
+    kind: InputKind
+    """Of the network's inputs."""
     classes: int
     environments: int
     """How many train."""
@@ -25,6 +26,11 @@ class Shapes:
     """The examples from each environment. With `batch_size: full`, those of the smallest."""
     network: Network
     """With its initial weights, on the CPU."""
+
+    @property
+    def input(self) -> tuple[int, ...]:
+        """Of one example: (channels, height, width) for an image."""
+        return self.kind.shape
 
     @property
     def features(self) -> int:
@@ -39,7 +45,7 @@ class Shapes:
     @cached_property
     def _output_shapes(self) -> list[tuple[int, ...]]:
         with torch.no_grad(), recording_layers(self.network.eval()) as recorded:
-            _, features = self.network(torch.zeros(2, *self.input))
+            _, features = self.network(self.kind.example(2))
             shapes = [tuple(output.shape[1:]) for output in (features, *recorded())]
         self.network.train()
         return shapes

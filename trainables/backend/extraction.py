@@ -9,11 +9,11 @@ import torch
 from torch import nn
 from tqdm import tqdm
 
-from ...datasets.base import Examples, Inputs
+from ...datasets.base import Examples
 from ...datasets.core.augmentation import Augmentation
 from ...datasets.core.cores import usable_cores
 from ...datasets.core.streams import stream_seed
-from ...datasets.loading.batches import input_shape
+from ...datasets.inputs import Inputs
 from ...datasets.storage.disk import require_room_in_cache
 from ..models import Network
 from ..models.base import image_chunk
@@ -37,7 +37,7 @@ def images_in_view(
 
 def extract(backbone: nn.Module, width: int, images: Examples, path: Path, device: torch.device, title: str) -> None:
     """Complete the .npy file at `path`. Each batch runs on one thread, so the number of cores changes no bit."""
-    chunk = min(image_chunk(input_shape(images), CHUNK_PIXELS), MAX_CHUNK)
+    chunk = min(image_chunk(images.kind.shape, CHUNK_PIXELS), MAX_CHUNK)
     # Without a head, what an engine takes for logits are the features.
     network = Network(backbone, nn.Identity())
     network.is_built_in = True

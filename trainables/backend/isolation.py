@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from ...datasets.inputs import InputKind
 from ..code_tracking.user_code import PREFIX
 from ..models import Network
 from .seeding import remember_generators, seed_globals
@@ -60,9 +61,9 @@ class Isolation:
             rewind()
 
 
-def probe_scoring(network: Network, shape: tuple[int, ...]) -> None:
+def probe_scoring(network: Network, kind: InputKind) -> None:
     """Set `reads_batch` and `draws_in_scoring`, from what the network makes of random inputs on the CPU."""
-    inputs = torch.rand(2 * PROBED_EXAMPLES, *shape, generator=torch.Generator().manual_seed(0))
+    inputs = kind.example(2 * PROBED_EXAMPLES)
     # The trial step before a launch has the better message for a network that cannot take its inputs.
     with suppress(Exception):
         if any(map(nn.parameter.is_lazy, [*network.parameters(), *network.buffers()])):

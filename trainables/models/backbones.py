@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import digest
 from ...datasets.core.spelling import nearest
+from ...datasets.inputs import Images, InputKind
 from ...datasets.storage.folders import Folders
 from .base import Model, Network, image_chunk, require_images
 from .dropout import ModelWithDropout
@@ -94,8 +95,9 @@ class Backbone(ModelWithDropout):
         """Without the options that only concern the head. It is equal for models that have the same features."""
         return self.model_copy(update={"head": None, "views": None, "dropout": 0, "freeze_bn": None})
 
-    def extractor(self, shape: tuple[int, ...], entry: Path | None) -> nn.Module:
+    def extractor(self, inputs: InputKind, entry: Path | None) -> nn.Module:
         """From images to a frozen backbone's features. `entry` is from `prepare`; None gives fixed random weights."""
+        shape = inputs.shape
         lacks_blue = self.pretrained and len(shape) == 3 and shape[0] == 2
         with torch.random.fork_rng(devices=[]):
             torch.default_generator.manual_seed(0)
@@ -122,7 +124,7 @@ class Backbone(ModelWithDropout):
         body = nn.Sequential(normalize, backbone).eval()
         with torch.no_grad(), _stages_passed(backbone) as stages:
             try:
-                width = body(torch.zeros(1, *shape)).shape[1]
+                width = body(Images(shape).example()).shape[1]
             except (AssertionError, RuntimeError) as error:
                 size = self.timm_arguments.get("img_size", trained_on["input_size"][-1])
                 fixed = getattr(backbone, "pretrained_cfg", {}).get("fixed_input_size")

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import Component
+from ...datasets.inputs import InputKind
 from ...datasets.storage.folders import Folders
 
 BATCH_NORM = nn.modules.batchnorm._BatchNorm
@@ -96,6 +97,10 @@ class Model(Component):
         `shape` is that of one example: (channels, height, width) for an image. The global random generators are
         seeded before the call, so a seed always gives the same initial weights.
         """
+
+    def build_for(self, inputs: InputKind, classes: Sequence[str]) -> Network:
+        """What a run calls. Override it if the network depends on the kind of input, or on the names of the classes."""
+        return self.build(inputs.shape, len(classes))
 
     def weights_name(self) -> str | None:
         """The name of the cache folder that `prepare` makes, or None without pretrained weights."""

@@ -7,13 +7,14 @@ import numpy as np
 from pydantic import ValidationError
 from torch import Tensor
 
-from ...datasets.base import Dataset, Examples, channels_first
+from ...datasets.base import Dataset, Examples
 from ...datasets.builtin.shifts.study import ShiftStudy
 from ...datasets.catalogue import DATASETS
+from ...datasets.custom.array_input import shaped_inputs
 from ...datasets.custom.encoding import Encoding
 from ...datasets.custom.image_dataset import ImageDataset
 from ...datasets.custom.table import Table
-from ...datasets.unlabelled.arrays import layout_of
+from ...datasets.inputs import Images, Vectors, kind_of
 from ...datasets.unlabelled.formats import InputFormat, TableFormat, table_format
 from ..models import MLP, Model
 from ..settings import Settings
@@ -42,14 +43,14 @@ def earlier_format(
     if table_format(dataset):
         if not fitted:
             raise ResultsError(f"run {record.key} lacks its {RunFile.PREPROCESSING}. Restore it from a copy.")
-        return InputFormat.of(dataset, (Encoding.model_validate(fitted).width,), False)
+        return InputFormat.of(dataset, Vectors((Encoding.model_validate(fitted).width,)))
     if dataset and not fitted and (shape := _image_shape(dataset)):
-        return InputFormat.of(dataset, channels_first(shape), True)
+        return InputFormat.of(dataset, Images.stored_as(shape))
     if like is not None:
-        return InputFormat.of(dataset, *layout_of(like))
+        return InputFormat.of(dataset, kind_of(shaped_inputs(like)))
     if type(model) is MLP:
         first_layer = next(weight for weight in weights.values() if weight.ndim == 2)
-        return InputFormat.of(dataset, (first_layer.shape[1],), None)
+        return InputFormat.of(dataset, Vectors((first_layer.shape[1],))).model_copy(update={"is_image": None})
     raise UnknownShape(
         f"run {record.key} has no record of its inputs' shape. Give it an npy or npz file, "
         "or in Python pass some of its dataset's inputs as `like=ARRAY`."

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ...datasets.core.options import file_digest
 from ...datasets.core.streams import stream_seed
+from ...datasets.inputs import InputKind, Vectors
 from ...datasets.storage.folders import Folders
 from ...datasets.unlabelled.formats import InputFormat
 from ...datasets.unlabelled.sources import Reader
@@ -76,7 +77,7 @@ def load_model(
         adapted = _adaptation(rebuilder, record, paths)
         for component in (model, adapted[0]) if adapted else (model,):
             require_same_code(folder, record, component)
-        network = _network(record, model, adapted, form.shape, weights)
+        network = _network(record, model, adapted, form.kind, weights)
     finally:
         rewind()
     return TrainedModel(record, network, Reader(form, fitted), calibrator)
@@ -101,27 +102,27 @@ def _network(
     record: Record,
     model: Model,
     adapted: tuple[Algorithm, Adaptation] | None,
-    shape: tuple[int, ...],
+    kind: InputKind,
     weights: dict[str, Tensor],
 ) -> Network:
     classes, seed, backbone = len(record.classes), record.spec.seed, None
     if frozen := frozen_backbone(model):
         # Only these pretrained weights are needed. Any other network's are among the run's own.
-        backbone = frozen.alone().extractor(shape, frozen.prepare(Folders.choose()))
-        shape = tuple(backbone(torch.zeros(1, *shape)).shape[1:])
+        backbone = frozen.alone().extractor(kind, frozen.prepare(Folders.choose()))
+        kind = Vectors(tuple(backbone(kind.example()).shape[1:]))
     # Seeded as in training, for whatever a network draws and keeps outside its state dict.
     seed_globals(stream_seed(seed, "weights"), CPU)
-    network = model.build(shape, classes)
+    network = model.build_for(kind, record.classes)
     if adapted:
         algorithm, sizes = adapted
         seed_globals(stream_seed(seed, "modules"), CPU)
-        network = algorithm.adapt_network(Shapes(shape, classes, sizes.environments, sizes.batch_size, network))
+        network = algorithm.adapt_network(Shapes(kind, classes, sizes.environments, sizes.batch_size, network))
     try:
         network.load_state_dict(weights)
     except RuntimeError as error:
         raise ResultsError(
-            f"the weights of run {record.key} do not fit the network that is built here for inputs of shape {shape}. "
-            f"It was trained with {record.provenance.versions}. {str(error)[:600]}"
+            f"the weights of run {record.key} do not fit the network that is built here for inputs of shape "
+            f"{kind.shape}. It was trained with {record.provenance.versions}. {str(error)[:600]}"
         ) from None
     return _OnFrozenBackbone(backbone, network) if backbone else network
 

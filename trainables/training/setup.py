@@ -12,7 +12,8 @@ from ...datasets.base import Data, Examples, Splits
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
-from ...datasets.loading.batches import Batch, Feed, input_shape, is_image, training_batch
+from ...datasets.inputs import InputKind
+from ...datasets.loading.batches import Batch, Feed, training_batch
 from ...datasets.loading.contents import file_orders, sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
 from ...datasets.loading.halves import halve_validation
@@ -62,10 +63,15 @@ class Setup:
         return scoring_with(self.spec.settings.own_metrics, self.data.classes, self.data.attributes)
 
     @property
+    def kind(self) -> InputKind:
+        """Of what the network gets: under a frozen backbone, its features."""
+        return self.splits["id_train"][self.spec.train_envs[0]].kind
+
+    @property
     def precision(self) -> str:
         """TF32 holds the 8 bits of a pixel, but could lose the detail of other inputs, such as a weak signal."""
-        inputs, asked = self.splits["id_train"][self.spec.train_envs[0]].all_inputs, self.spec.settings.precision
-        return "strict_float32" if asked == "float32" and not is_image(inputs) else asked
+        asked = self.spec.settings.precision
+        return "strict_float32" if asked == "float32" and not self.kind.fits_tf32 else asked
 
     @property
     def saved_orders(self) -> dict[tuple[str, str], np.ndarray]:
@@ -147,24 +153,24 @@ def set_up(
     data, splits, sampler, refit_examples = opened.data, opened.splits, opened.sampler, opened.refit_examples
     if settings.augment:
         splits = scored_augmented(splits, spec.seed if settings.eval_augment else None, settings.augment)
-    shape = input_shape(splits["id_train"][spec.train_envs[0]])
+    kind = splits["id_train"][spec.train_envs[0]].kind
     check_data(spec, splits, sampler, data.classes)
     seed_globals(stream_seed(spec.seed, "weights"), torch.device("cpu"))
-    network = spec.model.build(shape, len(data.classes))
-    check_network(spec, network, shape)
+    network = spec.model.build_for(kind, data.classes)
+    check_network(spec, network, kind.shape)
     if weights_entry:
         spec.model.load_pretrained(network, weights_entry)
-    chunk = spec.model.chunk(shape) if chunks_are_exact(network) else None
+    chunk = spec.model.chunk(kind.shape) if chunks_are_exact(network) else None
 
     seed_globals(stream_seed(spec.seed, "modules"), torch.device("cpu"))
     algorithm = spec.algorithm.model_copy(deep=True)
-    shapes = Shapes(shape, len(data.classes), len(sampler.pools), sampler.smallest_part, network)
+    shapes = Shapes(kind, len(data.classes), len(sampler.pools), sampler.smallest_part, network)
     if not isinstance(network := algorithm.adapt_network(shapes), Network):
         raise InputError(f"{type(algorithm).__name__}.adapt_network must return a Network")
     modules = _modules(algorithm, replace(shapes, network=network))
     network.is_built_in = is_built_in(type(spec.model)) and is_built_in(type(algorithm))
     if not network.is_built_in:
-        probe_scoring(network, shape)
+        probe_scoring(network, kind)
     network.reads_batch |= bool(network.context_size)
     whole = algorithm.whole_graph or not chunks_are_exact(network)
     one_thread, chunk, stages = bool(whole and chunk), None if whole else chunk, stages_of(algorithm, settings)

@@ -6,7 +6,7 @@ from torch import nn
 from ...datasets.base import Examples, Splits
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
-from ...datasets.loading.batches import can_augment, input_shape, is_image
+from ...datasets.inputs import Vectors
 from ...datasets.loading.samplers import Sampler
 from ..models.backbones import frozen_backbone
 from ..models.base import Network, require_channels_first
@@ -34,12 +34,12 @@ def check_data(spec: Spec, splits: Splits, sampler: Sampler, classes: list[str])
 
 def check_images(spec: Spec, examples: Examples) -> None:
     """The examples as the dataset gives them, before a frozen backbone turns them into features."""
-    sample = examples.take(slice(16))
-    if spec.settings.augment and not can_augment(sample.all_inputs):
-        raise InputError(f"`augment` needs grey or RGB images, but an example has shape {input_shape(sample)}")
-    if spec.model.weights_name() and getattr(spec.model, "pretrained", False) and not is_image(sample.all_inputs):
+    sample, kind = examples.take(slice(16)), examples.kind
+    if spec.settings.augment and not kind.can_augment:
+        raise InputError(f"`augment` needs grey or RGB images, but an example has shape {kind.shape}")
+    if spec.model.weights_name() and getattr(spec.model, "pretrained", False) and isinstance(kind, Vectors):
         low, high = sample.inputs.min(), sample.inputs.max()
-        if sample.inputs.ndim == 4 and not -0.1 <= low <= high <= 1.1:
+        if len(kind.shape) == 3 and not -0.1 <= low <= high <= 1.1:
             raise InputError(
                 f"a pretrained network standardises pixels from 0 to 1 itself, but these run from {low:g} to "
                 f"{high:g}. Save the images as uint8, or scale them to that range"

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from ...datasets.base import channels_first
-from ...datasets.loading.batches import Feed, is_image
+from ...datasets.loading.batches import Feed
 from ...datasets.unlabelled.formats import InputFormat
 from ..algorithms.base import defines
 from ..backend.isolation import reads_batch
@@ -19,11 +18,10 @@ def describe_network(setup: Setup) -> StoredNetwork:
     adapts = defines(spec.algorithm, "adapt_network")
     # The splits of a frozen backbone hold its features, and the data of a table is not yet encoded.
     training = setup.splits["id_train"] if setup.preprocessing else setup.data.views or setup.data.environments
-    inputs = training[spec.train_envs[0]].all_inputs
-    shape = channels_first(inputs.shape[1:]) if is_image(inputs) else inputs.shape[1:]
+    form = InputFormat.of(spec.dataset, training[spec.train_envs[0]].kind)
     parts = {"model": spec.model, "algorithm": spec.algorithm} if adapts else {"model": spec.model}
     return StoredNetwork(
-        inputs=InputFormat.of(spec.dataset, shape, is_image(inputs)).model_dump(mode="json", exclude_defaults=True),
+        inputs=form.model_dump(mode="json", exclude_defaults=True),
         fitted=bool(setup.preprocessing),
         reads_batch=_reads_batch(setup),
         adapted=Adaptation(environments=len(sampler.pools), batch_size=sampler.smallest_part) if adapts else None,
