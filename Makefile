@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
 
-.PHONY: quickstart install test test-end-to-end test-cluster test-slurm gpu gpu-rehearsal gpu-wheels lint released-code
+.PHONY: quickstart install test test-end-to-end test-cluster test-slurm gpu gpu-rehearsal gpu-wheels lint
 
 quickstart: $(INSTALLED)
 	$(BIN)/python sweeps/run.py sweeps/quickstart.yaml
@@ -49,10 +49,6 @@ lint: $(DEV_INSTALLED)
 	mkdir -p .venv/typing/shiftsweep
 	for folder in analysis datasets sweeps trainables; do ln -sfn "$(CURDIR)/$$folder" .venv/typing/shiftsweep/$$folder; done
 	cd .venv/typing && ../bin/mypy --config-file ../../pyproject.toml -p shiftsweep
-
-# Declares that today's code gives the numbers that its `version`s stand for. See docs/architecture.md.
-released-code: $(INSTALLED)
-	$(BIN)/python -P -m shiftsweep.trainables.code_tracking.edited_code
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "shiftsweep needs Python 3.11 or later: make PYTHON=python3.12")'

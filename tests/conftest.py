@@ -1,9 +1,12 @@
+import json
 import logging
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import settings
+
+from shiftsweep.trainables.code_tracking import checkout
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -15,6 +18,9 @@ def private_environment(tmp_path_factory):
     os.environ["XDG_STATE_HOME"] = str(tmp_path_factory.mktemp("state"))
     os.environ["MPLCONFIGDIR"] = str(tmp_path_factory.mktemp("matplotlib"))
     os.environ["SHIFTSWEEP_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    # Uncommitted work on shiftsweep would otherwise mark the runs of the stored fixtures.
+    os.environ[checkout.VARIABLE] = json.dumps(checkout.checkout()._replace(edited=[]))
+    checkout.checkout.cache_clear()
     os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
     for name in ("MLFLOW_TRACKING_URI", "RAY_ADDRESS"):
         os.environ.pop(name, None)

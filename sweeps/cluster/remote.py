@@ -9,10 +9,10 @@ from pathlib import Path
 
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import digest
+from ...trainables.code_tracking.checkout import environment_of_a_copy
 from ...trainables.store.layout import STATE_FILES, RunFile
 from ...trainables.store.results import Results
 from ..config.launch_options import LaunchOptions
-from ..planning.provenance import COMMIT_VARIABLE, commit
 from ..planning.sweep_plan import SweepPlan
 from ..process.interrupts import Signalled
 from ..tracking.mirror_process import mirroring
@@ -97,7 +97,7 @@ class RemoteSweep:
         self.ssh.copy(
             f"{self.bundle.folder}/", f":{self.folder}/", "-L", *_without("/packages", f"/{FILES}", f"/{INBOX}")
         )
-        self.ask("start", arguments=arguments, identity=identity, environment={COMMIT_VARIABLE: commit() or ""})
+        self.ask("start", arguments=arguments, identity=identity, environment=environment_of_a_copy())
 
     def follow(self) -> int:
         offset, failures, fetched = 0, 0, time.monotonic()

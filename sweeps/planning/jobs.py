@@ -5,13 +5,13 @@ from functools import cached_property
 
 from ...datasets.core.options import digest
 from ...trainables.backend.gpu_options import GpuOptions
+from ...trainables.code_tracking.checkout import provenance
 from ...trainables.store.files import ResultsError, is_whole_archive
 from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
 from ...trainables.trial.job import Job
 from .data_sources import DataSources
 from .features import FeatureCache
-from .provenance import provenance
 from .runs import Run
 
 

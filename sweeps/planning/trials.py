@@ -15,7 +15,7 @@ from ...trainables.models.backbones import frozen_backbone
 from ...trainables.models.small import MLP
 from ...trainables.training.setup import Setup, set_up
 from ...trainables.training.stack import StackPlan
-from ...trainables.training.trajectory import Trajectory, has_edited_training
+from ...trainables.training.trajectory import Trajectory
 from ...trainables.trial.job import Job
 from ..config.registry import user_errors
 from .data_sources import DataSources
@@ -52,7 +52,7 @@ class Place(NamedTuple):
 
 def places_in_trials(runs: list[Run], trajectories: Mapping[str, Trajectory], data: DataSources) -> dict[str, Place]:
     """By key, for the runs that do not train alone."""
-    runs = [run for run in {run.key: run for run in runs}.values() if not has_edited_training(run.code)]
+    runs = list({run.key: run for run in runs}.values())
     probe, names = _Probe(data), Counter(name for run in runs for name in trajectories[run.key].last_steps)
 
     def shape_of(watchers: Watchers) -> str:

@@ -1,12 +1,14 @@
 """Code that the key leaves out: no table passes off its old numbers as new, and nothing retrains unasked."""
 
 import json
-import sys
 
-from support import TINY, flat, launch, own_algorithm, shiftsweep, sweep_file
+import pytest
+from repositories import clone_of, commit, git
+from support import TINY, flat, launch, own_algorithm, sweep_file
 from table_support import cell, table
 
 from shiftsweep.sweeps.process.package_copy import copy_package
+from shiftsweep.trainables.code_tracking import checkout
 from shiftsweep.trainables.store.results import Results
 
 USES_HELPER = "def loss(self, step): return Loss(helpers.risk(step))"
@@ -46,22 +48,30 @@ def test_an_edited_helper_marks_its_cells_until_they_are_retrained_or_cleared(tm
     assert (finished_at(results), "‡" in table(results)) == (before, False)
 
 
-def test_an_edit_to_a_built_in_algorithm_marks_that_one_alone(tmp_path):
+@pytest.fixture
+def project(tmp_path, monkeypatch):
+    """The project's repository. Launches import a clone of it."""
+    monkeypatch.delenv(checkout.VARIABLE)
+    clone_of(origin := copy_package(tmp_path / "origin"), tmp_path / "site" / "shiftsweep")
+    return origin
+
+
+def test_an_edit_to_a_built_in_algorithm_marks_that_one_alone(tmp_path, project):
     sweep_file(tmp_path, TINY + "  IRMv1: {}\n  IB-IRM: {}\n  CORAL: {}")
-    source = copy_package(tmp_path / "site") / "trainables" / "algorithms" / "irm.py"
+    source = tmp_path / "site" / "shiftsweep" / "trainables" / "algorithms" / "irm.py"
     assert "‡" not in launch(tmp_path, "--debug").stdout
-    source.write_text(source.read_text().replace("torch.stack(penalties).mean()", "torch.stack(penalties).sum()"))
+    source.write_text(source.read_text() + "\nEDITED = 1\n")
     assert launch(tmp_path, "--debug").returncode == 0
     cells = json.loads(table(Results(tmp_path / "results"), "--format", "json"))["cells"]
     assert {each["algorithm"] for each in cells if each["changed_code"]} == {"IRMv1", "IB-IRM"}
 
 
-def test_an_upgrade_marks_nothing(tmp_path):
+def test_an_upgrade_marks_nothing(tmp_path, project):
     sweep_file(tmp_path)
-    source = copy_package(tmp_path / "site") / "trainables" / "algorithms" / "erm.py"
     launch(tmp_path, "--debug")
-    source.write_text(source.read_text().replace("step.risks.mean()", "step.risks.mean(dim=0)"))
-    release = [sys.executable, "-P", "-m", "shiftsweep.trainables.code_tracking.edited_code"]
-    assert shiftsweep(cwd=tmp_path, command=release, PYTHONPATH=str(tmp_path / "site")).returncode == 0
+    source = project / "trainables" / "algorithms" / "erm.py"
+    source.write_text(source.read_text() + "\nUPGRADED = 1\n")
+    commit(project)
+    git(tmp_path / "site" / "shiftsweep", "pull")
     done = launch(tmp_path, "--debug")
     assert ("1 already finished" in done.stderr, "‡" in done.stdout) == (True, False)

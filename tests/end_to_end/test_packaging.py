@@ -4,6 +4,7 @@ import sys
 import zipfile
 
 import pytest
+from repositories import commit, git
 from support import REPOSITORY, shiftsweep
 
 from shiftsweep.trainables.store.results import Results
@@ -73,17 +74,12 @@ def test_the_wheel_runs_the_quickstart_and_the_example_study_outside_the_checkou
     assert_runs_the_quickstart(command, tmp_path)
 
 
-def test_a_git_url_installs_and_its_commit_is_in_the_records(source, tmp_path):
-    def git(*arguments):
-        return subprocess.check_output(
-            ["git", "-c", "user.name=test", "-c", "user.email=test@example.org", *arguments], cwd=source, text=True
-        )
-
-    git("init", "-q")
-    git("add", ".")
-    git("commit", "-qm", "All")
-    commit, command = git("rev-parse", "HEAD").strip(), install(tmp_path / "environment", f"git+{source.as_uri()}")
+def test_a_git_url_installs_and_its_commit_is_in_the_records(source, tmp_path, monkeypatch):
+    monkeypatch.delenv("SHIFTSWEEP_CHECKOUT")
+    git(source, "init")
+    commit(source)
+    head, command = git(source, "rev-parse", "HEAD"), install(tmp_path / "environment", f"git+{source.as_uri()}")
     shutil.rmtree(source)
     assert_runs_the_quickstart(command, tmp_path)
     results = Results(tmp_path / "results")
-    assert {results.record(key).provenance.commit for key in results.started_keys()} == {commit}
+    assert {results.record(key).provenance.commit for key in results.started_keys()} == {head}

@@ -1,19 +1,14 @@
 """Which modules count as a run's code, and what counts as a change to one."""
 
 import ast
-import json
 import sys
 
 import pytest
+from repositories import AUTHORS, USER, clone_of, commit, git
 from support import own_algorithm, plan
 
-from shiftsweep.trainables.code_tracking.edited_code import RELEASED, released_digests, syntax_digest
-
-
-def test_the_released_digests_are_those_of_this_code():
-    assert json.loads(RELEASED.read_bytes()) == released_digests(), (
-        "If the same spec now gives other numbers, raise a `version` or LOOP_VERSION. Then run: make released-code"
-    )
+from shiftsweep.trainables.code_tracking.checkout import read_checkout
+from shiftsweep.trainables.code_tracking.edited_code import syntax_digest
 
 
 def test_comments_docstrings_and_layout_are_no_change():
@@ -59,3 +54,37 @@ def test_a_helper_that_is_loaded_by_its_path_is_found(tmp_path, kept):
 def test_a_built_in_run_has_no_code_of_its_own_wherever_the_libraries_are_installed(tmp_path, monkeypatch):
     monkeypatch.setattr("shiftsweep.trainables.code_tracking.libraries._installed_from_source", lambda: {"pydantic"})
     assert plan(tmp_path)[0].code == {}
+
+
+@pytest.fixture
+def clone(tmp_path):
+    (folder := tmp_path / "project" / "trainables").mkdir(parents=True)
+    for name in ("loss.py", "loop.py"):
+        (folder / name).write_text("x = 1\n")
+    return clone_of(folder.parent, tmp_path / "clone")
+
+
+def test_a_new_file_is_an_edit_and_a_comment_is_none(clone):
+    (clone / "trainables" / "loop.py").write_text("x = 1  # Why.\n")
+    (clone / "trainables" / "mine é.py").write_text("y = 1\n")
+    (clone / "trainables" / "loss.py").unlink()
+    assert read_checkout(clone).edited == ["trainables/mine é.py"]
+
+
+@pytest.mark.parametrize("author", [USER, AUTHORS])
+def test_an_edit_stays_one_when_it_is_committed_and_an_upgrade_is_merged(tmp_path, clone, author):
+    (clone / "trainables" / "loss.py").write_text("x = 2\n")
+    assert read_checkout(clone).edited == ["trainables/loss.py"]
+    commit(clone, author)
+    (tmp_path / "project" / "trainables" / "loop.py").write_text("x = 3\n")
+    commit(tmp_path / "project")
+    for step in ("fetch", "pull"):
+        git(clone, step, email=author)
+        assert read_checkout(clone).edited == ["trainables/loss.py"]
+
+
+def test_an_edit_stays_one_in_a_clone_of_the_user_s_fork(tmp_path, clone):
+    (clone / "trainables" / "loss.py").write_text("x = 2\n")
+    commit(clone, USER)
+    git(tmp_path, "clone", clone, "on-the-cluster")
+    assert read_checkout(tmp_path / "on-the-cluster").edited == ["trainables/loss.py"]

@@ -10,7 +10,6 @@ from torch.utils._pytree import tree_leaves
 
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.backend.gpu_options import GpuOptions
-from shiftsweep.trainables.training import replay
 from shiftsweep.trainables.training.replay import STEADY, ReplayingTrainer, trainer_for
 
 CPU = torch.device("cpu")
@@ -101,9 +100,5 @@ def test_which_runs_are_replayed(tmp_path, settings, expected):
     assert replays(tmp_path, TINY, *settings) == expected
 
 
-def test_a_subclass_or_an_edited_algorithm_is_not_replayed(tmp_path, monkeypatch):
+def test_a_subclass_is_not_replayed(tmp_path):
     assert not replays(tmp_path, own_algorithm(tmp_path, "pass", base="ERM"), "algorithms.ERM=null")
-    edited = replay.EditedCode()
-    edited._released["shiftsweep.trainables.algorithms.erm"] = "before the edit"
-    monkeypatch.setattr(replay, "_edited_code", lambda: edited)
-    assert not replays(tmp_path, TINY)

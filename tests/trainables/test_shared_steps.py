@@ -154,13 +154,11 @@ def test_any_other_difference_makes_another_trajectory(tmp_path, change):
     assert not longer.results.record(longer.runs()[0].key).warnings
 
 
-def test_other_code_makes_another_trajectory_and_an_edit_voids_what_was_declared(tmp_path):
+def test_other_code_makes_another_trajectory_that_can_be_shared_as_well(tmp_path):
     spec = plan(tmp_path, BRANCHING)[0].spec
-    released, of_data = trajectory_of(spec, {}), trajectory_of(spec, {"shiftsweep.datasets.base": "1"})
-    assert (list(of_data.last_steps.values()), of_data.any_length) == ([8, 20], True)
-    assert released.last_steps.keys().isdisjoint(of_data.last_steps)
-    edited = trajectory_of(spec, {"shiftsweep.trainables.algorithms.irm": "1"})
-    assert (list(edited.last_steps.values()), edited.any_length) == ([20], False)
+    released, edited = trajectory_of(spec, {}), trajectory_of(spec, {"shiftsweep.trainables.algorithms.irm": "1"})
+    assert (list(edited.last_steps.values()), edited.any_length) == ([8, 20], True)
+    assert released.last_steps.keys().isdisjoint(edited.last_steps)
 
 
 def test_a_new_metric_of_the_user_s_is_on_the_whole_curve(tmp_path):

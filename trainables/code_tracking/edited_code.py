@@ -5,7 +5,6 @@ It stays out of the key so that a refactor retrains nothing. A record keeps it, 
 
 import ast
 import importlib.util
-import json
 import os
 import sys
 from collections.abc import Container, Iterator
@@ -18,13 +17,11 @@ from ...datasets.core.options import Component, digest, file_digest
 from ..models import Model
 from ..models.backbones import frozen_backbone
 from ..store.syntax import plain_tree
+from .checkout import ROOT, checkout
 from .libraries import is_library, place_of
 from .user_code import PREFIX, loaded_with, source_of
 
 PACKAGE = "shiftsweep"
-ROOT = Path(__file__).resolve().parents[2]
-RELEASED = Path(__file__).with_name("released_code.json")
-"""Each module's digest as released. A release changes numbers only together with a `version`, which is in the key."""
 MODELS_PACKAGE = f"{PACKAGE}.trainables.models"
 ALGORITHMS = f"{PACKAGE}.trainables.algorithms"
 TRAINING = (f"{PACKAGE}.trainables.training.loop", f"{PACKAGE}.trainables.training.checkpoints")
@@ -40,7 +37,6 @@ class EditedCode:
     """Finds a run's code by following imports. It reads each file once, so one instance sees one version of it."""
 
     def __init__(self) -> None:
-        self._released = json.loads(RELEASED.read_bytes())
         self._modules: dict[str, tuple[str, list[str]] | None] = {}
         self._closures: dict[tuple[str, ...], dict[str, str]] = {}
 
@@ -80,7 +76,7 @@ class EditedCode:
                 if (name := waiting.pop()) not in seen and (module := self._module(name)):
                     seen.add(name)
                     waiting += module[1]
-                    if not name.startswith(PREFIX) and self._released.get(name) != module[0]:
+                    if _is_edited(name):
                         code[os.path.basename(name)] = module[0]
             self._closures[roots] = dict(sorted(code.items()))
         return self._closures[roots]
@@ -89,6 +85,14 @@ class EditedCode:
         if name not in self._modules:
             self._modules[name] = (_read_own_module if name.startswith(f"{PACKAGE}.") else _read_module)(name)
         return self._modules[name]
+
+
+def _is_edited(name: str) -> bool:
+    """Whether the module is code of the user's that the key leaves out."""
+    if name.startswith(f"{PACKAGE}."):
+        path = name.removeprefix(f"{PACKAGE}.").replace(".", "/")
+        return not {f"{path}.py", f"{path}/__init__.py"}.isdisjoint(checkout().edited)
+    return not name.startswith(PREFIX)
 
 
 def _read_module(name: str) -> tuple[str, list[str]] | None:
@@ -196,15 +200,3 @@ def _paths_in(value: Any) -> Iterator[Path]:
 
 def syntax_digest(tree: ast.AST) -> str:
     return digest(plain_tree(tree))
-
-
-def released_digests() -> dict[str, str]:
-    digests = {}
-    for path in sorted(path for folder in ("datasets", "trainables") for path in (ROOT / folder).rglob("*.py")):
-        name = ".".join([PACKAGE, *path.relative_to(ROOT).with_suffix("").parts]).removesuffix(".__init__")
-        digests[name] = syntax_digest(ast.parse(path.read_bytes()))
-    return digests
-
-
-if __name__ == "__main__":
-    RELEASED.write_text(json.dumps(released_digests(), indent=1) + "\n")

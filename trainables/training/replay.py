@@ -4,7 +4,6 @@ A small network's pass is hundreds of short kernels, which take longer to launch
 kernels of one pass without its Python, so it serves only code that is known to launch the same ones at every step.
 """
 
-from functools import cache
 from typing import Any
 
 import torch
@@ -13,7 +12,6 @@ from torch import Tensor
 from ...datasets.loading.batches import Batch
 from ..algorithms import ALGORITHMS
 from ..backend.engine import Engine
-from ..code_tracking.edited_code import EditedCode
 from ..code_tracking.user_code import sources_of
 from ..models.backbones import frozen_backbone
 from ..models.small import MLP, LeNet, MnistCNN
@@ -40,11 +38,8 @@ def _can_replay(setup: Setup, engine: Engine) -> bool:
         bool(is_small if engine.cuda_graphs == "auto" else engine.cuda_graphs)
         and type(algorithm) in [ALGORITHMS[name] for name in STEADY]
         and not (settings.sam or settings.head_only_steps)
-        and not (sources_of(model) or _edited_code().of(model, algorithm))
+        and not sources_of(model)
     )
-
-
-_edited_code = cache(EditedCode)
 
 
 class ReplayingTrainer(RunTrainer):

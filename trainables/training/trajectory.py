@@ -10,14 +10,12 @@ from typing import Any
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import digest, is_built_in
 from ..algorithms import Algorithm
-from ..code_tracking.edited_code import CHUNKS_CHECKED, PACKAGE
+from ..code_tracking.edited_code import PACKAGE
 from ..code_tracking.user_code import PREFIX, source_of
 from ..spec import Spec
 from ..store.records import CodeDigests
 
 READS_MAX_STEPS = re.compile(r"""[.'"]\s*max_steps""")
-CANNOT_SEE_OPTIONS = (f"{PACKAGE}.datasets.", f"{PACKAGE}.trainables.models", CHUNKS_CHECKED)
-"""An edit to these modules cannot make a step depend on an algorithm's option, or on `max_steps`."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +36,8 @@ class Trajectory:
 def trajectory_of(spec: Spec, code: CodeDigests, conditions: Any = None) -> Trajectory:
     """`conditions` is anything else, as JSON, in which two runs must agree."""
     described, max_steps = spec.described, spec.settings.max_steps
-    is_edited = has_edited_training(code)
-    late = {} if is_edited else _late_options(spec.algorithm, max_steps)
-    any_length = not is_edited and not _depends_on_length(spec, code)
+    late = _late_options(spec.algorithm, max_steps)
+    any_length = not _depends_on_length(spec, code)
     settings = described["settings"] | ({"max_steps": None} if any_length else {})
     on_curves = [(own.name, own.definition.key) for own in spec.settings.own_metrics]
 
@@ -54,11 +51,6 @@ def trajectory_of(spec: Spec, code: CodeDigests, conditions: Any = None) -> Traj
 
     ends = sorted({max_steps, *(steps for steps in late.values() if 0 < steps < max_steps)})
     return Trajectory({name_at(step): step for step in ends}, any_length)
-
-
-def has_edited_training(code: CodeDigests) -> bool:
-    """What the built-in classes declare was tested on the released code, and may not hold after such an edit."""
-    return any(name.startswith(f"{PACKAGE}.") and not name.startswith(CANNOT_SEE_OPTIONS) for name in code)
 
 
 def _late_options(algorithm: Algorithm, max_steps: int) -> dict[str, int]:

@@ -13,6 +13,7 @@ from pathlib import Path
 from ....datasets.core.cores import usable_cores
 from ....datasets.core.errors import InputError
 from ....trainables.backend.devices import find_gpus
+from ....trainables.code_tracking.checkout import environment_of_a_copy
 from ...process.interrupts import StopRequest, handled_by, shielding_children
 from ...process.package_copy import copy_package
 from ...process.terminal import output_sent_to
@@ -96,7 +97,8 @@ def _join(address: str, scratch: Path) -> RaySession:
         _require_listener(address)
     try:
         # Every node gets the driver's code, so no trial trains a key with another version of shiftsweep.
-        ray.init(address, runtime_env={"py_modules": [str(copy_package(scratch / "package"))]})
+        package = copy_package(scratch / "package")
+        ray.init(address, runtime_env={"py_modules": [str(package)], "env_vars": environment_of_a_copy()})
     except Exception as error:
         raise InputError(
             f"could not join the Ray cluster at {address}: {error}\nUse `--address local` to run on this machine."
