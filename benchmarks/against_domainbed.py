@@ -28,7 +28,7 @@ from harness import run_sweep, show
 from safetensors.torch import load_file
 
 from shiftsweep.datasets.builtin import mnist
-from shiftsweep.datasets.builtin.pacs import PACS
+from shiftsweep.datasets.builtin.domain_images import PACS
 from shiftsweep.datasets.storage.folders import Folders
 from shiftsweep.trainables.models.backbones import ResNet18
 

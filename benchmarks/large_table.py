@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.csv
 from harness import show
 
-from shiftsweep.datasets.custom.table import Table
 from shiftsweep.datasets.storage.folders import Folders
+from shiftsweep.datasets.tables.table import Table
 
 ROWS, BATCHES = 1_000_000, 1000
 

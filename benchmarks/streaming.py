@@ -12,7 +12,7 @@ from harness import show
 from table1_jobs import table1_jobs
 
 from shiftsweep.datasets.base import Examples
-from shiftsweep.datasets.loading.batches import Feed
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training.setup import set_up

@@ -12,13 +12,12 @@ from pydantic import ValidationError
 from .base import Data, Dataset
 from .catalogue import DATASETS
 from .core.errors import InputError
-from .custom.image_dataset import ImageDataset
-from .custom.image_files import FILES_FILE
-from .custom.image_folder import ImageFolder
-from .custom.own import Decoded, OwnData
-from .custom.table import Table
+from .images.dataset import FILES_FILE, ImageDataset
+from .images.folder import ImageFolder
+from .own import Decoded, OwnData
 from .storage.folders import Folders
 from .storage.index import IDS_FILE
+from .tables.table import Table
 
 Opener = Callable[[int], Data]
 """From a run's seed to its data."""

@@ -10,12 +10,10 @@ from typing import Any, ClassVar, NamedTuple, Self, TypedDict
 
 import numpy as np
 
-from .core.augmentation import DEFAULT_AUGMENTATION, Augmentation
 from .core.errors import InputError
 from .core.options import Component, digest, is_built_in
-from .inputs import ComputedInputs, Images, InputKind, Inputs, Vectors, kind_of
-from .storage.disk import DiskNeeds
-from .storage.folders import Folders
+from .inputs import DEFAULT_AUGMENTATION, Augmentation, ComputedInputs, Images, InputKind, Inputs, Vectors, kind_of
+from .storage.folders import DiskNeeds, Folders
 from .storage.index import INPUTS_FILE, Index, read_index
 
 NO_REGRESSION = "That is regression, which shiftsweep does not do yet. Cut the quantity into classes first."

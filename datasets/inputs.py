@@ -1,4 +1,4 @@
-"""What a network reads: arrays of inputs, and their kind. Importing this module does not import torch."""
+"""What a network reads: arrays of inputs, their kind, and the options of augmentation. It does not import torch."""
 
 import math
 from abc import ABC, abstractmethod
@@ -6,6 +6,9 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 import numpy as np
+from pydantic import Field
+
+from .core.options import Options
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -104,3 +107,21 @@ def kind_of(inputs: Inputs) -> InputKind:
         return named
     shape = tuple(inputs.shape[1:])
     return Images.stored_as(shape) if inputs.dtype == Images.dtype and len(shape) == 3 else Vectors(shape)
+
+
+class Augmentation(Options):
+    """Random changes to each training image. The defaults are DomainBed's."""
+
+    crop: float = Field(default=0.7, gt=0, le=1)
+    """The least share of the image's area that a random crop keeps. 1 turns cropping off."""
+    flip: bool = True
+    """Mirror half of the images. Turn it off where left and right matter, as in digits and X-rays."""
+    jitter: float = Field(default=0.3, ge=0, le=1)
+    """The largest relative change of brightness, contrast and saturation."""
+    hue: float = Field(default=0.3, ge=0, le=0.5)
+    """The largest shift of hue, as a share of the colour wheel."""
+    grey: float = Field(default=0.1, ge=0, le=1)
+    """The share of the images that lose their colour."""
+
+
+DEFAULT_AUGMENTATION = Augmentation()

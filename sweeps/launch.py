@@ -12,8 +12,8 @@ import torch
 
 from ..analysis.render.table import default_table
 from ..analysis.summary.launches import mention_earlier_launches
-from ..datasets.core.cores import usable_cores
 from ..datasets.core.errors import InputError
+from ..datasets.core.process import usable_cores
 from ..datasets.storage.folders import Folders
 from ..datasets.storage.locks import file_lock, shared_use
 from ..trainables.store.launches import Launch

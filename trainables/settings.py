@@ -14,10 +14,9 @@ from pydantic import (
     model_validator,
 )
 
-from ..datasets.core.augmentation import DEFAULT_AUGMENTATION, Augmentation
-from ..datasets.core.options import Options
-from ..datasets.core.paths import Paths
-from ..datasets.core.spelling import nearest
+from ..datasets.core.errors import nearest
+from ..datasets.core.options import Options, Paths
+from ..datasets.inputs import DEFAULT_AUGMENTATION, Augmentation
 from ..datasets.loading.samplers import SamplerName
 from .code_tracking.own_metrics import OwnMetric, all_metrics
 from .metrics import SPLITS, Metrics, parse_metric

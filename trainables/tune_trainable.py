@@ -11,14 +11,13 @@ from typing import Any, TypedDict, cast
 import ray
 from ray import tune
 
-from ..datasets.core.imports import without_collecting
+from ..datasets.core.process import without_collecting
 
 with without_collecting():
     import torch
 
-from ..datasets.storage.disk import require_room_in_cache
-from ..datasets.storage.folders import Folders
-from ..datasets.storage.originals import with_originals
+from ..datasets.storage.folders import Folders, require_room_in_cache
+from ..datasets.storage.streaming import with_originals
 from .backend.process_state import process_changed
 from .code_tracking.edited_code import EditedCode
 from .code_tracking.user_code import sources_of

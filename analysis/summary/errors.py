@@ -1,6 +1,6 @@
 """The error for a name that the results do not have."""
 
-from ...datasets.core.spelling import nearest
+from ...datasets.core.errors import nearest
 from ...trainables.store.files import ResultsError
 
 

@@ -138,7 +138,7 @@ class Pictures:
         if not isinstance(name, str):
             return None
         folder = self.data.folders.data
-        from ...datasets.custom.decoding import Decoding, read_image
+        from ...datasets.images.decoding import Decoding, read_image
 
         for path in (Path(name), Path(self.dataset, name)):
             with suppress(InputError, OSError, ValueError):

@@ -6,10 +6,8 @@ import numpy as np
 
 from ...datasets.base import Data, Splits
 from ...datasets.core.errors import InputError
-from ...datasets.loading.contents import file_orders, sorted_by_content
-from ...datasets.loading.halves import halve_validation
-from ...datasets.loading.oracle import divide_tested
-from ...datasets.loading.splits import split
+from ...datasets.loading.copies import file_orders, sorted_by_content
+from ...datasets.loading.splits import divide_tested, halve_validation, split
 from ...trainables.metrics import ORACLE_SPLIT
 from .logits import Labels
 from .runs import ScoredRun

@@ -13,9 +13,8 @@ import numpy as np
 from ..base import Outline
 from ..core.errors import InputError
 from ..storage.archives import members
-from ..storage.disk import DiskNeeds
 from ..storage.downloads import WRONG_CHECKSUM, Download, has_md5, hugging_face_url
-from ..storage.folders import Folders
+from ..storage.folders import DiskNeeds, Folders
 from .shifts.study import TRAIN, Shift, ShiftStudy
 
 Images = tuple[np.ndarray, np.ndarray]

@@ -8,8 +8,7 @@ import numpy as np
 
 from ..base import Data, Dataset, Examples, Outline
 from ..core.streams import stream
-from ..storage.disk import DiskNeeds
-from ..storage.folders import Folders
+from ..storage.folders import DiskNeeds, Folders
 from . import mnist
 
 LABEL_FLIP_RATE = 0.25

@@ -11,15 +11,15 @@ import numpy as np
 
 from ..base import Data, Dataset, Examples, Outline, Preprocessed
 from ..core.options import digest
-from ..custom.columns import ColumnNames, annotate
-from ..custom.csv_file import read_csv
-from ..custom.features import FeatureOptions
-from ..custom.own import with_copies
-from ..custom.sheet import Coded
-from ..custom.sheet_files import join
-from ..custom.table_entry import encode_table, write_table
+from ..own import with_copies
 from ..storage.downloads import Download, find_file
 from ..storage.folders import Folders
+from ..tables.csv_file import read_csv
+from ..tables.features import FeatureOptions
+from ..tables.files import join
+from ..tables.roles import ColumnNames, annotate
+from ..tables.sheet import Coded
+from ..tables.table import encode_table, write_table
 
 FOLDER = "heart-disease"
 ADDRESS = "https://archive.ics.uci.edu/ml/machine-learning-databases/heart-disease"

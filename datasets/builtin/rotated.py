@@ -11,8 +11,7 @@ from tqdm import tqdm
 
 from ..base import Data, Dataset, Examples, Outline
 from ..core.streams import stream
-from ..storage.disk import DiskNeeds
-from ..storage.folders import Folders
+from ..storage.folders import DiskNeeds, Folders
 from . import mnist
 from .mnist import Digits
 

@@ -12,8 +12,8 @@ import torch
 from torch import Tensor
 from torch.nn.functional import grid_sample
 
-from ..core.augmentation import DEFAULT_AUGMENTATION, Augmentation
-from .sending import send_together
+from ..inputs import DEFAULT_AUGMENTATION, Augmentation
+from .feed import send_together
 
 CROP_RATIO = (3 / 4, 4 / 3)
 CROP_TRIES = 10

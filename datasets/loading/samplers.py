@@ -7,8 +7,8 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from ..base import Examples
-from ..core.positions import positions_of_each
 from ..core.streams import stream
+from ..storage.index import positions_of_each
 
 SamplerName = Literal["per_environment", "pooled", "class_balanced", "group_balanced"]
 MAX_STEPS_AHEAD, MAX_ROWS_AHEAD = 32, 2**13

@@ -1,16 +1,16 @@
-"""Dividing environments into the splits `id_train`, `id_valid`, `ood_valid` and `ood_test`."""
+"""Dividing environments into the splits `id_train`, `id_valid`, `ood_valid` and `ood_test`, with no leak among them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from ..base import Data, Examples, Splits
-from ..core.augmentation import Augmentation
-from ..core.errors import InputError
-from ..core.streams import stream
-from ..inputs import Inputs
-from .roles import Roles, assigned, clusters_of, leaks
+from ..core.errors import InputError, listing
+from ..core.streams import stream, stream_seed
+from ..inputs import Augmentation, Inputs
+from ..storage.index import OFFICIAL_SPLITS
 
 COPIES_ADVICE = (
     " Copies count once, and copies of test examples are left out. "
@@ -22,6 +22,75 @@ UNITS_ADVICE = (
 )
 FEW_ADVICE = " Leave it out of `train_envs`, or give its examples to another environment."
 UNPLACED, TRAINS, VALIDATES = range(3)
+HALVING_ADVICE = "It needs more validation data: raise `valid_fraction`, unless the split is the dataset's own"
+
+
+class Roles(NamedTuple):
+    """The environments that train, that make `ood_valid` and that are tested. Official splits let them overlap."""
+
+    train: Sequence[str]
+    valid: Sequence[str]
+    test: Sequence[str]
+
+
+def assigned(data: Data, roles: Roles) -> Splits:
+    """All four splits, before any example is left out. `id_valid` is empty unless it is official."""
+
+    def rows_of(examples: Examples, *preferred: str) -> Examples:
+        """Those in the first of these official splits that has any, or else all."""
+        for name in preferred if data.official is not None else ():
+            if len(found := in_official_split(data, examples, name)):
+                return found
+        return examples
+
+    training = {name: (data.views or data.environments)[name] for name in roles.train}
+    official_valid = {name: in_official_split(data, examples, "valid") for name, examples in training.items()}
+    return {
+        "id_train": {name: rows_of(examples, "train") for name, examples in training.items()},
+        "id_valid": {name: examples for name, examples in official_valid.items() if len(examples)},
+        "ood_valid": {name: rows_of(data.environments[name], "valid", "train") for name in roles.valid},
+        "ood_test": {name: rows_of(data.environments[name], "test") for name in roles.test},
+    }
+
+
+def in_official_split(data: Data, examples: Examples, name: str) -> Examples:
+    if data.official is None:
+        return examples.take(slice(0))
+    return examples.take(np.flatnonzero(data.official[examples.rows] == OFFICIAL_SPLITS.index(name)))
+
+
+def official_splits(data: Data, splits: Splits) -> list[str]:
+    """Those of a run's splits that lie within the dataset's own split of that kind."""
+    return [
+        split
+        for split, environments in splits.items()
+        if all(
+            len(in_official_split(data, each, split.partition("_")[2])) == len(each) for each in environments.values()
+        )
+    ]
+
+
+def clusters_of(data: Data) -> np.ndarray | None:
+    """Shape (n,): a number below n that rows share if they are copies or of one unit, even by way of other rows."""
+    if data.units is None or data.first_copy is None:
+        return data.first_copy if data.units is None else np.asarray(data.units)
+    # Imported late, since few datasets have both.
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    units = np.asarray(data.units)
+    links = coo_array((np.ones(len(units), bool), (units, units[data.first_copy])), shape=(units.max() + 1,) * 2)
+    return connected_components(links, directed=False)[1][units]
+
+
+def leaks(splits: Splits, clusters: np.ndarray) -> dict[str, dict[str, np.ndarray]]:
+    """For each split and environment, a mask of the examples whose cluster is also in a later split."""
+    later, masks = np.zeros(len(clusters), bool), {}
+    for split, environments in reversed(splits.items()):
+        masks[split] = {name: later[clusters[examples.rows]] for name, examples in environments.items()}
+        for examples in environments.values():
+            later[clusters[examples.rows]] = True
+    return masks
 
 
 def split(
@@ -131,3 +200,77 @@ def sample(splits: Splits, size: int, seed: int) -> Splits:
         }
         for split, environments in splits.items()
     }
+
+
+def halve_validation(data: Data, splits: Splits, seed: int) -> tuple[dict[str, Examples], Splits]:
+    """The half to fit on, and the splits with the other half as `id_valid`. Copies and units stay on one side.
+
+    It is for a method that learns from validation data.
+    """
+    if not (environments := splits.get("id_valid")):
+        raise InputError("it refits its head on half of id_valid, but valid_fraction is 0")
+    strata = {name: _strata(name, examples) for name, examples in environments.items()}
+    every_stratum = {key: examples for own in strata.values() for key, examples in own.items()}
+    halves = hold_out(every_stratum, clusters_of(data), 0.5, stream_seed(seed, "halves"))
+    fitted, scored = (
+        {
+            name: replace(environments[name], rows=np.concatenate(rows))
+            for name, own in strata.items()
+            if (rows := [half[key].rows for key in own if len(half.get(key, ()))])
+        }
+        for half in halves
+    )
+    if lacking := [name for name in environments if name not in scored]:
+        raise InputError(
+            f"it refits its head on half of id_valid, which leaves nothing of {lacking[0]!r}. {HALVING_ADVICE}"
+        )
+    if absent := _classes(splits["id_train"]) - _classes(fitted):
+        names = [data.classes[label] for label in sorted(absent)]
+        raise InputError(
+            f"{listing('it refits its head on half of id_valid, which lacks the classes', names)}\n{HALVING_ADVICE}"
+        )
+    if len(_classes(fitted)) < 2:
+        raise InputError("it refits its head on half of id_valid, which has only one class")
+    return fitted, splits | {"id_valid": scored}
+
+
+def _strata(name: str, examples: Examples) -> dict[str, Examples]:
+    """Each group, or class, is halved by itself, so that a rare one reaches both halves.
+
+    Those with a single example form one stratum, or they would all fall on the same side.
+    """
+    pairs = np.column_stack([examples.labels, *([] if examples.attributes is None else [examples.attributes])])
+    _, group, sizes = np.unique(pairs, axis=0, return_inverse=True, return_counts=True)
+    group = np.where(sizes[group.ravel()] > 1, group.ravel(), -1)
+    return {f"{name} {number}": examples.take(np.flatnonzero(group == number)) for number in np.unique(group)}
+
+
+def _classes(environments: dict[str, Examples]) -> set[int]:
+    return {label for examples in environments.values() for label in np.unique(examples.labels).tolist()}
+
+
+def divide_tested(
+    data: Data, tested: dict[str, Examples], fraction: float, seed: int
+) -> tuple[dict[str, Examples], dict[str, Examples]]:
+    """What is reported, and the `fraction` on which a protocol's oracle selects. They are divided as in training."""
+    reported, for_oracle = hold_out(tested, clusters_of(data), fraction, seed)
+    for name, examples in tested.items():
+        if not (name in for_oracle and len(reported[name])):
+            raise InputError(
+                f"environment {name!r} has {len(examples)} examples, too few to split with oracle_fraction {fraction:g}"
+            )
+    return reported, for_oracle
+
+
+def without_shared(data: Data, tested: dict[str, Examples]) -> dict[str, Examples]:
+    """Without the units and copies that two of these environments have."""
+    if (clusters := clusters_of(data)) is None:
+        return tested
+    environments = np.bincount(np.concatenate([np.unique(clusters[each.rows]) for each in tested.values()]))
+    kept = {name: each.take(np.flatnonzero(environments[clusters[each.rows]] == 1)) for name, each in tested.items()}
+    if emptied := [name for name, examples in kept.items() if not len(examples)]:
+        raise InputError(
+            f"leave-one-out cannot select on {emptied[0]!r}, since each of its examples has a copy or its unit in "
+            f"{', '.join(name for name in tested if name != emptied[0])}"
+        )
+    return kept

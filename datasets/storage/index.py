@@ -11,12 +11,13 @@ from typing import BinaryIO, NamedTuple
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ..core.positions import positions_of_each
-from .disk import require_room_in_cache
+from .folders import require_room_in_cache
 
 INPUTS_FILE = "inputs.npy"
 IDS_FILE = "ids.npy"
 OFFICIAL_SPLITS = ("train", "valid", "test")
+BLOCK_VALUES = 2**22
+"""Inputs are converted this many values at a time, since they may be mapped from a file larger than memory."""
 
 
 class Index(NamedTuple):
@@ -31,6 +32,11 @@ class Index(NamedTuple):
     units: np.ndarray | None
     official: np.ndarray | None
     ids: np.ndarray | None
+
+
+def row_blocks(rows: int, row_size: int) -> Iterator[slice]:
+    step = max(1, BLOCK_VALUES // row_size)
+    return (slice(start, start + step) for start in range(0, rows, step))
 
 
 @contextmanager
@@ -89,3 +95,12 @@ def read_index(entry: Path) -> Index:
         names.get("attributes", []),
         *map(optional, ("attributes", "units", "official", "ids")),
     )
+
+
+def positions_of_each(numbers: np.ndarray) -> list[np.ndarray]:
+    """For 0, 1 and so on up to the largest of `numbers` (n,), where it occurs, in order.
+
+    >>> [positions.tolist() for positions in positions_of_each(np.array([2, 0, 2]))]
+    [[1], [], [0, 2]]
+    """
+    return np.split(numbers.argsort(kind="stable"), np.bincount(numbers).cumsum()[:-1])

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import get_args
 
 from ...datasets.core.errors import InputError
-from ...datasets.core.imports import without_collecting
+from ...datasets.core.process import without_collecting
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
 from ..config.launch_options import ChangedCode, LaunchOptions

@@ -11,7 +11,7 @@ from functools import partial
 from pathlib import Path
 
 from ...analysis.render.exports import escape_formula
-from ...datasets.core.imports import without_collecting
+from ...datasets.core.process import without_collecting
 from ...trainables.metrics.calibrators import CALIBRATORS
 from .table_commands import add_results_option
 
@@ -38,8 +38,7 @@ def add_predict_options(parser: argparse.ArgumentParser) -> None:
 
 def _predict(options: argparse.Namespace) -> int:
     with without_collecting():
-        from ...datasets.unlabelled.arrays import load_array
-        from ...datasets.unlabelled.sources import ARRAY_SUFFIXES
+        from ...datasets.new_examples import ARRAY_SUFFIXES, load_array
         from ...trainables.backend.devices import take_device
         from ...trainables.trained.earlier_runs import UnknownShape
         from ...trainables.trained.loading import load_model

@@ -5,7 +5,7 @@ from typing import Any
 
 from ...datasets.base import Dataset
 from ...datasets.core.names import plain_name
-from ...datasets.loading.roles import Roles
+from ...datasets.loading.splits import Roles
 from .validation import unknown
 from .yaml_input import config_error, key_of
 

@@ -5,8 +5,7 @@ import math
 import re
 from typing import Any
 
-from ...datasets.core.options import digest
-from ...datasets.core.paths import Paths
+from ...datasets.core.options import Paths, digest
 from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.code_tracking.own_metrics import OwnMetric
 from ...trainables.metrics import METRICS, Metric

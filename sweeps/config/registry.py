@@ -13,8 +13,7 @@ from typing import Any, TypeVar, cast
 from ...datasets.base import Dataset
 from ...datasets.catalogue import DATASETS
 from ...datasets.core.errors import InputError
-from ...datasets.core.options import Component
-from ...datasets.core.paths import Paths
+from ...datasets.core.options import Component, Paths
 from ...trainables.algorithms import ALGORITHMS, Algorithm
 from ...trainables.code_tracking.own_imports import gather
 from ...trainables.code_tracking.user_code import PREFIX, Source

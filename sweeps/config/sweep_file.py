@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, get_args
 
 from ...datasets.core.errors import InputError
-from ...datasets.core.paths import Paths
+from ...datasets.core.options import Paths
 from ...datasets.loading.samplers import SamplerName
 from ...trainables.code_tracking.own_metrics import OwnMetric
 from ...trainables.code_tracking.stored_code import as_stored

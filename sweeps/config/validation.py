@@ -6,9 +6,8 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from ...datasets.core.errors import InputError
-from ...datasets.core.paths import Paths
-from ...datasets.core.spelling import nearest
+from ...datasets.core.errors import InputError, nearest
+from ...datasets.core.options import Paths
 from .yaml_input import LocatedStr, config_error, key_of, strip_locations
 
 Validated = TypeVar("Validated", bound=BaseModel)

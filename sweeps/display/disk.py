@@ -4,7 +4,7 @@ import logging
 
 from ...analysis.render.formats import aligned
 from ...datasets.core.errors import InputError
-from ...datasets.storage.disk import in_units
+from ...datasets.storage.folders import in_units
 from ..planning.disk_estimate import DiskEstimate
 
 log = logging.getLogger("shiftsweep")

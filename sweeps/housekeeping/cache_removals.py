@@ -12,9 +12,8 @@ from ...datasets.base import Dataset
 from ...datasets.builtin.published_images import PublishedImages
 from ...datasets.builtin.shifts.study import TEST, ShiftStudy
 from ...datasets.catalogue import DATASETS
-from ...datasets.custom.own import IDENTITY_FILE, OwnData
-from ...datasets.storage.disk import in_units
-from ...datasets.storage.folders import SIZES, Folders
+from ...datasets.own import IDENTITY_FILE, OwnData
+from ...datasets.storage.folders import SIZES, Folders, in_units
 from .inventory import files_beneath, used_bytes
 from .removals import Offer
 

@@ -12,8 +12,7 @@ from ...analysis.summary.ids import DataAtHand, keep_ids
 from ...analysis.summary.launches import choose_launch
 from ...analysis.summary.runs import read_run
 from ...datasets.core.errors import InputError
-from ...datasets.storage.disk import in_units
-from ...datasets.storage.folders import Folders
+from ...datasets.storage.folders import Folders, in_units
 from ...datasets.storage.locks import sole_use
 from ...trainables.store.files import ResultsError
 from ...trainables.store.layout import RunFile

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...analysis.render.formats import aligned
 from ...analysis.summary.launches import SHORT_ID, choose_launch, overrides_of
-from ...datasets.storage.disk import in_units
+from ...datasets.storage.folders import in_units
 from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
 from .inventory import Inventory, Role, files_beneath, used_bytes

@@ -7,15 +7,14 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from ...datasets.core.errors import InputError, listing
+from ...datasets.core.errors import InputError, listing, nearest
 from ...datasets.core.names import MISSING, plain_name, whole_number
-from ...datasets.core.spelling import nearest
-from ...datasets.custom.columns import problems_in, tidied
-from ...datasets.custom.csv_file import MissingColumns
-from ...datasets.custom.sheet import Coded, Sheet, column_key, parts_of
-from ...datasets.custom.sheet_files import read_file
-from ...datasets.custom.split_names import usual_meaning
-from ...datasets.custom.units import Known, find_suspects
+from ...datasets.split_names import usual_meaning
+from ...datasets.tables.csv_file import MissingColumns
+from ...datasets.tables.files import read_file
+from ...datasets.tables.roles import problems_in, tidied
+from ...datasets.tables.sheet import Coded, Sheet, column_key, parts_of
+from ...datasets.tables.units import Known, find_suspects
 from ...trainables.metrics import ORACLE_SPLIT, SPLITS
 from .prediction_numbers import ClassColumns, class_columns
 

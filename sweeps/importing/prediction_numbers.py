@@ -10,9 +10,9 @@ import pyarrow.compute as pc
 
 from ...datasets.core.errors import InputError
 from ...datasets.core.names import MISSING_LABELS, ambiguous_names, sorted_classes
-from ...datasets.custom.columns import tidied
-from ...datasets.custom.number_text import matches, read_numbers
-from ...datasets.custom.sheet import Coded, Sheet, column_key
+from ...datasets.tables.number_text import matches, read_numbers
+from ...datasets.tables.roles import tidied
+from ...datasets.tables.sheet import Coded, Sheet, column_key
 from ...trainables.metrics.zeros import ZERO, is_zero
 
 LOGIT, PROBABILITY = KINDS = ("logit", "p")

@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...analysis.render.phrases import listed
+from ...datasets.core.errors import nearest
 from ...datasets.core.names import sorted_classes
 from ...datasets.core.options import digest
-from ...datasets.core.spelling import nearest
 from ...trainables.metrics import ORACLE_SPLIT, SPLITS, Scores
 from ...trainables.metrics.scoring import Scoring
 from ...trainables.metrics.zeros import is_zero

@@ -8,12 +8,10 @@ from typing import NamedTuple
 
 from ...datasets.base import DataChanged, Dataset
 from ...datasets.core.options import digest, is_built_in
-from ...datasets.custom.inspection import inspect_data
-from ...datasets.custom.own import Decoded, OwnData
 from ...datasets.inputs import InputKind
-from ...datasets.loading.roles import Roles, assigned, clusters_of
-from ...datasets.storage.disk import DiskNeeds
-from ...datasets.storage.folders import Folders
+from ...datasets.loading.splits import Roles, assigned, clusters_of
+from ...datasets.own import Decoded, OwnData, inspect_data
+from ...datasets.storage.folders import DiskNeeds, Folders
 from ...trainables.spec import Spec
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results

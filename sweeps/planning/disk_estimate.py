@@ -11,7 +11,7 @@ import torch
 from ...datasets.core.options import exact_name
 from ...datasets.inputs import Vectors
 from ...datasets.storage import scratch
-from ...datasets.storage.disk import free_bytes, nearest_existing
+from ...datasets.storage.folders import free_bytes, nearest_existing
 from ...trainables.code_tracking.user_code import sources_of
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.spec import Spec

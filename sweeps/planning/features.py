@@ -17,14 +17,12 @@ import PIL
 import torch
 
 from ...datasets.base import Data, Dataset
-from ...datasets.core.augmentation import Augmentation
 from ...datasets.core.options import digest, exact_name
-from ...datasets.custom.image_dataset import ImageDataset
-from ...datasets.inputs import InputKind, Inputs
+from ...datasets.images.dataset import ImageDataset
+from ...datasets.inputs import Augmentation, InputKind, Inputs
 from ...datasets.loading.features import FEATURES_FILE, FeatureEntries, Features, input_arrays
-from ...datasets.loading.roles import Roles, assigned
-from ...datasets.storage.originals import Originals, is_streamed
-from ...datasets.storage.streamed import StreamedInputs
+from ...datasets.loading.splits import Roles, assigned
+from ...datasets.storage.streaming import Originals, StreamedInputs, is_streamed
 from ...trainables.backend.devices import take_device
 from ...trainables.backend.extraction import FEATURE_BYTES, extract, images_in_view
 from ...trainables.code_tracking.user_code import sources_of

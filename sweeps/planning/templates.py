@@ -7,7 +7,7 @@ from typing import Any
 from ...analysis.summary.trial_rules import LEAVE_ONE_OUT
 from ...datasets.base import Dataset
 from ...datasets.core.errors import InputError
-from ...datasets.loading.roles import Roles
+from ...datasets.loading.splits import Roles
 from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.metrics import WEIGHTED, WORST, parse_metric
 from ...trainables.models import Model

@@ -13,8 +13,8 @@ from support import TINY, arrays_sweep, blobs, jobs_of, plan, train
 from table_support import cell
 from test_own_data import FOLDER, identity, make_photos, manifest_text, pixels_of
 
+from shiftsweep.datasets import npz
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.custom import npz
 from shiftsweep.sweeps.planning.jobs import JobFactory
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.trial.attempt import attempt
@@ -233,7 +233,7 @@ def test_a_mapped_npz_has_the_identity_of_a_loaded_one(tmp_path, monkeypatch):
     text = arrays_sweep(tmp_path, *blobs())
     [loaded] = plan(tmp_path, text)
     monkeypatch.setattr(npz, "MAX_BYTES_IN_MEMORY", 0)
-    monkeypatch.setattr("shiftsweep.datasets.custom.array_input.BLOCK_VALUES", 30)
+    monkeypatch.setattr("shiftsweep.datasets.storage.index.BLOCK_VALUES", 30)
     monkeypatch.setenv("SHIFTSWEEP_CACHE", str(tmp_path / "cache"))
     assert plan(tmp_path, text)[0].key == loaded.key
 

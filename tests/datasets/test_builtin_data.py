@@ -16,13 +16,15 @@ from support import TINY, serving_folder, train
 from torchvision.transforms import InterpolationMode
 from torchvision.transforms.v2 import RandomResizedCrop, functional
 
-from shiftsweep.datasets.builtin import mnist, pacs
+from shiftsweep.datasets.builtin import mnist
 from shiftsweep.datasets.builtin.colored import ColoredMNIST
+from shiftsweep.datasets.builtin.domain_images import PACS
 from shiftsweep.datasets.builtin.rotated import RotatedDigits, RotatedMNIST
-from shiftsweep.datasets.core.augmentation import Augmentation
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.inputs import Augmentation
 from shiftsweep.datasets.loading.augment import apply_augmentation, draw_augmentation
-from shiftsweep.datasets.loading.batches import Feed, training_batch
+from shiftsweep.datasets.loading.batches import training_batch
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.loading.samplers import Sampler
 from shiftsweep.datasets.loading.splits import split
 from shiftsweep.datasets.storage.downloads import Download
@@ -116,26 +118,26 @@ def test_a_bad_archive_is_named_and_leaves_no_cache_entry(tmp_path, folders, mon
 def test_an_incomplete_pacs_is_refused(real_data, folders):
     (folders.data / "PACS").symlink_to(real_data("PACS-sample"))
     with pytest.raises(InputError, match=r"(?s)420 of 9,991.*art_painting/dog has 15 images, not 379"):
-        pacs.PACS().identity(folders)
+        PACS().identity(folders)
 
 
 def test_pacs_from_its_download_equals_pacs_from_a_folder(tmp_path, folders, monkeypatch):
     rows, by_hand = [], Folders(tmp_path / "by-hand", tmp_path / "other-cache")
-    for shade, style in enumerate(pacs.PACS.counts):
-        for label, name in enumerate(pacs.CLASSES):
+    for shade, style in enumerate(PACS.counts):
+        for label, name in enumerate(PACS.classes):
             Image.new("RGB", (9, 9), (shade, label, 0)).save(file := io.BytesIO(), "PNG")
             rows.append({"image": {"bytes": file.getvalue(), "path": "pic_001.png"}, "domain": style, "label": label})
             (folder := by_hand.data / "PACS" / style / name).mkdir(parents=True)
             (folder / "other-name.png").write_bytes(file.getvalue())
     pyarrow.parquet.write_table(pyarrow.Table.from_pylist(rows), tmp_path / "p")
-    monkeypatch.setattr(pacs.PACS, "counts", {style: [1] * 7 for style in pacs.PACS.counts})
-    dataset, checksum = pacs.PACS(image_size=8), hashlib.sha256((tmp_path / "p").read_bytes()).hexdigest()
+    monkeypatch.setattr(PACS, "counts", {style: [1] * 7 for style in PACS.counts})
+    dataset, checksum = PACS(image_size=8), hashlib.sha256((tmp_path / "p").read_bytes()).hexdigest()
     with serving_folder(tmp_path) as address:
         download = Download("pacs.parquet", (f"{address}/p",), f"sha256:{checksum}")
-        monkeypatch.setattr(pacs.PACS, "mirrors", [replace(pacs.PACS.mirrors[0], downloads=[download])])
+        monkeypatch.setattr(PACS, "mirrors", [replace(PACS.mirrors[0], downloads=[download])])
         sketch = dataset.load(dataset.prepare(folders, [], []), 0).environments["sketch"]
     assert sketch.inputs[:, 0, 0].tolist() == [[3, label, 0] for label in sketch.labels]
-    assert dataset.identity(folders) == dataset.identity(by_hand) != pacs.PACS.published_content
+    assert dataset.identity(folders) == dataset.identity(by_hand) != PACS.published_content
 
 
 def test_pretrained_resnet_learns_real_photographs_at_once(real_data, tmp_path):

@@ -14,8 +14,8 @@ from support import REPOSITORY, serving_folder
 from shiftsweep import analysis
 from shiftsweep.datasets.builtin import heart
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.custom.table_entry import stored_features
 from shiftsweep.datasets.storage.folders import Folders
+from shiftsweep.datasets.tables.table import stored_features
 
 
 def prepared(data, cache):

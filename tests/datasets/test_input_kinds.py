@@ -6,7 +6,8 @@ import torch
 
 from shiftsweep.datasets.base import Examples
 from shiftsweep.datasets.inputs import Images, InputKind, Vectors
-from shiftsweep.datasets.loading.batches import Feed, training_batch
+from shiftsweep.datasets.loading.batches import training_batch
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.loading.samplers import Sampler
 
 

@@ -11,17 +11,12 @@ from PIL import Image, ImageFile
 from support import TINY, plan, train
 from torchvision import transforms
 
-from shiftsweep.datasets.builtin import domainnet, mnist
-from shiftsweep.datasets.builtin.camelyon import Camelyon17
-from shiftsweep.datasets.builtin.celeba import CelebA
+from shiftsweep.datasets.builtin import domain_images, mnist
 from shiftsweep.datasets.builtin.colored import DomainBedColoredMNIST
-from shiftsweep.datasets.builtin.domainnet import DomainNet
-from shiftsweep.datasets.builtin.office import OfficeCaltech10, OfficeHome
-from shiftsweep.datasets.builtin.terra import TerraIncognita
-from shiftsweep.datasets.builtin.vlcs import VLCS
-from shiftsweep.datasets.builtin.waterbirds import Waterbirds
+from shiftsweep.datasets.builtin.domain_images import VLCS, DomainNet, OfficeCaltech10, OfficeHome, TerraIncognita
+from shiftsweep.datasets.builtin.wilds import Camelyon17, CelebA, Waterbirds
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.custom.decoding import read_image
+from shiftsweep.datasets.images.decoding import read_image
 from shiftsweep.datasets.loading.splits import split
 from shiftsweep.datasets.storage.folders import Folders
 
@@ -240,7 +235,7 @@ def test_terra_incognita_is_filtered_as_in_domainbed_and_its_editions_differ(tmp
 
 @pytest.mark.parametrize("is_unpacked", [False, True])
 def test_domainnet_loses_the_listed_duplicates(tmp_path, folders, monkeypatch, is_unpacked):
-    styles, classes = domainnet.STYLES, ["axe", "t-shirt"]
+    styles, classes = domain_images.DOMAINNET_STYLES, ["axe", "t-shirt"]
     counts = dict.fromkeys(styles, 2)
     dataset = shrunk(DomainNet, monkeypatch, classes=2, counts=counts, other_editions=[counts | {"real": 3}])
     images = class_folders(styles, classes) | {"real/axe/copy.png": png(9, 9, 9)}
@@ -251,7 +246,7 @@ def test_domainnet_loses_the_listed_duplicates(tmp_path, folders, monkeypatch, i
     else:
         files |= {f"{s}.zip": zipped({k: v for k, v in images.items() if k.startswith(s)}) for s in styles}
     with mirrored(DomainNet, tmp_path / "host", files, monkeypatch):
-        monkeypatch.setattr(domainnet, "DUPLICATES", DomainNet.mirrors[0].downloads[0])
+        monkeypatch.setattr(domain_images, "DOMAINNET_DUPLICATES", DomainNet.mirrors[0].downloads[0])
         planned, _ = dataset.identity(folders), dataset.disk_needs(folders)
         assert not list(folders.data.rglob("*.txt"))
         assert_holds(loaded(dataset, folders), styles, classes)

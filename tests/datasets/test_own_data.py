@@ -11,9 +11,9 @@ from support import TINY, jobs_of, plan, train
 from table_support import cell, table
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.custom.decoding import Decoding, read_image
-from shiftsweep.datasets.custom.image_folder import ImageFolder
-from shiftsweep.datasets.custom.manifest import Manifest
+from shiftsweep.datasets.images.decoding import Decoding, read_image
+from shiftsweep.datasets.images.folder import ImageFolder
+from shiftsweep.datasets.images.manifest import Manifest
 from shiftsweep.datasets.storage.folders import Folders
 
 FOLDER = TINY.replace("RotatedDigits: {}", "Mine: {use: ImageFolder, root: ./photos, image_size: 8, test_envs: [B]}")

@@ -7,7 +7,7 @@ from support import TINY, blobs, jobs_of, plan
 from test_own_data import FOLDER, identity, make_photos, manifest_text
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.custom.split_names import SplitValues
+from shiftsweep.datasets.split_names import SplitValues
 from shiftsweep.trainables.training.setup import set_up
 
 CLASSES = ["Alarm Clock", "Drill"]

@@ -12,7 +12,8 @@ from support import TINY, StopsAfter, bits, blobs, jobs_of, own_algorithm, plan,
 
 from shiftsweep.datasets.base import Examples
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.loading.batches import Feed, training_batch
+from shiftsweep.datasets.loading.batches import training_batch
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.loading.samplers import Sampler
 from shiftsweep.trainables.algorithms import ALGORITHMS, Environment, GroupDRO, Step
 from shiftsweep.trainables.backend.engine import running

@@ -17,8 +17,7 @@ from table_support import table
 from shiftsweep.datasets.builtin import mnist
 from shiftsweep.datasets.builtin.rotated import RotatedDigits
 from shiftsweep.datasets.builtin.shifts import corruptions, morpho, published
-from shiftsweep.datasets.builtin.shifts.catalogue import CORRUPTION_NAMES, GENERATED_KINDS, GROUPS
-from shiftsweep.datasets.builtin.shifts.dataset import MNISTShifts
+from shiftsweep.datasets.builtin.shifts.dataset import CORRUPTION_NAMES, GENERATED_KINDS, GROUPS, MNISTShifts
 from shiftsweep.datasets.builtin.shifts.generated import generate
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.loading.splits import split

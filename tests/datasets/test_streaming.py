@@ -10,12 +10,11 @@ from PIL import Image
 from support import TINY, bits, jobs_of, plan, train, train_one
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.custom import image_dataset
-from shiftsweep.datasets.loading.batches import Feed
-from shiftsweep.datasets.storage import streamed
+from shiftsweep.datasets.images import dataset as image_dataset
+from shiftsweep.datasets.loading.feed import Feed
+from shiftsweep.datasets.storage import streaming
 from shiftsweep.datasets.storage.folders import Folders
-from shiftsweep.datasets.storage.originals import JOINED_FILE, Originals, is_streamed, with_originals
-from shiftsweep.datasets.storage.streamed import StreamedInputs
+from shiftsweep.datasets.storage.streaming import JOINED_FILE, Originals, StreamedInputs, is_streamed, with_originals
 from shiftsweep.trainables.backend.gpu_options import GpuOptions
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.training.setup import set_up
@@ -119,7 +118,7 @@ def test_ids_are_paths_and_follow_a_rename_that_keeps_the_key(tmp_path, photos, 
 
 
 def test_a_node_without_the_files_copies_them_once_for_all_sizes(tmp_path, photos, monkeypatch):
-    monkeypatch.setattr("shiftsweep.datasets.storage.originals.MAX_FILES_AT_ONCE", 7)
+    monkeypatch.setattr("shiftsweep.datasets.storage.streaming.MAX_FILES_AT_ONCE", 7)
     jobs = [jobs_of(tmp_path, SWEEP, STREAMED, f"datasets.Mine.image_size={size}")[1][0] for size in (9, 12)]
     node = replace(Folders.choose(), cache=tmp_path / "node")
     assert with_originals(jobs[0].data_entry, node, fetch=None) == jobs[0].data_entry
@@ -160,7 +159,7 @@ def test_the_next_batch_is_decoded_before_it_is_asked_for(tmp_path, photos):
 
 
 def test_announced_rows_are_read_once_and_bounded(monkeypatch):
-    monkeypatch.setattr(streamed, "MAX_ROWS_AHEAD", 20)
+    monkeypatch.setattr(streaming, "MAX_ROWS_AHEAD", 20)
     reads = []
 
     def read(row):

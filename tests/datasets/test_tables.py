@@ -14,9 +14,9 @@ from sklearn.preprocessing import OneHotEncoder, StandardScaler
 from support import TINY, StopsAfter, bits, jobs_of, plan, train
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.custom.table import Table
-from shiftsweep.datasets.loading.batches import Feed
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.storage.folders import Folders
+from shiftsweep.datasets.tables.table import Table
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.trial.attempt import attempt
 

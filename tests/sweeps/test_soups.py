@@ -12,7 +12,7 @@ from torch.optim.swa_utils import AveragedModel, update_bn
 
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.core.streams import stream_seed
-from shiftsweep.datasets.loading.batches import Feed
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.sweeps.cli import commands
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.launch import launch

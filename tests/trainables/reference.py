@@ -8,7 +8,8 @@ from support import TINY, jobs_of
 from torch.nn.functional import cross_entropy
 
 from shiftsweep.datasets.core.streams import stream, stream_seed
-from shiftsweep.datasets.loading.batches import Feed, training_batch
+from shiftsweep.datasets.loading.batches import training_batch
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.loading.samplers import Sampler
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.training.setup import set_up

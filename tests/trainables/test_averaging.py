@@ -16,7 +16,7 @@ from torch.nn.functional import cross_entropy
 
 from shiftsweep import analysis
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.loading.batches import Feed
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.settings import Average
 from shiftsweep.trainables.training import checkpoints

@@ -17,8 +17,9 @@ from torch import nn
 
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.inputs import Images
-from shiftsweep.datasets.loading.batches import Feed, scoring_batch
+from shiftsweep.datasets.loading.batches import scoring_batch
 from shiftsweep.datasets.loading.features import open_features
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.storage.folders import Folders
 from shiftsweep.sweeps.planning.disk_estimate import estimate_disk
 from shiftsweep.trainables.algorithms import ALGORITHMS

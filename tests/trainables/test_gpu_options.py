@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from shiftsweep.datasets.base import Examples
 from shiftsweep.datasets.loading.augment import apply_augmentation, draw_augmentation, join_draws
-from shiftsweep.datasets.loading.batches import Feed
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.trainables.backend import engine
 from shiftsweep.trainables.backend.gpu_options import GpuOptions
 from shiftsweep.trainables.store.writer import Writer

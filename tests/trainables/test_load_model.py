@@ -20,10 +20,10 @@ from shiftsweep.analysis.summary.columns import read_columns
 from shiftsweep.analysis.summary.logits import read_logits
 from shiftsweep.datasets.builtin.rotated import RotatedDigits
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.custom.decoding import Decoding
+from shiftsweep.datasets.images.decoding import Decoding
+from shiftsweep.datasets.input_format import InputFormat
+from shiftsweep.datasets.new_examples import read_images
 from shiftsweep.datasets.storage.folders import Folders
-from shiftsweep.datasets.unlabelled.formats import InputFormat
-from shiftsweep.datasets.unlabelled.images import read_images
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.metrics import score
@@ -370,7 +370,7 @@ def test_a_dataset_of_ones_own_is_never_run(tmp_path):
 
 def test_files_are_not_silently_read_otherwise_than_a_subclass_read_them(tmp_path, photos, caplog):
     (tmp_path / "data.py").write_text(
-        "from shiftsweep.datasets.custom.image_folder import ImageFolder\nclass Own(ImageFolder):\n"
+        "from shiftsweep.datasets.images.folder import ImageFolder\nclass Own(ImageFolder):\n"
         "    def load(self, entry, seed): return super().load(entry, seed)\n"
     )
     for use, warned in [("ImageFolder", False), ("data.py:Own", True)]:

@@ -13,7 +13,7 @@ from shiftsweep.trainables.backend.chunks import chunks_are_exact
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.models import MLP, LeNet, MnistCNN
 from shiftsweep.trainables.models.backbones import ResNet18, Timm
-from shiftsweep.trainables.models.layers import recording_layers
+from shiftsweep.trainables.models.base import recording_layers
 
 SMALL_RESNET = {"pretrained": False, "freeze_bn": True}
 

@@ -16,8 +16,7 @@ from test_every_algorithm import cases_of
 from test_stacks import STACKED, four_that_differ
 from test_watchers import WAYS, watched
 
-from shiftsweep.datasets.core.augmentation import DEFAULT_AUGMENTATION
-from shiftsweep.datasets.inputs import Images
+from shiftsweep.datasets.inputs import DEFAULT_AUGMENTATION, Images
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.backend import devices, extraction, frozen_norm

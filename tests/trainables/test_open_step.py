@@ -6,8 +6,8 @@ from reference import THREE_ENVIRONMENTS, changes_by_both, distance, setup_of
 from support import StopsAfter, bits, jobs_of, own_algorithm, train
 from torch.nn.functional import cross_entropy, one_hot
 
-from shiftsweep.datasets.core.augmentation import Augmentation
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.inputs import Augmentation
 from shiftsweep.datasets.loading.augment import apply_augmentation, draw_augmentation
 from shiftsweep.sweeps.tracking.mirror_content import OWN_PREFIXES, curves_of
 from shiftsweep.trainables.trial.attempt import attempt

@@ -12,8 +12,8 @@ from support import TINY, plan, train, weights
 from torch.nn.functional import cross_entropy
 from torch.optim import lr_scheduler
 
-from shiftsweep.datasets.core.augmentation import Augmentation
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.inputs import Augmentation
 from shiftsweep.datasets.loading.augment import apply_augmentation, draw_augmentation
 from shiftsweep.trainables.settings import Settings
 from shiftsweep.trainables.training.optimizers import schedule_factor

@@ -9,7 +9,8 @@ from support import TINY, bits, jobs_of, train, weights
 from table_support import table
 
 from shiftsweep.datasets.base import Examples
-from shiftsweep.datasets.loading.batches import Feed, scoring_batch, training_batch
+from shiftsweep.datasets.loading.batches import scoring_batch, training_batch
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.loading.samplers import Sampler
 from shiftsweep.trainables.algorithms import CORAL, Environment, Step
 from shiftsweep.trainables.backend.engine import running

@@ -8,7 +8,8 @@ import torch
 from support import TINY, arrays_sweep, bits, blobs, jobs_of, own_algorithm, plan, train, weights
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.loading.batches import Feed, training_batch
+from shiftsweep.datasets.loading.batches import training_batch
+from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.loading.samplers import Sampler
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.training.setup import set_up

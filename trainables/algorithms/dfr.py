@@ -7,7 +7,7 @@ from pydantic import Field
 from torch import nn
 
 from ...datasets.core.errors import InputError
-from ...datasets.core.positions import positions_of_each
+from ...datasets.storage.index import positions_of_each
 from ..models import Network
 from ..models.small import OneLogit
 from .erm import ERM

@@ -10,7 +10,7 @@ import torch
 
 from ...datasets.inputs import InputKind
 from ..models import Network
-from ..models.layers import recording_layers
+from ..models.base import recording_layers
 
 
 @dataclass(frozen=True)

@@ -19,9 +19,10 @@ import torch
 from torch import Tensor, nn
 
 from ...datasets.base import Examples
-from ...datasets.loading.batches import Feed, scoring_batch
+from ...datasets.loading.batches import scoring_batch
+from ...datasets.loading.feed import Feed
 from ..models import Network
-from ..models.layers import recording_layers
+from ..models.base import recording_layers
 from . import frozen_norm, winograd
 from .chunks import only_body_in_chunks
 from .devices import usable_bytes

@@ -10,11 +10,10 @@ from torch import nn
 from tqdm import tqdm
 
 from ...datasets.base import Examples
-from ...datasets.core.augmentation import Augmentation
-from ...datasets.core.cores import usable_cores
+from ...datasets.core.process import usable_cores
 from ...datasets.core.streams import stream_seed
-from ...datasets.inputs import Inputs
-from ...datasets.storage.disk import require_room_in_cache
+from ...datasets.inputs import Augmentation, Inputs
+from ...datasets.storage.folders import require_room_in_cache
 from ..models import Network
 from ..models.base import image_chunk
 from .engine import running

@@ -12,16 +12,13 @@ import torch
 from pydantic import BeforeValidator, ConfigDict, Field, field_validator, model_validator
 from torch import Tensor, nn
 
-from ...datasets.core.errors import InputError
+from ...datasets.core.errors import InputError, nearest
 from ...datasets.core.options import digest
-from ...datasets.core.spelling import nearest
 from ...datasets.inputs import Images, InputKind
 from ...datasets.storage.folders import Folders
-from .base import Model, Network, image_chunk, require_images
-from .dropout import ModelWithDropout
+from .base import Model, ModelWithDropout, Network, image_chunk, require_images
 from .small import MLP, Head
-from .timm_arguments import checked_arguments, require_pretrained_layers
-from .timm_pretraining import arguments_as_trained
+from .timm_arguments import arguments_as_trained, checked_arguments, require_pretrained_layers
 
 DROP_RATE = r"\w*drop\w*_rate"
 

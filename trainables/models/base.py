@@ -1,11 +1,15 @@
 """What every model and network offers. A `Model` holds typed options, and builds a `Network` from them."""
 
+import inspect
 import math
+import threading
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from pathlib import Path
-from typing import Self
+from typing import Any, Self
 
+from pydantic import Field
 from torch import Tensor, nn
 
 from ...datasets.core.errors import InputError
@@ -14,6 +18,7 @@ from ...datasets.inputs import InputKind
 from ...datasets.storage.folders import Folders
 
 BATCH_NORM = nn.modules.batchnorm._BatchNorm
+WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d)
 
 
 class Network(nn.Module):
@@ -140,3 +145,51 @@ def require_channels_first(shape: tuple[int, ...]) -> None:
 def image_chunk(shape: tuple[int, ...], pixels: int) -> int:
     """How many images have about `pixels` in all. Small chunks keep a layer's output in the processor's cache."""
     return max(1, pixels // math.prod(shape[1:]))
+
+
+class ModelWithDropout(Model):
+    """Its `build` passes `feature_dropout` on to its `Network`."""
+
+    dropout: float = Field(default=0, ge=0, lt=1)
+    """The share of the features, the last layer's inputs, that are dropped at each training step."""
+
+    @property
+    def feature_dropout(self) -> float:
+        return 0 if self._has_own_dropout() else self.dropout
+
+    def options(self) -> dict[str, Any]:
+        options = super().options()
+        if not (self.dropout or self._has_own_dropout()):
+            del options["dropout"]
+        return options
+
+    def _has_own_dropout(self) -> bool:
+        """A subclass that declares the option itself also applies it itself, and it must not act twice."""
+        declarers = [kind for kind in type(self).__mro__ if "dropout" in inspect.get_annotations(kind)]
+        return declarers != [ModelWithDropout]
+
+
+def layers_of(network: Network) -> list[nn.Module]:
+    if network.layer_names:
+        return [network.body.get_submodule(name) for name in network.layer_names]
+    children = list(network.body) if isinstance(network.body, nn.Sequential) else []
+    weighted = [position for position, child in enumerate(children) if isinstance(child, WEIGHT_LAYERS)]
+    return [*(children[position - 1] for position in weighted[1:]), network.body]
+
+
+def recording_layers(network: Network, wanted: bool = True) -> AbstractContextManager[Callable[[], list[Tensor]]]:
+    """Yields a function that gives the layers' outputs in the calling thread since it was last called."""
+    return _recording(network) if wanted else nullcontext(list)
+
+
+@contextmanager
+def _recording(network: Network) -> Iterator[Callable[[], list[Tensor]]]:
+    recorded: dict[int, list[Tensor]] = {}
+
+    def record(layer: nn.Module, inputs: object, output: Tensor) -> None:
+        recorded.setdefault(threading.get_ident(), []).append(output.float())
+
+    with ExitStack() as hooks:
+        for layer in layers_of(network):
+            hooks.enter_context(layer.register_forward_hook(record))
+        yield lambda: recorded.pop(threading.get_ident(), [])

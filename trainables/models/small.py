@@ -8,8 +8,7 @@ from pydantic import Field, field_validator
 from torch import Tensor, nn
 
 from ...datasets.core.errors import InputError
-from .base import Network, image_chunk, require_images
-from .dropout import ModelWithDropout
+from .base import ModelWithDropout, Network, image_chunk, require_images
 
 
 class OneLogit(nn.Linear):

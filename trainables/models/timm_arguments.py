@@ -1,4 +1,4 @@
-"""The arguments that a sweep file passes to one of timm's networks: their names, and their types."""
+"""The arguments of one of timm's networks: those that a sweep file passes, and those that its weights need."""
 
 import dataclasses
 import inspect
@@ -12,10 +12,12 @@ import torch
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from torch import nn
 
-from ...datasets.core.spelling import nearest
+from ...datasets.core.errors import nearest
 
 SET_BY_US = {"self", "num_classes", "in_chans", "cfg", "device", "dtype"}
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+ONLY_WITH_WEIGHTS: dict[str, dict[str, Any]] = {"fbnetc_100": {"bn_eps": 1e-3}}
+"""timm passes these itself, but only when it also loads the weights. A test looks for more in its source."""
 
 
 class Built(NamedTuple):
@@ -117,3 +119,14 @@ def _built(name: str, arguments_json: str) -> Built:
     with suppress(RuntimeError), torch.device("meta"):
         return build()
     return build()
+
+
+def arguments_as_trained(name: str) -> dict[str, Any]:
+    """`name` has its weights' tag."""
+    import timm
+
+    architecture, weights = name.partition(".")[0], timm.models.get_pretrained_cfg(name)
+    # For many CLIP weights timm builds GELU, and only notes that they need another activation.
+    if weights and "quickgelu" in str(weights.notes).lower() and "quickgelu" not in architecture:
+        return {"act_layer": "quick_gelu"}
+    return dict(ONLY_WITH_WEIGHTS.get(architecture, {}))

@@ -7,15 +7,16 @@ import numpy as np
 from pydantic import ValidationError
 from torch import Tensor
 
+from ...datasets.arrays import shaped_inputs
 from ...datasets.base import Dataset, Examples
 from ...datasets.builtin.shifts.study import ShiftStudy
 from ...datasets.catalogue import DATASETS
-from ...datasets.custom.array_input import shaped_inputs
-from ...datasets.custom.encoding import Encoding
-from ...datasets.custom.image_dataset import ImageDataset
-from ...datasets.custom.table import Table
+from ...datasets.images.dataset import ImageDataset
+from ...datasets.input_format import InputFormat, table_format
 from ...datasets.inputs import Images, Vectors, kind_of
-from ...datasets.unlabelled.formats import InputFormat, TableFormat, table_format
+from ...datasets.tables.encoding import Encoding
+from ...datasets.tables.features import TableFormat
+from ...datasets.tables.table import Table
 from ..models import MLP, Model
 from ..settings import Settings
 from ..store.files import ResultsError

@@ -12,10 +12,10 @@ from torch import Tensor, nn
 
 from ...datasets.core.options import file_digest
 from ...datasets.core.streams import stream_seed
+from ...datasets.input_format import InputFormat
 from ...datasets.inputs import InputKind, Vectors
+from ...datasets.new_examples import Reader
 from ...datasets.storage.folders import Folders
-from ...datasets.unlabelled.formats import InputFormat
-from ...datasets.unlabelled.sources import Reader
 from ..algorithms import ALGORITHMS, Algorithm, Shapes
 from ..backend.seeding import remember_generators, seed_globals
 from ..metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator

@@ -11,9 +11,8 @@ from scipy.special import softmax
 from torch import Tensor, nn
 
 from ...datasets.core.errors import InputError
-from ...datasets.loading.batches import Feed
-from ...datasets.unlabelled.formats import Unlabelled
-from ...datasets.unlabelled.sources import Reader, Source
+from ...datasets.loading.feed import Feed
+from ...datasets.new_examples import Reader, Source, Unlabelled
 from ..backend.engine import Engine
 from ..backend.gpu_options import NO_GPU_OPTIONS
 from ..metrics.calibrators import Calibrator, TemperatureScaling

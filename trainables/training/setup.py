@@ -13,13 +13,19 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
 from ...datasets.inputs import InputKind
-from ...datasets.loading.batches import Batch, Feed, training_batch
-from ...datasets.loading.contents import file_orders, sorted_by_content
+from ...datasets.loading.batches import Batch, training_batch
+from ...datasets.loading.copies import file_orders, sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
-from ...datasets.loading.halves import halve_validation
-from ...datasets.loading.oracle import divide_tested, without_shared
+from ...datasets.loading.feed import Feed
 from ...datasets.loading.samplers import Sampler
-from ...datasets.loading.splits import scored_augmented, split, with_inputs
+from ...datasets.loading.splits import (
+    divide_tested,
+    halve_validation,
+    scored_augmented,
+    split,
+    with_inputs,
+    without_shared,
+)
 from ..algorithms import Algorithm, Shapes
 from ..algorithms.base import defines
 from ..backend.chunks import chunks_are_exact

@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from ...datasets.loading.batches import Feed
-from ...datasets.unlabelled.formats import InputFormat
+from ...datasets.input_format import InputFormat
+from ...datasets.loading.feed import Feed
 from ..algorithms.base import defines
 from ..backend.isolation import reads_batch
 from ..store.networks import Adaptation, StoredNetwork

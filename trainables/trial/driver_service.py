@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from ...datasets.storage.originals import Originals
+from ...datasets.storage.streaming import Originals
 from ..store.layout import FileName
 from ..store.records import RunMetadata, State
 from ..store.writer import PIECE_BYTES, Report, Writer

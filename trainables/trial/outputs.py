@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ...datasets.base import Examples
-from ...datasets.loading.roles import clusters_of, official_splits
+from ...datasets.loading.splits import clusters_of, official_splits
 from ...datasets.storage.scratch import gathered
 from ..metrics import Scores
 from ..metrics.blocks import row_blocks

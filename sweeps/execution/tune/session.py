@@ -10,8 +10,8 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ....datasets.core.cores import usable_cores
 from ....datasets.core.errors import InputError
+from ....datasets.core.process import usable_cores
 from ....trainables.backend.devices import find_gpus
 from ....trainables.code_tracking.checkout import environment_of_a_copy
 from ...process.interrupts import StopRequest, handled_by, shielding_children

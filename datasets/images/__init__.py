@@ -1,0 +1,1 @@
+"""Datasets of image files: decoding and caching them, and finding them in folders or lists."""

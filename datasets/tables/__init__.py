@@ -1,0 +1,1 @@
+"""Tables: reading CSV and parquet files, the roles of their columns, and encoding their features."""

@@ -1,1 +1,0 @@
-"""New examples without labels, read as a finished run read its own."""
