@@ -1,5 +1,6 @@
 """The datasets that a sweep file can name."""
 
+from .arrays import Arrays
 from .base import Dataset
 from .builtin.cifar import CIFAR10
 from .builtin.colored import ColoredMNIST, DomainBedColoredMNIST
@@ -10,7 +11,6 @@ from .builtin.shifts.dataset import MNISTShifts
 from .builtin.wilds import Camelyon17, CelebA, Waterbirds
 from .images.folder import ImageFolder
 from .images.manifest import Manifest
-from .npz import Arrays
 from .tables.table import Table
 
 _KINDS: tuple[type[Dataset], ...] = (

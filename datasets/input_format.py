@@ -2,13 +2,13 @@
 
 from pydantic import BaseModel
 
+from .arrays import Arrays
 from .base import Dataset
 from .builtin import heart
 from .core.options import is_built_in
 from .images.dataset import ImageDataset
 from .images.decoding import Decoding
 from .inputs import Images, InputKind, Vectors
-from .npz import Arrays
 from .tables.features import TableFormat
 from .tables.table import Table
 

@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 from PIL import ExifTags, Image
 
-from .arrays import shaped_inputs
+from .array_checks import shaped_inputs
 from .base import Examples
 from .core.errors import InputError, listing
 from .images.decoding import DecodedImage, Decoding, read_image, require_contrast, unreadable_because

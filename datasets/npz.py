@@ -7,21 +7,14 @@ import zlib
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 import pyarrow as pa
 
-from .arrays import (
-    ArrayDataset,
-    CheckedArrays,
-    ExampleArrays,
-    check_arrays,
-)
+from .array_checks import ExampleArrays
 from .core.errors import InputError
-from .core.options import Options, Texts
-from .own import OwnData
-from .split_names import SPLIT_COLUMN, SplitValues, are_split_names, split_refusal
+from .core.options import Options
+from .split_names import SPLIT_COLUMN, are_split_names, split_refusal
 from .storage.folders import cache_folder
 from .tables.sheet import Coded, parts_of, text_column
 from .tables.units import USUAL_NAMES, Known, can_be_units, find_among_groups, find_suspects, names_a_unit, unit_refusal
@@ -185,37 +178,3 @@ def mapped_array(arrays: np.lib.npyio.NpzFile, name: str) -> np.ndarray:
         shutil.copyfileobj(packed, unpacked, 2**20)
         unpacked.flush()
         return np.load(unpacked.name, mmap_mode="r")
-
-
-class Arrays(ArrayDataset):
-    """Arrays from an npz file."""
-
-    path: Path
-    """An npz file with the arrays `inputs`, `labels` and `environments`, one row for each example."""
-    columns: ArrayNames = ArrayNames()
-    """What the file calls its arrays, among them those of groups, units and official splits."""
-    splits: SplitValues | None = None
-    """What the data calls its official splits, such as {train: 0, valid: 1, test: 2}."""
-    ignore_split: bool = False
-    """Accept a file that also has an array such as `split`, and do not follow it."""
-    not_units: Texts | None = None
-    """Arrays that look like a unit, such as a patient, though the examples that share a value are independent."""
-    skip_unlabelled: bool | None = None
-    """Leave out the examples whose label is missing."""
-
-    not_in_key: ClassVar[tuple[str, ...]] = (
-        *OwnData.not_in_key,
-        "columns",
-        "splits",
-        "ignore_split",
-        "not_units",
-        "skip_unlabelled",
-    )
-    cache_salt: ClassVar[str] = "shiftsweep.datasets.arrays"
-
-    def read(self) -> ExampleArrays:
-        return read_npz(self.path, self.columns, self.ignore_split, self.not_units or ())
-
-    def checked_arrays(self) -> CheckedArrays:
-        splits = None if self.ignore_split else self.splits
-        return check_arrays(ExampleArrays(*self.read()), splits, bool(self.skip_unlabelled))

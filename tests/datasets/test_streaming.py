@@ -99,7 +99,7 @@ def test_a_decoder_that_gives_other_pixels_is_refused(tmp_path, photos):
     [job] = jobs_of(tmp_path, SWEEP, STREAMED)[1]
     np.save(job.data_entry / "fingerprints.npy", np.load(job.data_entry / "fingerprints.npy")[::-1])
     with pytest.raises(InputError, match="decodes to other pixels"):
-        set_up(job.spec, job.data_entry, None)
+        set_up(job.spec, job.data_entry, None).batch(0, 1, Feed())
 
 
 @pytest.mark.parametrize("overrides", [(), (STREAMED,)])

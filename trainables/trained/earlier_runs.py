@@ -7,7 +7,7 @@ import numpy as np
 from pydantic import ValidationError
 from torch import Tensor
 
-from ...datasets.arrays import shaped_inputs
+from ...datasets.array_checks import shaped_inputs
 from ...datasets.base import Dataset, Examples
 from ...datasets.builtin.shifts.study import ShiftStudy
 from ...datasets.catalogue import DATASETS
