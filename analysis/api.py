@@ -2,21 +2,24 @@
 
 import logging
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from ..trainables.metrics import ORACLE_SPLIT, SPLITS, Metrics, Scores
 from ..trainables.metrics.definitions import Parts
-from ..trainables.store.files import Json
+from ..trainables.metrics.scores import log_softmax, outcomes_of
+from ..trainables.store.files import Json, ResultsError
 from ..trainables.store.results import Results
-from .render.exports import cells_json, prose_json
+from .render.table import cells_json, prose_json
 from .summary.columns import Column, assignments, read_columns
-from .summary.examples import prediction_blocks
-from .summary.ids import DataAtHand
-from .summary.launches import choose_launch, choose_launches
+from .summary.ids import DataAtHand, Ids, NoIds, read_ids
+from .summary.launches import choose_launch, choose_launches, not_found
 from .summary.rows import true_value
-from .summary.runs import ScoredRun
+from .summary.runs import ScoredRun, has_logits, read_logits
 from .summary.scoring import Scorer
 from .summary.summarize import View, summarize
 
@@ -25,6 +28,7 @@ if TYPE_CHECKING:
 
 RUN_COLUMNS = ["dataset", "held_out", "algorithm", "setting", "seed", "key", "state", "step", "changed_code"]
 SCORE_COLUMNS = ["split", "environment", "n", "metric", "value"]
+log = logging.getLogger("shiftsweep")
 
 
 def table(
@@ -212,3 +216,55 @@ def _score_rows(scores: Scores, metrics: Metrics, groups: bool) -> list[Json]:
 
 def _keys(metrics: Metrics, parts: Parts) -> dict[str, str]:
     return {name: metric.key for name, metric in metrics.items() if metric.within_class or parts != Parts.GROUPS}
+
+
+def prediction_blocks(
+    results: Results, columns: Sequence[Column], splits: Collection[str] | None, probabilities: bool, data: DataAtHand
+) -> Iterator[dict[str, Any]]:
+    """For each run and environment: arrays of shape (n,), and values that all its rows share."""
+    runs = [(column, run) for column in columns for run in column.scored]
+    kept = [(column, run) for column, run in runs if has_logits(results, run)]
+    if not kept:
+        raise ResultsError(f"this needs the runs' logits, but {results.root} keeps none for this sweep")
+    known = list(dict.fromkeys(split for _, run in kept for split in run.scores if "/" not in split))
+    for split in splits or ():
+        if split not in known:
+            raise not_found("split", split, known)
+    if len(kept) < len(runs):
+        log.warning("%d of %d runs are left out, because their logits were not kept.", len(runs) - len(kept), len(runs))
+    causes: Counter[str] = Counter()
+    for column, run in kept:
+        ids: Ids = {}
+        try:
+            ids = read_ids(results, run, data)
+        except NoIds as error:
+            causes[error.cause] += 1
+        for split, envs in read_logits(results, run).items():
+            for env, (logits, labels) in envs.items() if split in (splits or known) else ():
+                place = {"split": split, "environment": env, "id": ids[split][env] if ids else None}
+                yield _block(column, run, place, logits, labels, probabilities)
+    for cause, count in causes.items():
+        log.warning("%d of %d runs have no ids. For each, %s.", count, len(kept), cause)
+
+
+def _block(
+    column: Column, run: ScoredRun, place: dict[str, Any], logits: np.ndarray, labels: np.ndarray, probabilities: bool
+) -> dict[str, Any]:
+    outcomes, names = outcomes_of(logits, labels), np.array(run.classes, object)
+    block = {
+        "key": run.key,
+        "algorithm": column.algorithm,
+        "seed": run.seed,
+        **place,
+        "label": names[labels],
+        "prediction": names[outcomes.predicted],
+        "confidence": outcomes.confidence,
+        "dataset": column.data.dataset,
+        "held_out": column.held_out,
+        "setting": assignments(column.setting),
+        "state": run.state.value,
+        "step": run.step,
+    }
+    if probabilities:
+        block |= {f"p:{name}": each for name, each in zip(run.classes, np.exp(log_softmax(logits)).T, strict=True)}
+    return block

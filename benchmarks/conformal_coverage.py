@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 
-from shiftsweep.analysis.stats.conformal import covered_and_sizes, least_p_value, p_values, threshold
+from shiftsweep.analysis.stats.decisions import covered_and_sizes, least_p_value, p_values, threshold
 from shiftsweep.trainables.metrics import log_softmax
 from shiftsweep.trainables.metrics.calibrators import CALIBRATORS, TEMPERATURE, out_of_fold
 

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...trainables.store.records import StoredAverage
-from ..summary.columns import Column, without_added
+from ..summary.columns import Column, without_added, without_soups
 from ..summary.runs import ScoredRun
-from ..summary.soups import without_soups
 from ..summary.summarize import Summary
 from .phrases import for_each_column, listed, value_range
 

@@ -3,7 +3,7 @@
 from ...trainables.store.launches import Launch
 from ...trainables.store.own_files import changed_files
 from ...trainables.store.results import Results
-from ..summary.joins import sweeps_of
+from ..summary.launches import sweeps_of
 from .phrases import listed
 
 

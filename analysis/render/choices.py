@@ -6,9 +6,8 @@ from ...trainables.metrics import parse_metric
 from ...trainables.metrics.calibrators import TEMPERATURE
 from ...trainables.metrics.temperature import BOUNDS
 from ...trainables.store.records import StoredSpec
-from ..summary.columns import Column, titled, without_added
+from ..summary.columns import Column, soup_of, step_metrics_in, titled, without_added, without_soups
 from ..summary.runs import step_metric
-from ..summary.soups import soup_of, step_metrics_in, without_soups
 from ..summary.summarize import Summary
 from .phrases import for_each_column, listed, short_names, value_range
 

@@ -7,9 +7,8 @@ from statistics import fmean
 import numpy as np
 
 from ..summary.columns import Column, without_added
-from ..summary.logits import class_counts
 from ..summary.rows import SPLIT_TITLES
-from ..summary.runs import ClassCounts, ScoredRun
+from ..summary.runs import ClassCounts, ScoredRun, class_counts
 from ..summary.summarize import Summary
 from .phrases import MAX_LISTED, listed
 

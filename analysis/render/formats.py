@@ -6,7 +6,7 @@ import unicodedata
 from functools import partial
 
 from ..summary.runs import RunState
-from .grid import Entry, Grid, Heading
+from .entries import Entry, Grid, Heading
 from .layouts import PUBLISHED
 
 TEXT_WIDTH = 120

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 from ...trainables.metrics.calibrators import TEMPERATURE
 from ..summary.columns import Column, without_added
 from ..summary.comparisons import with_baselines
+from ..summary.examples import has_tests_by_seed, lacks_ids_to_compare
 from ..summary.rows import SPLIT_TITLES
-from ..summary.same_examples import has_tests_by_seed, lacks_ids_to_compare
 from ..summary.summarize import Summary
 from .phrases import listed, short_names
 

@@ -10,8 +10,7 @@ from ..summary.comparisons import Comparison, Verdict
 from ..summary.rows import SPLIT_TITLES, Row
 from ..summary.runs import RunState
 from ..summary.summarize import Summary, has_many_methods
-from .entries import EMPTY, cell_entry, interval_text, number, published_entry, short_entry
-from .grid import Entry, Grid, Heading
+from .entries import EMPTY, Entry, Grid, Heading, cell_entry, interval_text, number, published_entry, short_entry
 from .verdicts import verdict_sentence
 
 PUBLISHED = "published"

@@ -5,11 +5,9 @@ from typing import Any
 
 from ...trainables.store.launches import DRAW
 from ...trainables.store.records import StoredSpec
-from ..summary.columns import Column, without_added
+from ..summary.columns import Column, shifts_of, soup_of, without_added
 from ..summary.comparisons import with_baselines
 from ..summary.domainbed import SOURCE
-from ..summary.shifts import shifts_of
-from ..summary.soups import soup_of
 from ..summary.summarize import Summary
 from .averaging import averaging_sentences
 from .choices import chosen_settings, optimism_sentences, step_sentences, temperature_sentences

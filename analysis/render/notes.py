@@ -6,9 +6,9 @@ from ...trainables.metrics.definitions import Parts
 from ...trainables.store.records import State
 from ..summary.columns import Column, without_added
 from ..summary.comparisons import with_baselines
+from ..summary.examples import comparable_values, lacks_ids_to_compare
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import RunState, ScoredRun
-from ..summary.same_examples import comparable_values, lacks_ids_to_compare
 from ..summary.summarize import Summary
 from .averaging import averaging_notes
 from .captions import caption_sentences

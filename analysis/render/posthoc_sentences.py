@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 from ...trainables.metrics.calibrators import FOLDS, TEMPERATURE
-from ..stats.conformal import examples_needed
+from ..stats.decisions import examples_needed
 from ..stats.ensembles import MIN_JACKKNIFE
 from ..summary.columns import Column, without_added
 from ..summary.comparisons import untested_ensembles
 from ..summary.decisions import AURC, CONFORMAL, RISK
-from ..summary.logits import class_counts
 from ..summary.rows import SPLIT_TITLES
+from ..summary.runs import class_counts
 from ..summary.summarize import Summary
 from .choices import chose_on
 from .phrases import listed, short_names, value_range

@@ -6,13 +6,11 @@ from collections.abc import Callable
 from ...trainables.metrics import parse_metric
 from ...trainables.store.launches import DRAW
 from ...trainables.store.records import StoredSpec
-from ..summary.columns import Column, TrialChoice, without_added
+from ..summary.columns import Column, TrialChoice, soup_of, without_added, without_soups
 from ..summary.rows import Reduction
 from ..summary.runs import RunState, ScoredRun
-from ..summary.soups import soup_of, without_soups
+from ..summary.selection import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN, has_own_step
 from ..summary.summarize import Summary
-from ..summary.trial_rules import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
-from ..summary.trials import has_own_step
 from .choices import DATA_READ, by_metric, step_rule
 from .phrases import counted, for_each_column, listed, value_range
 

@@ -1,8 +1,7 @@
 """What a table says about soups: what they average, and which data chose their runs."""
 
 from ...trainables.metrics import parse_metric
-from ..summary.columns import Column, without_added
-from ..summary.soups import soup_of, step_metrics_in
+from ..summary.columns import Column, soup_of, step_metrics_in, without_added
 from ..summary.summarize import Summary
 from .choices import DATA_READ
 from .phrases import for_each_column, value_range

@@ -12,10 +12,8 @@ from ...trainables.store.records import HistoryPoint, StoredStop
 from ..summary.columns import Column, without_added
 from ..summary.rows import Row
 from ..summary.summarize import Summary
-from .figure_choice import FigureChoice
-from .plotted_rows import plotted_rows
-from .plotting import PAGE_INCHES, Plot, add_series_legend, mean_and_sd, new_figure, series_style, set_title
-from .words import axis_label
+from .figure_choice import FigureChoice, plotted_rows
+from .plotting import PAGE_INCHES, Plot, add_series_legend, axis_label, mean_and_sd, new_figure, series_style, set_title
 
 OOD_ACC, OOD_ECE = Row("ood_test", "acc"), Row("ood_test", "ece")
 

@@ -7,14 +7,23 @@ from typing import Any
 import numpy as np
 
 from ...trainables.metrics import SPLITS
-from ..stats.abstention import risk_at, risk_curve
+from ..stats.decisions import risk_at, risk_curve
 from ..summary.columns import Column
 from ..summary.decisions import CONFORMAL, COVERAGE
 from ..summary.rows import SPLIT_TITLES, Row, environments_of
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice
-from .plotting import PAGE_INCHES, Plot, add_legend, add_series_legend, mean_and_sd, new_figure, series_style, set_title
-from .words import wrapped
+from .plotting import (
+    PAGE_INCHES,
+    Plot,
+    add_legend,
+    add_series_legend,
+    mean_and_sd,
+    new_figure,
+    series_style,
+    set_title,
+    wrapped,
+)
 
 HELD_OUT = [split for split in reversed(SPLITS) if split != "id_train"]
 ANSWERED = np.arange(5, 101)

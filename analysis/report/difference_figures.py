@@ -11,8 +11,7 @@ from ..summary.comparisons import Comparison, Verdict
 from ..summary.rows import Row
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice
-from .plotting import COLOURS, PAGE_INCHES, Plot, add_legend, new_figure, set_title
-from .words import measure, wrapped
+from .plotting import COLOURS, PAGE_INCHES, Plot, add_legend, measure, new_figure, set_title, wrapped
 
 MAX_LINES, MAX_LINES_OF_ALL_DATASETS, MAX_PANELS = 40, 16, 3
 LINE_INCHES = 0.15

@@ -1,12 +1,20 @@
-"""Which figures a large sweep gets. Hundreds take minutes to draw, and thirty lines in one cannot be told apart."""
+"""Which datasets, columns, environments and rows the report's sections show.
 
+Hundreds of figures take minutes to draw, and thirty lines in one cannot be told apart.
+"""
+
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from statistics import fmean
 from typing import TypeVar
 
 import numpy as np
 
-from ..summary.columns import Column, by_data
+from ...trainables.metrics import SPLITS
+from ..summary.columns import Column, by_data, without_added
+from ..summary.rows import Reduction, Row, environments_of
+from ..summary.runs import ScoredRun, has_logits
 from ..summary.summarize import Summary
 from .plotting import COLOURS
 
@@ -71,3 +79,46 @@ def _best_first(summary: Summary, columns: list[Column]) -> list[Column]:
         return np.inf if cell is None or cell.mean is None else cell.row.definition.as_minimized(cell.mean)
 
     return sorted(columns, key=rank)
+
+
+def runs_with_logits(summary: Summary, column: Column) -> list[ScoredRun]:
+    return [run for run in column.usable if run.classes and has_logits(summary.results, run)]
+
+
+def chosen_data(summary: Summary, choice: FigureChoice) -> list[tuple[str, list[Column]]]:
+    """Each dataset or held-out environment that has logits, with its columns. The baseline comes first."""
+    chosen = []
+    for title, columns in choice.data(
+        [each for each in without_added(summary.columns) if runs_with_logits(summary, each)]
+    ):
+        if not choice.everything and len(leading := FigureChoice().lines(summary, columns)[0]) < len(columns):
+            choice.omit(f"Besides the baseline, the {len(leading) - 1} columns that lead on OOD-Test are shown.")
+            columns = leading
+        chosen.append((title, sorted(columns, key=lambda each: summary.baseline not in (each.method, each.title))))
+    return chosen
+
+
+def chosen_environments(columns: Sequence[Column], split: str, choice: FigureChoice) -> list[str]:
+    accuracies = defaultdict(list)
+    for run in (run for column in columns for run in column.usable):
+        for env, values in run.scores.get(split, {}).items():
+            accuracies[env].append(values["acc"])
+    if choice.everything or len(accuracies) <= MAX_ENVIRONMENTS:
+        return list(accuracies)
+    choice.omit(f"Of a split's many environments, the {MAX_ENVIRONMENTS} with the lowest accuracy are shown.")
+    return sorted(accuracies, key=lambda env: fmean(accuracies[env]))[:MAX_ENVIRONMENTS]
+
+
+def plotted_rows(summary: Summary, columns: Sequence[Column]) -> list[Row]:
+    """On each held-out split, OOD-Test first: accuracy, ECE, and whatever else the table shows of a whole split."""
+    shown = [cell.row for cell in summary.cells if cell.column.data == columns[0].data]
+    # Curves do not record them.
+    shown = [row for row in shown if row.metric not in summary.scorer.decisions.metrics]
+    whole = [row for row in shown if row.environments is None and row.reduction != Reduction.SPREAD]
+    rows = [Row("ood_test", "acc"), *(row for row in whole if not row.estimator), Row("ood_test", "ece")]
+    if summary.launch.is_imported:
+        rows = [row for row in rows if row.metric == "acc"]
+    splits = [split for split in reversed(SPLITS) if split != "id_train"]
+    # Before any run has finished, only the curves say which splits there are.
+    splits = [split for split in splits if environments_of(columns, split)] or splits
+    return list(dict.fromkeys(replace(row, split=split) for row in rows for split in splits))

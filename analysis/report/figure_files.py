@@ -11,13 +11,12 @@ from ..summary.summarize import Summary
 from .curve_figures import curve_plots, matched_accuracy_plots
 from .decision_figures import abstention_plots, conformal_plots
 from .difference_figures import difference_plots
-from .environment_figures import environment_plots
 from .figure_choice import FigureChoice
 from .placing import FIGURES
 from .plotting import COLUMN_INCHES, Plot, styled
 from .reliability_figures import reliability_plots
 from .setting_figures import setting_plots
-from .shift_figures import shift_plots
+from .shift_figures import environment_plots, shift_plots
 
 SWEPT = "Swept settings"
 PLOT_MAKERS: dict[str, Callable[[Summary, FigureChoice], Iterator[Plot]]] = {

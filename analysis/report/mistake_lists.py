@@ -10,17 +10,16 @@ from typing import Literal, NamedTuple
 import numpy as np
 from PIL import Image
 
-from ..render.entries import EMPTY
-from ..render.grid import Entry, Grid, Heading
+from ..render.entries import EMPTY, Entry, Grid, Heading
 from ..render.phrases import short_names
 from ..summary.columns import Column, without_added
 from ..summary.ids import DataAtHand
-from ..summary.mistakes import Mistake, SplitEnv, worst_mistakes
-from ..summary.pictures import Pictures, is_on_published_data
 from ..summary.rows import SPLIT_TITLES
+from ..summary.runs import SplitEnv
 from ..summary.summarize import Summary
-from .example_choice import chosen_data, chosen_environments, runs_with_logits
-from .figure_choice import FigureChoice
+from .figure_choice import FigureChoice, chosen_data, chosen_environments, runs_with_logits
+from .mistakes import Mistake, worst_mistakes
+from .pictures import Pictures, is_on_published_data
 
 MISTAKES_SHOWN = 8
 PIXELS = 128

@@ -5,21 +5,49 @@ from dataclasses import replace
 from pathlib import Path
 
 import jinja2
+import numpy as np
 
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
+from ...trainables.store.layout import RunFile
+from ...trainables.store.records import RunStatus
 from ...trainables.store.results import Results
 from ..render.captions import caption
 from ..render.layouts import AUTO, comparison_grid, grids
 from ..render.notes import details, warnings
 from ..summary.summarize import Summary, View, summarize
-from .cached_results import CachedResults
 from .class_tables import class_section
 from .figure_files import file_stem, write_figures
 from .mistake_lists import ErrorDisplay, MistakeSection, mistake_section
 from .placing import place_report
 from .tables import environment_grids, own_temperature_grids, run_grids
 from .temperature_column import against_scaled_baseline, with_scaled_baseline
+
+MAX_BYTES = 256 * 2**20
+"""What is read after this much is not kept."""
+
+
+class CachedResults(Results):
+    def __init__(self, root: Path) -> None:
+        super().__init__(root)
+        self._arrays: dict[tuple[str, RunFile, str], dict[str, np.ndarray]] = {}
+        self._bytes = 0
+        self._statuses: dict[str, RunStatus] = {}
+
+    def status(self, key: str) -> RunStatus:
+        """So a report on a sweep that is still training also shows the same runs throughout."""
+        if key not in self._statuses:
+            self._statuses[key] = super().status(key)
+        return self._statuses[key]
+
+    def predictions(self, key: str, name: RunFile = RunFile.PREDICTIONS, ending: str = "") -> dict[str, np.ndarray]:
+        if (key, name, ending) in self._arrays:
+            return self._arrays[key, name, ending]
+        arrays = super().predictions(key, name, ending)
+        if self._bytes < MAX_BYTES:
+            self._arrays[key, name, ending] = arrays
+            self._bytes += sum(array.nbytes for array in arrays.values())
+        return arrays
 
 
 def write_report(

@@ -1,7 +1,8 @@
-"""What all figures share: sizes, fonts, colours, and how they are saved."""
+"""What all figures share: sizes, fonts, colours, the words on their axes, and how they are saved."""
 
 import base64
 import io
+import textwrap
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from .words import wrapped
+from ..summary.rows import SPLIT_TITLES, Row
 
 CHARACTERS_PER_INCH = 15
 COLUMN_INCHES, PAGE_INCHES = 3.3, 6.8
@@ -36,6 +37,24 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "shiftsweep",
 }
+METRIC_WORDS = {
+    "acc": "accuracy",
+    "ece": "calibration error",
+    "nll": "negative log-likelihood",
+    "brier": "Brier score",
+    "overconfidence": "confidence minus accuracy",
+    "auroc": "area under the ROC curve",
+    "balanced_acc": "balanced accuracy",
+    "f1": "macro F1",
+}
+SETTING_WORDS = {
+    "lr": "learning rate",
+    "l2": "L2 penalty",
+    "envs": "environments",
+    "max": "maximum",
+    "sam": "SAM radius",
+}
+LABEL_WIDTH = 24
 
 
 @dataclass(frozen=True)
@@ -107,3 +126,25 @@ def add_legend(figure: Figure, handles: list[Any], labels: list[str], columns: i
 
 def add_series_legend(figure: Figure, labels: list[str], columns: int = 2) -> None:
     add_legend(figure, [Line2D([], [], **series_style(index)) for index in range(len(labels))], labels, columns)
+
+
+def measure(row: Row) -> str:
+    """Such as `OOD-Test accuracy, worst group`."""
+    words = f"{SPLIT_TITLES[row.split]} {METRIC_WORDS.get(row.metric, row.definition.title)}"
+    return f"{words}, {row.scope}" if row.scope else words
+
+
+def axis_label(row: Row, width: int = LABEL_WIDTH) -> str:
+    units = ", ".join(["ECE"] * (row.metric == "ece") + ["%"] * row.definition.percent)
+    # A no-break space keeps the units on one line.
+    return wrapped(measure(row) + f" ({units.replace(' ', chr(0xA0))})" * bool(units), width)
+
+
+def setting_label(name: str) -> str:
+    """Such as `Backbone learning rate factor` for `backbone_lr_factor`."""
+    words = " ".join(SETTING_WORDS.get(word, word) for word in name.replace(".", "_").split("_"))
+    return words[:1].upper() + words[1:]
+
+
+def wrapped(text: str, width: int) -> str:
+    return textwrap.fill(text, width, break_on_hyphens=False)

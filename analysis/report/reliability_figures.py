@@ -8,16 +8,14 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from ..stats.reliability import Bins, accuracy_range, mean_over_runs
-from ..summary.columns import Column, by_data
-from ..summary.logits import has_logits
+from ..stats.calibration import Bins, accuracy_range, mean_over_runs
+from ..summary.columns import Column, by_data, shift_groups
 from ..summary.rows import SPLIT_TITLES
-from ..summary.runs import ScoredRun
-from ..summary.shifts import shift_groups
+from ..summary.runs import ScoredRun, SplitEnv, has_logits
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice
 from .plotting import Plot, add_legend, new_figure, plain_log_ticks, series_style, set_title
-from .reliability import SplitEnv, diagrams, in_drawing_order
+from .reliability_svg import diagrams, in_drawing_order
 
 MAX_BINS_DRAWN = 30
 MAX_DATA_IN_FULL = 2

@@ -1,18 +1,34 @@
 """One run's reliability diagrams as SVG, for MLflow. By hand, since matplotlib takes longer than a small trial."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from html import escape
 
 import numpy as np
 
-from ...trainables.metrics import ECE_BINS, ece, top_label
-from ..stats.reliability import reliability
-from .reliability import drawn_splits, in_drawing_order
+from ...trainables.metrics import ECE_BINS, ORACLE_SPLIT, ece, top_label
+from ..stats.calibration import Bins, reliability
+from ..summary.runs import SplitEnv, TopLabels
 
 # In pixels: a diagram's side, its margins, and the space that it takes with its labels.
 SIDE, LEFT, TOP, CELL_WIDTH, CELL_HEIGHT = 200, 44, 40, 270, 300
 PER_ROW = 3
+
+
+def drawn_splits(splits: Collection[str]) -> list[str]:
+    """The training split is drawn only if there is no other."""
+    return [split for split in splits if split not in ("id_train", ORACLE_SPLIT)] or list(splits)
+
+
+def diagrams(top_labels: TopLabels, bins: int) -> dict[SplitEnv, Bins]:
+    """One run's bins for each environment."""
+    splits = drawn_splits(top_labels)
+    return {(split, env): reliability(*pair, bins) for split in splits for env, pair in top_labels[split].items()}
+
+
+def in_drawing_order(environments: Iterable[SplitEnv]) -> list[SplitEnv]:
+    """The test environments come first, and then those of ood_valid."""
+    return sorted(environments, key=lambda split_env: (split_env[0] != "ood_test", split_env[0] != "ood_valid"))
 
 
 def reliability_svg(predictions: Mapping[str, np.ndarray]) -> str:

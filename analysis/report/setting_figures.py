@@ -9,20 +9,21 @@ from ...trainables.store.launches import DRAW
 from ..summary.columns import Column, by_data, titled, without_added
 from ..summary.rows import Row
 from ..summary.summarize import Summary
-from .figure_choice import FigureChoice
-from .plotted_rows import plotted_rows
+from .figure_choice import FigureChoice, plotted_rows
 from .plotting import (
     COLOURS,
     PAGE_INCHES,
     Plot,
     add_legend,
+    axis_label,
     mean_and_sd,
     new_figure,
     plain_log_ticks,
     series_style,
     set_title,
+    setting_label,
+    wrapped,
 )
-from .words import axis_label, setting_label, wrapped
 
 MAX_EVENLY_SPACED = 6
 Points = list[tuple[str, Column]]

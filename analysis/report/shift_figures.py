@@ -1,4 +1,4 @@
-"""The figures of a shift study: accuracy against ECE by kind of shift, each corruption, and severity."""
+"""Figures over many test environments: accuracy against ECE, and a shift study's kinds and severities."""
 
 import math
 from collections import defaultdict
@@ -8,11 +8,10 @@ from typing import Any
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
-from ..summary.columns import Column
-from ..summary.rows import Row
-from ..summary.shifts import shift_groups, shifts_of
+from ..summary.columns import Column, shift_groups, shifts_of
+from ..summary.rows import Row, environments_of
 from ..summary.summarize import Summary
-from .figure_choice import FigureChoice
+from .figure_choice import MAX_ENVIRONMENTS, FigureChoice
 from .plotting import (
     COLOURS,
     MARKERS,
@@ -20,6 +19,7 @@ from .plotting import (
     Plot,
     add_legend,
     add_series_legend,
+    axis_label,
     mean_and_sd,
     new_figure,
     series_style,
@@ -159,3 +159,27 @@ def _severities(summary: Summary, data: str, columns: list[Column], panels: Pane
         + "Bars: SD over seeds."
     )
     return Plot(f"{data}: {measure} against severity", caption, figure)
+
+
+def environment_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
+    """A shift study has figures of its own."""
+    many = [
+        column
+        for column in summary.columns
+        if len(environments_of([column], "ood_test")) > MAX_ENVIRONMENTS and not shifts_of([column])
+    ]
+    for data, all_columns in [] if summary.launch.is_imported else choice.data(many):
+        for columns in choice.lines(summary, all_columns):
+            figure, ((axes,),) = new_figure(1, 1, 2.8, PAGE_INCHES)
+            for index, column in enumerate(columns):
+                points = []
+                for env in environments_of([column], "ood_test"):
+                    rows = [Row("ood_test", metric, environments=(env,)) for metric in ("acc", "ece")]
+                    values = [summary.values(column, row) for row in rows]
+                    if all(len(by_seed) == column.model_count > 0 for by_seed in values):
+                        points.append([mean_and_sd(by_seed)[0] for by_seed in values])
+                axes.plot(*zip(*points, strict=True), **series_style(index) | {"linestyle": ""}, alpha=0.6)
+            axes.set(xlabel=axis_label(Row("ood_test", "acc"), 60), ylabel=axis_label(Row("ood_test", "ece"), 60))
+            set_title(figure, data)
+            add_series_legend(figure, [column.title for column in columns], 4)
+            yield Plot(data, "A point for each test environment: its mean over seeds.", figure)

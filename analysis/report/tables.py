@@ -4,13 +4,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...trainables.metrics.temperature import fit_temperature
-from ..render.entries import EMPTY, number, spread_text
-from ..render.grid import Entry, Grid, Heading
+from ..render.entries import EMPTY, Entry, Grid, Heading, number, spread_text
 from ..render.layouts import grids
 from ..summary.cells import Cell, SeedValue
 from ..summary.columns import Column, by_data, without_added
-from ..summary.logits import has_logits, read_logits
 from ..summary.rows import SPLIT_TITLES
+from ..summary.runs import has_logits, read_logits
 from ..summary.summarize import Summary
 
 

@@ -7,7 +7,7 @@ from ..render.phrases import listed
 from ..summary.added_columns import NO_LOGITS, NO_VALIDATION
 from ..summary.columns import Column
 from ..summary.comparisons import Comparison, compare
-from ..summary.logits import has_logits
+from ..summary.runs import has_logits
 from ..summary.summarize import Summary, summarize
 
 

@@ -7,13 +7,12 @@ from ...trainables.metrics.calibrators import CALIBRATORS, TEMPERATURE
 from ...trainables.store.files import ResultsError
 from . import kept_scores
 from .columns import ENSEMBLE, Column, ColumnKey
-from .ensembles import Ensemble
-from .errors import not_found
+from .ensembles import Ensemble, shared_examples
 from .ids import DataAtHand
-from .logits import has_logits
+from .launches import not_found
+from .runs import has_logits
 from .scoring import Scorer
-from .shared_examples import shared_examples
-from .trial_rules import ORACLE
+from .selection import ORACLE
 
 NO_VALIDATION = "there is no ID-Valid to fit it on"
 NO_LOGITS = "its runs have no saved logits"

@@ -1,20 +1,25 @@
-"""One cell: a row's values over a column's seeds."""
+"""A cell: one row's values over a column's seeds, or an average over environments or datasets."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import fmean, pstdev, stdev
 from typing import NamedTuple
 
+from ...trainables.store.launches import Launch
 from ..stats.ensembles import MIN_JACKKNIFE
-from .columns import Column, ColumnKey
+from .columns import Column, ColumnKey, titled
+from .decisions import CONFORMAL
 from .ensembles import Ensemble
-from .logits import has_logits
+from .published import PublishedValues
 from .rows import Reduction, Row
-from .runs import ScoredRun
+from .runs import RunState, ScoredRun, has_logits
 from .scoring import FLOOR, Scorer
 
 CellKey = tuple[ColumnKey, Row]
+DEFAULT_SPREAD = "sd"
+AVERAGE = "Average"
 
 
 @dataclass(frozen=True)
@@ -110,7 +115,6 @@ SPREADS = {
     "sd": Spread("sample SD", std_of),
     "domainbed": Spread("DomainBed's spread (population SD over √n)", domainbed_spread_of),
 }
-DEFAULT_SPREAD = "sd"
 
 
 def make_cell(
@@ -171,3 +175,99 @@ def _examples(column: Column, row: Row) -> object:
         return spec.data_identity, row.environments or spec.valid_envs, spec.test_envs
     is_halved = row.split == "id_valid" and any(run.refits for run in column.runs)
     return data, spec.train_envs, spec.copies, spec.valid_fraction, spec.eval_augment, is_halved
+
+
+def average_cells(cells: Sequence[Cell], launch: Launch, published: PublishedValues) -> list[Cell]:
+    """Only for a method that has a cell for every held-out environment."""
+    # From the launch, because an environment whose search is still open has no column yet.
+    held_out: dict[str, set[str]] = defaultdict(set)
+    for run in launch.runs:
+        if run.held_out and not run.left_out:
+            held_out[titled(run.dataset, run.variant)].add(run.held_out)
+    methods: dict[tuple[str, str], dict[Row, list[Cell]]] = defaultdict(lambda: defaultdict(list))
+    for cell in cells:
+        if cell.column.held_out and cell.row.environments is None:
+            methods[cell.column.data.dataset, cell.column.title][cell.row].append(cell)
+    averages = []
+    for (dataset, _), by_row in methods.items():
+        first = next(iter(by_row.values()))[0].column
+        column = replace(first, held_out=AVERAGE, runs=_seeds(first), is_average=True)
+        averages += [
+            _average(column, row, parts, published)
+            for row, parts in by_row.items()
+            if len(parts) == len(held_out[dataset])
+        ]
+    return averages
+
+
+def dataset_average_cells(cells: Sequence[Cell], launch: Launch) -> list[Cell]:
+    """Only for a method that has a value on every dataset. Under `test_envs: each`, that is the dataset's average."""
+    # From the launch, because a dataset whose searches are still open has no column yet.
+    datasets = {titled(run.dataset, run.variant) for run in launch.runs}
+    if len(datasets) < 2:
+        return []
+    methods: dict[str, dict[Row, list[Cell]]] = defaultdict(lambda: defaultdict(list))
+    for cell in cells:
+        has_value = cell.values or cell.is_infinite
+        if has_value and cell.row.environments is None and (cell.column.is_average or not cell.column.held_out):
+            methods[cell.column.title][cell.row].append(cell)
+    averages = []
+    for by_row in methods.values():
+        if complete := {row: parts for row, parts in by_row.items() if len(parts) == len(datasets)}:
+            column = _over_datasets([part.column for part in next(iter(complete.values()))])
+            averages += [_average(column, row, parts, PublishedValues()) for row, parts in complete.items()]
+    return averages
+
+
+def _over_datasets(columns: list[Column]) -> Column:
+    first = columns[0]
+    return Column(
+        f"{AVERAGE} of {len(columns)}",
+        variant={},
+        held_out=None,
+        algorithm=first.algorithm,
+        setting={} if first.title == first.method else first.setting,
+        runs=_seeds(first),
+        calibrator=first.calibrator,
+        ensemble=first.ensemble,
+        is_average=True,
+    )
+
+
+def _seeds(column: Column) -> tuple[ScoredRun, ...]:
+    return tuple(
+        ScoredRun("", run.seed, RunState.OK, classes=run.classes, attributes=run.attributes, imported=run.imported)
+        for run in column.runs
+    )
+
+
+def _average(column: Column, row: Row, parts: list[Cell], published: PublishedValues) -> Cell:
+    """Taken within each seed that has all the parts."""
+    by_seed = [{value.seed: value.value for value in part.values} for part in parts]
+    seeds = [seed for seed in by_seed[0] if all(seed in values for values in by_seed)]
+    if column.ensemble and any(len(values) > len(seeds) for values in by_seed):
+        # Some of an ensemble's pseudo-values do not give its value.
+        seeds = []
+    is_infinite = any(part.is_infinite for part in parts)
+    return Cell(
+        column,
+        row,
+        tuple(SeedValue(None, seed, None, fmean(values[seed] for values in by_seed)) for seed in seeds),
+        published=published.find(column, row),
+        examples=tuple(part.examples for part in parts),
+        parts=tuple(parts),
+        is_infinite=is_infinite,
+        has_unbounded_spread=not is_infinite and any(part.has_unbounded_spread for part in parts),
+        in_warmup=any(part.in_warmup for part in parts),
+        saw_test_inputs=any(part.saw_test_inputs for part in parts),
+        changed_code=tuple(sorted({module for part in parts for module in part.changed_code})),
+    )
+
+
+def where_sets_exist(cells: Sequence[Cell]) -> list[Cell]:
+    """Without the conformal rows of a dataset that has no value in any, unless it has no other rows."""
+    with_sets = {
+        cell.column.data.dataset for cell in cells if cell.row.metric in CONFORMAL and cell.values + cell.short
+    }
+    lacking = {cell.column.data.dataset for cell in cells if cell.row.metric not in CONFORMAL} - with_sets
+    return [cell for cell in cells if not (cell.row.metric in CONFORMAL and cell.column.data.dataset in lacking)]

@@ -1,16 +1,16 @@
 """A launch's runs, grouped into columns that differ only in the seed."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from typing import NamedTuple
 
 from ...trainables.metrics.calibrators import TEMPERATURE
-from ...trainables.store.launches import Launch
-from ...trainables.store.records import StoredSpec
+from ...trainables.store.launches import Launch, PlannedSoup
+from ...trainables.store.records import Shift, StoredSpec
 from ...trainables.store.results import Results
-from .runs import RunState, ScoredRun, read_run
+from .runs import RunState, ScoredRun, read_run, step_metric
 
 ENSEMBLE = "ensemble"
 
@@ -212,3 +212,47 @@ def by_data(columns: Iterable[Column]) -> Iterator[tuple[str, list[Column]]]:
         # Added columns go last, so that an algorithm has one colour in every figure.
         members = sorted(group, key=lambda column: column.is_added)
         yield members[0].data_title, members
+
+
+def soup_of(column: Column) -> PlannedSoup | None:
+    return column.runs[0].soup if column.runs else None
+
+
+def step_metrics_in(soup_column: Column, all_settings: Sequence[Column]) -> set[str | None]:
+    """What chose the steps of the runs that a soup draws on. The soup's own spec is that of only one of them."""
+    soup = soup_of(soup_column)
+    sources = [
+        each for each in all_settings if soup and (each.data, each.algorithm) == (soup_column.data, soup.algorithm)
+    ]
+    return {step_metric(run.spec, None) for column in sources for run in column.runs if run.spec}
+
+
+def without_soups(columns: Sequence[Column]) -> list[Column]:
+    return [column for column in columns if not soup_of(column)]
+
+
+def with_soups(selected: Sequence[Column], as_read: Sequence[Column]) -> list[Column]:
+    """Each soup follows the last column of its algorithm."""
+    columns = list(selected)
+    for column in reversed(as_read):
+        if soup := soup_of(column):
+            source = column.data, soup.algorithm
+            last = max(place for place, each in enumerate(columns) if (each.data, each.algorithm) == source)
+            columns.insert(last + 1, column)
+    return columns
+
+
+def shifts_of(columns: Sequence[Column]) -> dict[str, Shift]:
+    """Each test environment's shift, in the dataset's order. Empty unless this is a shift study."""
+    return {env: shift for column in columns for run in column.runs for env, shift in run.shifts.items()}
+
+
+def shift_groups(columns: Sequence[Column]) -> dict[str, tuple[str, ...]]:
+    """Test environments by kind of shift. A shift with several severities counts only at its standard one."""
+    shifts, groups = shifts_of(columns), dict[str, tuple[str, ...]]()
+    has_standard = {shift.name for shift in shifts.values() if shift.standard}
+    for env, shift in shifts.items():
+        if shift.standard or shift.name not in has_standard:
+            kind = shift.kind + (" (generated)" if shift.generated else "")
+            groups[kind] = (*groups.get(kind, ()), env)
+    return groups

@@ -13,7 +13,7 @@ from ..stats.paired import ALPHA, Difference, adjusted_p, paired_difference, poo
 from .cells import Cell, CellKey, SeedValue
 from .columns import Column, DataKey
 from .decisions import CONFORMAL
-from .same_examples import comparable_values, lacks_ids_to_compare
+from .examples import comparable_values, lacks_ids_to_compare
 
 # Three seeds leave a paired test two degrees of freedom, too few once a row has this many comparisons.
 POOLED_SEEDS = 3

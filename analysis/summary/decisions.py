@@ -12,11 +12,8 @@ from ...trainables.metrics import Metric, Scores, Values, log_softmax, parse_met
 from ...trainables.metrics.groups import Pair
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
-from ..stats.abstention import risk_at, risk_curve
-from ..stats.conformal import covered_and_sizes, least_p_value, leave_one_out_thresholds, threshold
-from .logits import Logits, TopLabels
-from .parts import divided
-from .runs import ScoredRun
+from ..stats.decisions import covered_and_sizes, least_p_value, leave_one_out_thresholds, risk_at, risk_curve, threshold
+from .runs import Logits, ScoredRun, TopLabels, divided
 
 COVERAGE, SET_SIZE = CONFORMAL = ("coverage", "set_size")
 AURC = "aurc"

@@ -1,9 +1,10 @@
 """Which example each of a run's saved logits belongs to.
 
 A run from before ids were saved gets them from its data. That data must have the run's identity, and its split must
-give every stored label in the stored order. Otherwise the run has no ids.
+give every stored label in the stored order. Otherwise the run has no ids, and only the order of its labels can tell.
 """
 
+import hashlib
 import io
 import sys
 from collections.abc import Iterable, Sequence
@@ -14,13 +15,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...datasets.core.errors import InputError
+from ...datasets.core.names import plain_name
 from ...datasets.core.options import digest
 from ...trainables.metrics import by_environment
 from ...trainables.store.files import ResultsError, write_atomically
 from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
-from .logits import has_logits, read_labels
-from .runs import ScoredRun
+from .runs import ScoredRun, has_logits, read_labels
 
 if TYPE_CHECKING:
     from ...datasets.at_hand import Described, Opener
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 Ids = dict[str, dict[str, np.ndarray]]
 """Split, then environment, then each example's id (n,): paths as text, or row numbers."""
+MIN_CHANGES = 10
+"""From one class to another, beyond those of rows that are sorted by class."""
 
 
 class NoIds(ResultsError):
@@ -125,3 +128,29 @@ def _recovered(results: Results, run: ScoredRun, at_hand: DataAtHand) -> Ids:
         if splits := splits_again(data, run, labels):
             return {name: {env: data.ids_of(splits[name][env].rows) for env in envs} for name, envs in labels.items()}
     raise NoIds(run, "it is from before ids were saved, and its data does not give its stored labels in their order")
+
+
+def id_texts(ids: np.ndarray) -> list[str]:
+    """In the form in which the ids of different runs are compared."""
+    return [plain_name(str(each)) for each in ids.tolist()]
+
+
+def mixes_classes(labels: np.ndarray) -> bool:
+    """Other examples would hardly have these labels (n,) in this order, as they would if sorted by class."""
+    return int((labels[1:] != labels[:-1]).sum()) >= len(set(labels.tolist())) - 1 + MIN_CHANGES
+
+
+def order_digest(names: np.ndarray) -> str:
+    """Of each row's class name (n,)."""
+    return hashlib.sha256(repr(names.tolist()).encode()).hexdigest()
+
+
+def telling_orders(names: np.ndarray, ids: np.ndarray | None) -> dict[str, np.ndarray]:
+    """By its digest, each order of the rows (n,) in which a file without ids may have them, if it mixes the classes."""
+    orders = [np.arange(len(names)), *([] if ids is None else [ids.argsort(kind="stable")])]
+    return {order_digest(names[rows]): rows for rows in orders if mixes_classes(names[rows])}
+
+
+def only_counts_rows(ids: np.ndarray) -> bool:
+    """They run from 0 or 1 without a gap, as the numbers of any other examples might."""
+    return ids.dtype.kind in "iu" and ids.min() in (0, 1) and np.ptp(ids) == len(ids) - 1

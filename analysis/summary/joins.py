@@ -4,45 +4,100 @@ Each sweep selects by its own rule first. Joining then only changes labels, so t
 only if they have the same test data, and an algorithm's only if they are the same runs.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations
+from typing import Any
 
 from ...datasets.core.options import digest
 from ...trainables.store.files import ResultsError
-from ...trainables.store.launches import Launch, StoredPublished
+from ...trainables.store.launches import Launch, PlannedRun
 from ...trainables.store.results import Results
-from .columns import Column
-from .sweep_parts import Relabelling, SweepPart
+from .columns import Column, soup_of, titled
+from .launches import JoinedLaunch, sweeps_of
+from .runs import ScoredRun
 
 TestData = dict[str, object]
 """What must agree for two sweeps to share a dataset, by the words in which a note names it."""
 
 
-class JoinedLaunch(Launch):
-    """It is never stored. Protocols, searches and selection rules belong to its sweeps."""
-
-    sweeps: list[Launch]
-
-    @classmethod
-    def of(cls, sweeps: Sequence[Launch]) -> "JoinedLaunch":
-        return cls(
-            name=" + ".join(sweep.name for sweep in sweeps),
-            select=None,
-            baseline=sweeps[0].baseline,
-            published=_published(sweeps),
-            search=None,
-            # Values are stored under a hash of the code, so another function of the same name gives none.
-            own_metrics={name: metric for sweep in reversed(sweeps) for name, metric in sweep.own_metrics.items()},
-            overrides=[],
-            runs=[run for sweep in sweeps for run in sweep.runs],
-            launched=max(sweep.launched for sweep in sweeps),
-            sweeps=list(sweeps),
-        )
+@dataclass(frozen=True)
+class SweepPart:
+    launch: Launch
+    all_settings: tuple[Column, ...]
+    columns: tuple[Column, ...]
+    """Those that its own rule selected."""
+    selected_on: str | None
 
     @property
-    def is_imported(self) -> bool:
-        return all(sweep.is_imported for sweep in self.sweeps)
+    def name(self) -> str:
+        return self.launch.name
+
+    @property
+    def labels(self) -> set[tuple[str, str]]:
+        """Each dataset, with its variant, and each algorithm on it."""
+        return {(column.data.dataset, column.algorithm) for column in self.columns}
+
+    def on(self, dataset: str) -> list[Column]:
+        return [column for column in self.columns if column.data.dataset == dataset]
+
+    def without(self, labels: set[tuple[str, str]]) -> "SweepPart":
+        def kept(columns: tuple[Column, ...], also: Collection[str] = ()) -> tuple[Column, ...]:
+            return tuple(
+                each for each in columns if (each.data.dataset, each.algorithm) not in labels or each.algorithm in also
+            )
+
+        columns = kept(self.columns)
+        # A soup's caption depends on the settings that it averages.
+        all_settings = kept(self.all_settings, {soup.algorithm for soup in map(soup_of, columns) if soup})
+        runs = [run for run in self.launch.runs if (titled(run.dataset, run.variant), run.algorithm) not in labels]
+        launch = self.launch.model_copy(update={"runs": runs})
+        return replace(self, launch=launch, all_settings=all_settings, columns=columns)
+
+
+@dataclass(frozen=True)
+class Relabelling:
+    datasets: Mapping[str, str] = field(default_factory=dict)
+    algorithms: Mapping[str, str] = field(default_factory=dict)
+    held_out: Mapping[str, str] = field(default_factory=dict)
+    """By dataset with its variant: its one test environment, where another sweep holds out each in turn."""
+
+    def __call__(self, part: SweepPart) -> SweepPart:
+        all_settings, columns = (
+            tuple(replace(column, runs=tuple(map(self._run, column.runs)), **self._labels(column)) for column in each)
+            for each in (part.all_settings, part.columns)
+        )
+        return replace(part, launch=self._launch(part.launch), all_settings=all_settings, columns=columns)
+
+    def _run(self, run: ScoredRun) -> ScoredRun:
+        if run.soup and (algorithm := self.algorithms.get(run.soup.algorithm)):
+            return replace(run, soup=run.soup.model_copy(update={"algorithm": algorithm}))
+        return run
+
+    def _labels(self, labelled: Column | PlannedRun) -> dict[str, Any]:
+        return {
+            "dataset": self.datasets.get(labelled.dataset, labelled.dataset),
+            "algorithm": self.algorithms.get(labelled.algorithm, labelled.algorithm),
+            "held_out": labelled.held_out or self.held_out.get(titled(labelled.dataset, labelled.variant)),
+        }
+
+    def _launch(self, launch: Launch) -> Launch:
+        changes: dict[str, Any] = {
+            "runs": [run.model_copy(update=self._labels(run)) for run in launch.runs],
+            "baseline": self.algorithms.get(launch.baseline or "", launch.baseline),
+        }
+        if published := launch.published:
+            values = {name: _renamed(each, self.algorithms) for name, each in published.values.items()}
+            changes["published"] = published.model_copy(update={"values": _renamed(values, self.datasets)})
+        if protocol := launch.protocol:
+            algorithms = _renamed(protocol.algorithms, self.algorithms)
+            benchmarks = _renamed(protocol.benchmarks, self.datasets)
+            changes["protocol"] = protocol.model_copy(update={"algorithms": algorithms, "benchmarks": benchmarks})
+        return launch.model_copy(update=changes)
+
+
+def _renamed(by_label: Mapping[str, Any], names: Mapping[str, str]) -> dict[str, Any]:
+    return {names.get(label, label): value for label, value in by_label.items()}
 
 
 @dataclass(frozen=True)
@@ -64,10 +119,6 @@ class Join:
         return _side_by_side([column for part in self.parts for column in part.all_settings])
 
 
-def sweeps_of(launch: Launch) -> list[Launch]:
-    return launch.sweeps if isinstance(launch, JoinedLaunch) else [launch]
-
-
 def join(results: Results, launch: Launch, parts: Sequence[SweepPart]) -> Join:
     """`parts` are those of `sweeps_of(launch)`."""
     if len(parts) == 1:
@@ -81,19 +132,6 @@ def join(results: Results, launch: Launch, parts: Sequence[SweepPart]) -> Join:
 def _side_by_side(columns: list[Column]) -> list[Column]:
     order = {data: position for position, data in enumerate(dict.fromkeys(column.data for column in columns))}
     return sorted(columns, key=lambda column: order[column.data])
-
-
-def _published(sweeps: Sequence[Launch]) -> StoredPublished | None:
-    """A caption names one source, which is that of the first sweep that has one."""
-    if not (sources := [sweep.published for sweep in sweeps if sweep.published]):
-        return None
-    values: dict[str, dict[str, dict[str, list[float]]]] = {}
-    for sweep in sweeps:
-        if (each := sweep.published) and (each.source, each.ece) == (sources[0].source, sources[0].ece):
-            for dataset, algorithm in {(run.dataset, run.algorithm) for run in sweep.runs}:
-                if found := each.values.get(dataset, {}).get(algorithm):
-                    values.setdefault(dataset, {})[algorithm] = found
-    return sources[0].model_copy(update={"values": values})
 
 
 def _test_envs(columns: Sequence[Column]) -> list[str]:

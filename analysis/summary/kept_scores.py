@@ -10,8 +10,7 @@ from ...trainables.metrics.definitions import Parts
 from ...trainables.store.files import Damaged, Stored, json_bytes, read_json, write_atomically
 from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
-from .logits import TopLabels
-from .runs import ScoredRun
+from .runs import ScoredRun, TopLabels
 
 
 class StoredEstimator(Stored):

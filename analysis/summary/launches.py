@@ -5,15 +5,63 @@ import time
 import unicodedata
 from collections.abc import Sequence
 
+from ...datasets.core.spelling import nearest
 from ...trainables.store.files import ResultsError
-from ...trainables.store.launches import Launch
+from ...trainables.store.launches import Launch, StoredPublished
 from ...trainables.store.results import Results
-from .errors import not_found
-from .joins import JoinedLaunch
 
 log = logging.getLogger("shiftsweep")
 SHORT_ID = 8
 MAX_LISTED = 10
+
+
+def not_found(what: str, name: str, names: list[str]) -> ResultsError:
+    meant = nearest(name, names, abbreviated=True)
+    hint = f"; did you mean {meant!r}?" if meant else "."
+    return ResultsError(f"there is no {what} {name!r}{hint} There are: {', '.join(names) or 'none'}")
+
+
+class JoinedLaunch(Launch):
+    """It is never stored. Protocols, searches and selection rules belong to its sweeps."""
+
+    sweeps: list[Launch]
+
+    @classmethod
+    def of(cls, sweeps: Sequence[Launch]) -> "JoinedLaunch":
+        return cls(
+            name=" + ".join(sweep.name for sweep in sweeps),
+            select=None,
+            baseline=sweeps[0].baseline,
+            published=_published(sweeps),
+            search=None,
+            # Values are stored under a hash of the code, so another function of the same name gives none.
+            own_metrics={name: metric for sweep in reversed(sweeps) for name, metric in sweep.own_metrics.items()},
+            overrides=[],
+            runs=[run for sweep in sweeps for run in sweep.runs],
+            launched=max(sweep.launched for sweep in sweeps),
+            sweeps=list(sweeps),
+        )
+
+    @property
+    def is_imported(self) -> bool:
+        return all(sweep.is_imported for sweep in self.sweeps)
+
+
+def sweeps_of(launch: Launch) -> list[Launch]:
+    return launch.sweeps if isinstance(launch, JoinedLaunch) else [launch]
+
+
+def _published(sweeps: Sequence[Launch]) -> StoredPublished | None:
+    """A caption names one source, which is that of the first sweep that has one."""
+    if not (sources := [sweep.published for sweep in sweeps if sweep.published]):
+        return None
+    values: dict[str, dict[str, dict[str, list[float]]]] = {}
+    for sweep in sweeps:
+        if (each := sweep.published) and (each.source, each.ece) == (sources[0].source, sources[0].ece):
+            for dataset, algorithm in {(run.dataset, run.algorithm) for run in sweep.runs}:
+                if found := each.values.get(dataset, {}).get(algorithm):
+                    values.setdefault(dataset, {})[algorithm] = found
+    return sources[0].model_copy(update={"values": values})
 
 
 def choose_launch(results: Results, name: str | None, launch: str | None = None, quiet: bool = False) -> Launch:

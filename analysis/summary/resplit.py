@@ -11,8 +11,7 @@ from ...datasets.loading.halves import halve_validation
 from ...datasets.loading.oracle import divide_tested
 from ...datasets.loading.splits import split
 from ...trainables.metrics import ORACLE_SPLIT
-from .logits import Labels
-from .runs import ScoredRun
+from .runs import Labels, ScoredRun
 
 
 def splits_again(data: Data, run: ScoredRun, labels: Labels) -> Splits | None:

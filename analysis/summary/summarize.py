@@ -12,30 +12,31 @@ from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
 from ..stats.calibration import DEFAULT_ESTIMATOR, Estimator
 from .added_columns import Additions, add_columns, with_baseline
-from .averages import average_cells, dataset_average_cells
-from .cells import DEFAULT_SPREAD, SPREADS, Cell, CellKey, make_cell
-from .columns import Column, ColumnKey, read_columns, without_added
+from .cells import (
+    DEFAULT_SPREAD,
+    SPREADS,
+    Cell,
+    CellKey,
+    average_cells,
+    dataset_average_cells,
+    make_cell,
+    where_sets_exist,
+)
+from .columns import Column, ColumnKey, read_columns, with_soups, without_added, without_soups
 from .comparisons import Comparison, Verdict, compare
-from .conformal_rows import where_sets_exist, with_conformal_rows
 from .decisions import Decisions, decisions_for
 from .domainbed import published_under
 from .ensembles import Ensemble
-from .errors import not_found
+from .examples import with_examples
 from .ids import DataAtHand
 from .intervals import ExampleIntervals
-from .joins import Join, join, sweeps_of
-from .logits import Logits, TopLabels, has_logits, top_labels_of
+from .joins import Join, SweepPart, join
+from .launches import not_found, sweeps_of
 from .published import PublishedValues, published_values
-from .row_choice import default_rows, fitted_to_data, with_environments
-from .rows import Row, environments_of, named_rows
-from .runs import ScoredRun
-from .same_examples import with_examples
+from .rows import Row, default_rows, environments_of, fitted_to_data, named_rows, with_conformal_rows, with_environments
+from .runs import Logits, ScoredRun, TopLabels, has_logits, top_labels_of
 from .scoring import Scorer
-from .selection import select
-from .soups import with_soups, without_soups
-from .sweep_parts import SweepPart
-from .trial_rules import LEAVE_ONE_OUT, NEAREST_METRIC
-from .trials import rule_for, select_in_trials
+from .selection import LEAVE_ONE_OUT, NEAREST_METRIC, rule_for, select, select_in_trials
 
 FROM_FILE = "as in the sweep file"
 MANY_METHODS = 5
@@ -305,3 +306,14 @@ def _choose_baseline(columns: list[Column], asked: str | None, from_file: str | 
     if asked is not None and asked not in names:
         raise not_found("column to use as the baseline,", asked, names)
     return asked or (from_file if from_file and from_file in names else names[0])
+
+
+def shown_keys(results: Results, launch: Launch) -> set[str]:
+    # Until every run has finished, any setting may yet be selected.
+    if not all(results.record(run.key) for run in launch.runs if not run.searching):
+        return launch.keys
+    try:
+        return {run.key for column in summarize(results, launch, View()).columns for run in column.runs}
+    except ResultsError:
+        # Without a table, no run is known to be passed over.
+        return launch.keys

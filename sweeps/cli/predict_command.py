@@ -10,7 +10,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from ...analysis.render.exports import escape_formula
+from ...analysis.render.table import escape_formula
 from ...datasets.core.imports import without_collecting
 from ...trainables.metrics.calibrators import CALIBRATORS
 from .table_commands import add_results_option

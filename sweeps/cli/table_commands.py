@@ -14,8 +14,8 @@ from ...analysis.stats.calibration import ESTIMATORS, MAX_BINS, Estimator
 from ...analysis.summary.cells import DEFAULT_SPREAD, SPREADS
 from ...analysis.summary.ids import DataAtHand, keep_ids
 from ...analysis.summary.launches import choose_launches
+from ...analysis.summary.selection import RULES
 from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, View, summarize
-from ...analysis.summary.trial_rules import RULES
 from ...trainables.metrics import ECE_BINS
 from ...trainables.metrics.calibrators import CALIBRATORS
 from ...trainables.store.files import ResultsError

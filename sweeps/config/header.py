@@ -14,7 +14,7 @@ from pydantic import (
 
 from ...analysis.stats.calibration import MAX_BINS
 from ...analysis.summary.domainbed import DRAWS
-from ...analysis.summary.trial_rules import LEAVE_ONE_OUT, NEAREST_METRIC, ORACLE, RULES, TRAINING_DOMAIN
+from ...analysis.summary.selection import LEAVE_ONE_OUT, NEAREST_METRIC, ORACLE, RULES, TRAINING_DOMAIN
 from ...datasets.core.names import has_control_characters, plain_name
 from ...datasets.core.options import Options
 from ...trainables.metrics import ECE_BINS, METRICS, Metrics, parse_metric

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from ...analysis.summary.domainbed import HELD_OUT_FRACTION, STEPS
-from ...analysis.summary.trial_rules import NEAREST_METRIC, TRAINING_DOMAIN
+from ...analysis.summary.selection import NEAREST_METRIC, TRAINING_DOMAIN
 from ...datasets.base import Dataset
 from ...trainables.algorithms import ALGORITHMS, Algorithm
 from ...trainables.metrics import parse_metric

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from ...analysis.render.phrases import counted
 from ...analysis.summary.launches import SHORT_ID, overrides_of
-from ...analysis.summary.shown_runs import shown_keys
+from ...analysis.summary.summarize import shown_keys
 from ...datasets.core.errors import InputError, listing
 from ...trainables.store.files import ResultsError
 from ...trainables.store.layout import RunFile

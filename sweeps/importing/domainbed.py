@@ -7,7 +7,7 @@ from pathlib import Path
 
 from ...analysis.render.phrases import counted, listed
 from ...analysis.summary.domainbed import ENVIRONMENTS
-from ...analysis.summary.trial_rules import TRAINING_DOMAIN
+from ...analysis.summary.selection import TRAINING_DOMAIN
 from ...datasets.core.errors import InputError
 from ...trainables.store.launches import DRAW, Launch, PlannedRun, StoredBenchmark, StoredProtocol
 from ...trainables.store.results import Results

@@ -2,7 +2,7 @@
 
 import logging
 
-from ...analysis.summary.shown_runs import shown_keys
+from ...analysis.summary.summarize import shown_keys
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ...trainables.store.layout import RunFile

@@ -7,8 +7,7 @@ from contextlib import suppress
 import numpy as np
 
 from ...analysis.summary.columns import titled
-from ...analysis.summary.logits import has_logits, read_attributes, read_logits
-from ...analysis.summary.runs import ScoredRun, read_run
+from ...analysis.summary.runs import ScoredRun, has_logits, read_attributes, read_logits, read_run
 from ...analysis.summary.scoring import Scorer
 from ...trainables.code_tracking.own_metrics import OwnMetric
 from ...trainables.metrics import Scores, Values

@@ -2,8 +2,7 @@
 
 from pathlib import Path
 
-from ...analysis.summary.logits import has_logits
-from ...analysis.summary.runs import read_run
+from ...analysis.summary.runs import has_logits, read_run
 from ...analysis.summary.scoring import Scorer
 from ...datasets.core.options import digest
 from ...trainables.metrics import as_minimized, find, parse_metric

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-from ...analysis.summary.trial_rules import LEAVE_ONE_OUT
+from ...analysis.summary.selection import LEAVE_ONE_OUT
 from ...datasets.base import Dataset
 from ...datasets.core.errors import InputError
 from ...datasets.loading.roles import Roles

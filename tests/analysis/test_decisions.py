@@ -6,13 +6,14 @@ import numpy as np
 import pytest
 from scipy.special import log_softmax
 
-from shiftsweep.analysis.stats.abstention import risk_at, risk_curve
-from shiftsweep.analysis.stats.conformal import (
+from shiftsweep.analysis.stats.decisions import (
     covered_and_sizes,
     examples_needed,
     least_p_value,
     leave_one_out_thresholds,
     p_values,
+    risk_at,
+    risk_curve,
     threshold,
 )
 from shiftsweep.analysis.stats.ensembles import agreement, mean_prediction, pseudo_values

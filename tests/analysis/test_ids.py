@@ -12,8 +12,7 @@ from support import REPOSITORY, TINY, arrays_sweep, blobs, sweep_plan_of, train,
 from table_support import edit_record, table
 
 from shiftsweep.analysis.summary.ids import DataAtHand, NoIds, read_ids
-from shiftsweep.analysis.summary.logits import read_logits
-from shiftsweep.analysis.summary.runs import read_run
+from shiftsweep.analysis.summary.runs import read_logits, read_run
 from shiftsweep.datasets.builtin.heart import HOSPITALS
 from shiftsweep.datasets.storage.downloads import Download
 from shiftsweep.trainables.store.layout import RunFile

@@ -12,13 +12,12 @@ from table_support import edit_record, invented, table
 
 from shiftsweep.analysis.report.curve_figures import curve_plots
 from shiftsweep.analysis.report.difference_figures import difference_plots
-from shiftsweep.analysis.report.environment_figures import environment_plots
 from shiftsweep.analysis.report.figure_choice import FigureChoice
 from shiftsweep.analysis.report.figure_files import file_stem
 from shiftsweep.analysis.report.page import write_report
 from shiftsweep.analysis.report.reliability_figures import reliability_plots
 from shiftsweep.analysis.report.setting_figures import setting_plots
-from shiftsweep.analysis.report.shift_figures import shift_plots
+from shiftsweep.analysis.report.shift_figures import environment_plots, shift_plots
 from shiftsweep.analysis.report.temperature_column import with_scaled_baseline
 from shiftsweep.analysis.summary.summarize import View, summarize
 from shiftsweep.trainables.store.layout import RunFile

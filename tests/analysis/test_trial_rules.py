@@ -5,7 +5,7 @@ import json
 import pytest
 
 from shiftsweep.analysis.summary import domainbed
-from shiftsweep.analysis.summary.trial_rules import RULES, Draw, Rule, best
+from shiftsweep.analysis.summary.selection import RULES, Draw, Rule, best
 from shiftsweep.trainables.store.launches import StoredBenchmark, StoredProtocol
 
 

@@ -17,7 +17,7 @@ from reference import THREE_ENVIRONMENTS, sweep_of
 from support import REPOSITORY, TINY, arrays_sweep, blobs, own_algorithm, plan, train
 
 from shiftsweep.analysis.summary.columns import read_columns
-from shiftsweep.analysis.summary.logits import read_logits
+from shiftsweep.analysis.summary.runs import read_logits
 from shiftsweep.datasets.builtin.rotated import RotatedDigits
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.custom.decoding import Decoding

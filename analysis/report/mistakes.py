@@ -1,4 +1,4 @@
-"""A column's most confident errors in each environment, over all its seeds."""
+"""A column's most confident errors in each environment, over all its seeds, with pictures if there are any."""
 
 from collections import Counter
 from collections.abc import Collection, Sequence
@@ -6,15 +6,25 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logsumexp
 
+from ...trainables.metrics.blocks import row_blocks
 from ...trainables.store.results import Results
-from ..stats.mistakes import top_log_odds
-from .ids import DataAtHand, Ids, NoIds, read_ids
-from .logits import read_logits
-from .runs import ScoredRun
+from ..summary.ids import DataAtHand, Ids, NoIds, read_ids
+from ..summary.runs import ScoredRun, SplitEnv, read_logits
 
-SplitEnv = tuple[str, str]
+
+def top_log_odds(logits: np.ndarray) -> np.ndarray:
+    """Of each row's top class against all others. It orders rows as confidence does, also where that rounds to 1.
+
+    >>> top_log_odds(np.array([[0.0, 50.0], [60.0, 0.0]])).tolist()
+    [50.0, 60.0]
+    """
+    odds = np.empty(len(logits))
+    for rows in row_blocks(logits):
+        ordered = np.sort(logits[rows].astype(np.float64), axis=1)
+        odds[rows] = ordered[:, -1] - logsumexp(ordered[:, :-1], axis=1)
+    return odds
 
 
 class Place(NamedTuple):

@@ -11,10 +11,9 @@ import numpy as np
 from ...datasets.core.errors import InputError
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
-from .ids import DataAtHand, dataset_of, read_ids
-from .logits import Labels, read_labels
-from .mistakes import Mistake, Place, SplitEnv
-from .runs import ScoredRun, read_run
+from ..summary.ids import DataAtHand, dataset_of, read_ids
+from ..summary.runs import Labels, ScoredRun, SplitEnv, read_labels, read_run
+from .mistakes import Mistake, Place
 
 if TYPE_CHECKING:
     from ...datasets.base import Data, Splits
@@ -58,7 +57,7 @@ class Pictures:
 
     def _of_trained(self, mistakes: list[Mistake]) -> Images:
         """By row and not by id, since the files may have been renamed, even to one another's names."""
-        from .resplit import splits_again
+        from ..summary.resplit import splits_again
 
         if not self._may_show(run := mistakes[0].run):
             return {}
