@@ -1,6 +1,8 @@
 """Run settings: everything about training that is not the dataset's, the model's or the algorithm's own option."""
 
 from dataclasses import dataclass
+from enum import Flag, auto
+from functools import cache
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -24,6 +26,30 @@ from .metrics import SPLITS, Metrics, parse_metric
 
 MAX_STEPS = 10**9
 MAX_BATCH = 10**6
+
+
+class ActsOn(Flag):
+    """A setting's role, from which follows what runs that differ in it can share."""
+
+    DATA = auto()
+    """Which examples are scored. Its values get separate columns, and nothing selects among them."""
+    GRADIENT = auto()
+    """The batches or the loss."""
+    OPTIMIZER = auto()
+    """What is done with the gradient. Runs that differ only in this can compute their gradients as one stack."""
+    LENGTH = auto()
+    """When training ends. A longer run may continue a shorter one."""
+    READOUT = auto()
+    """Which weights are scored, and when. It changes no step, so runs that differ only in this share one training."""
+    CURVES = auto()
+    """As READOUT, and it changes no reported score either."""
+
+
+@dataclass(frozen=True)
+class Off:
+    """The value at which a setting stays out of a run's key, as None always does. A new setting needs one of them."""
+
+    value: Any
 
 
 @dataclass
@@ -180,76 +206,73 @@ MAX_ENVS_IN_CURVES = 128
 SAMPLED_ENVS = 16
 """The default `eval_envs` of a run with more environments than MAX_ENVS_IN_CURVES."""
 Beta = Annotated[float, Field(ge=0, lt=1)]
-NOT_IN_KEY_AT_DEFAULT = (
-    "eval_augment",
-    "betas",
-    "lr_schedule",
-    "backbone_lr_factor",
-    "head_only_steps",
-    "sam",
-    "eval_whole",
-    "oracle_fraction",
-)
 
 
 class Settings(Options):
-    optimizer: Literal["adam", "adamw", "sgd"] = "adam"
+    """Each field states its role. Those that only say where a run trains are in `Placement`."""
+
+    optimizer: Annotated[Literal["adam", "adamw", "sgd"], ActsOn.OPTIMIZER] = "adam"
     """torch's Adam, AdamW or SGD."""
-    lr: float = Field(1e-3, gt=0, le=1e30)
+    lr: Annotated[float, ActsOn.OPTIMIZER] = Field(1e-3, gt=0, le=1e30)
     """The learning rate."""
-    weight_decay: float = Field(0, ge=0, le=1e30)
+    weight_decay: Annotated[float, ActsOn.OPTIMIZER] = Field(0, ge=0, le=1e30)
     """The optimizer's weight decay. `adamw` decouples it from the gradient."""
-    momentum: float = Field(0.9, ge=0, lt=1)
+    momentum: Annotated[float, ActsOn.OPTIMIZER] = Field(0.9, ge=0, lt=1)
     """SGD's momentum. The other optimizers ignore it."""
-    betas: list[Beta] = Field([0.9, 0.999], min_length=2, max_length=2)
+    betas: Annotated[list[Beta], ActsOn.OPTIMIZER, Off([0.9, 0.999])] = Field([0.9, 0.999], min_length=2, max_length=2)
     """The decay rates of Adam's and AdamW's two moments. SGD ignores them."""
     lr_schedule: Annotated[
-        LrSchedule, BeforeValidator(_use_alone, LrSchedule | Literal["constant", "cosine", "linear"])
+        LrSchedule,
+        BeforeValidator(_use_alone, LrSchedule | Literal["constant", "cosine", "linear"]),
+        ActsOn.OPTIMIZER,
+        Off(LrSchedule()),
     ] = LrSchedule()
     """How the learning rate changes: a name, or options such as {use: cosine, warmup_steps: 100}."""
-    backbone_lr_factor: float = Field(1, gt=0, le=1e6)
+    backbone_lr_factor: Annotated[float, ActsOn.OPTIMIZER, Off(1)] = Field(1, gt=0, le=1e6)
     """The network's body learns at this times the rate of its head."""
-    head_only_steps: int = Field(0, ge=0, le=MAX_STEPS)
+    head_only_steps: Annotated[int, ActsOn.GRADIENT, Off(0)] = Field(0, ge=0, le=MAX_STEPS)
     """For this many steps at the start, the weights of the network's body do not change."""
-    clip_grad_norm: float | None = Field(None, gt=0)
+    clip_grad_norm: Annotated[float | None, ActsOn.OPTIMIZER] = Field(None, gt=0)
     """Before each update, scale the gradients down so that their joint L2 norm is at most this."""
-    sam: float = Field(0, ge=0, le=1e6)
+    sam: Annotated[float, ActsOn.GRADIENT, Off(0)] = Field(0, ge=0, le=1e6)
     """Sharpness-aware minimisation: take each gradient at weights that are moved this far uphill. 0 is off."""
-    l2: float = Field(0, ge=0, le=1e30)
+    l2: Annotated[float, ActsOn.GRADIENT] = Field(0, ge=0, le=1e30)
     """Adds this times the sum of squares of the network's trained parameters to the loss."""
-    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH)] | Literal["full"] = 64
+    batch_size: Annotated[Annotated[int, Field(ge=1, le=MAX_BATCH)] | Literal["full"], ActsOn.GRADIENT] = 64
     """Examples from each training environment at each step, drawn with replacement. `full` takes all of them."""
-    sampler: SamplerName | None = None
+    sampler: Annotated[SamplerName | None, ActsOn.GRADIENT] = None
     """How batches are drawn. By default as in the algorithm's paper: see the page on groups and samplers."""
-    envs_per_step: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    envs_per_step: Annotated[Annotated[int, Field(ge=1)] | Literal["all"] | None, ActsOn.GRADIENT] = None
     """Draw this many training environments at each step. By default all, or 8 if there are more than 64."""
-    max_steps: int = Field(1000, ge=1, le=MAX_STEPS)
+    max_steps: Annotated[int, ActsOn.LENGTH] = Field(1000, ge=1, le=MAX_STEPS)
     """How many steps to train, unless `stop` ends the run earlier."""
-    eval_every: int = Field(100, ge=1, le=MAX_STEPS)
+    eval_every: Annotated[int, ActsOn.READOUT] = Field(100, ge=1, le=MAX_STEPS)
     """Steps between the points of the curves."""
-    eval_sample: int = Field(512, ge=1, le=10**9)
+    eval_sample: Annotated[int, ActsOn.CURVES] = Field(512, ge=1, le=10**9)
     """Examples of each split and environment that the curves score. Tables and step rules use whole splits."""
-    eval_envs: Annotated[int, Field(ge=1)] | Literal["all"] | None = None
+    eval_envs: Annotated[Annotated[int, Field(ge=1)] | Literal["all"] | None, ActsOn.CURVES] = None
     """The curves score this many environments of each split. By default all, or 16 if a run has more than 128."""
-    eval_whole: bool = False
+    eval_whole: Annotated[bool, ActsOn.READOUT, Off(False)] = False
     """The curves score every split but `id_train` whole, so that a protocol's rules can choose any of their steps."""
-    stop: Stop | None = None
+    stop: Annotated[Stop | None, ActsOn.READOUT] = None
     """Stop at the first check where a metric passes a threshold, and report that step. Not together with `best`."""
-    best: MetricName | None = None
+    best: Annotated[MetricName | None, ActsOn.READOUT] = None
     """Report the step, among every `eval_every`, at which this metric was best. Not together with `stop`."""
-    average: Annotated[Average | None, BeforeValidator(_use_alone, Average | Literal["sma", "ema", "swad"] | None)] = (
+    average: Annotated[
+        Average | None, BeforeValidator(_use_alone, Average | Literal["sma", "ema", "swad"] | None), ActsOn.READOUT
+    ] = None
+    """Score a mean of the weights along training: a name, or options such as {use: ema, decay: 0.99}."""
+    valid_fraction: Annotated[float, ActsOn.DATA] = Field(0.2, ge=0, lt=1)
+    """The part of each training environment that is held out as `id_valid`, unless the dataset has its own."""
+    oracle_fraction: Annotated[float, ActsOn.DATA, Off(0)] = Field(0, ge=0, lt=1)
+    """The part of each test environment that is kept out of `ood_test`, for a protocol's oracle rule to read."""
+    augment: Annotated[Augmentation | None, BeforeValidator(_true_is_default, Augmentation | bool), ActsOn.GRADIENT] = (
         None
     )
-    """Score a mean of the weights along training: a name, or options such as {use: ema, decay: 0.99}."""
-    valid_fraction: float = Field(0.2, ge=0, lt=1)
-    """The part of each training environment that is held out as `id_valid`, unless the dataset has its own."""
-    oracle_fraction: float = Field(0, ge=0, lt=1)
-    """The part of each test environment that is kept out of `ood_test`, for a protocol's oracle rule to read."""
-    augment: Annotated[Augmentation | None, BeforeValidator(_true_is_default, Augmentation | bool)] = None
     """Randomly crop, flip, colour-jitter and grey each training image: true, or options such as {flip: false}."""
-    eval_augment: bool = False
+    eval_augment: Annotated[bool, ActsOn.DATA | ActsOn.READOUT, Off(False)] = False
     """Score the training environments on augmented images too, as DomainBed does."""
-    precision: Literal["strict_float32", "float32", "tf32", "bfloat16"] = "float32"
+    precision: Annotated[Literal["strict_float32", "float32", "tf32", "bfloat16"], ActsOn.GRADIENT] = "float32"
     """The arithmetic of training. On a GPU, `float32` convolves images in TF32. Only `tf32` also acts on scoring."""
 
     _own_metrics: tuple[OwnMetric, ...] = PrivateAttr(())
@@ -329,11 +352,10 @@ class Settings(Options):
 
     def options(self) -> dict[str, Any]:
         """The settings as they enter a run's key."""
-        # Leaving out what is None lets a later version add a setting without changing any key.
         options = self.model_dump(mode="json", exclude_none=True)
         del options["betas" if self.optimizer == "sgd" else "momentum"]
-        for name in NOT_IN_KEY_AT_DEFAULT:
-            if getattr(self, name) == type(self).model_fields[name].default:
+        for name, off in _OFF.items():
+            if getattr(self, name) == off.value:
                 options.pop(name, None)
         if self.augment in (None, DEFAULT_AUGMENTATION):
             options["augment"] = bool(self.augment)
@@ -352,3 +374,21 @@ class Settings(Options):
             if self.stop.record_at:
                 options["stop"]["record_at"] = self.stop.thresholds[:-1]
         return options
+
+
+def _role_of(name: str) -> ActsOn:
+    for each in Settings.model_fields[name].metadata:
+        if isinstance(each, ActsOn):
+            return each
+    raise TypeError(f"the setting {name} needs a role, as in Annotated[float, ActsOn.GRADIENT]")
+
+
+_ROLES = {name: _role_of(name) for name in Settings.model_fields}
+_ROLES |= {"rule_code": ActsOn.READOUT, "select_code": ActsOn.READOUT}
+_OFF = {name: each for name, field in Settings.model_fields.items() for each in field.metadata if isinstance(each, Off)}
+
+
+@cache
+def settings_acting_on(roles: ActsOn) -> frozenset[str]:
+    """Those that have any of these roles, by their names in `Settings.options`."""
+    return frozenset(name for name, role in _ROLES.items() if role & roles)

@@ -1,5 +1,6 @@
 """A run's spec: everything that determines its numbers. The run's key is a hash of it."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
@@ -10,10 +11,11 @@ from .algorithms import Algorithm
 from .code_tracking.user_code import sources_of
 from .metrics import parse_metric
 from .models import Model
-from .settings import Settings
+from .settings import ActsOn, Settings, settings_acting_on
 
 LOOP_VERSION = 1
 """Raise it when a change to splits, batches, the update or the scores gives a spec other numbers."""
+NOTHING = ActsOn(0)
 
 
 @dataclass(frozen=True)
@@ -61,7 +63,21 @@ class Spec:
 
     @cached_property
     def key(self) -> str:
-        return digest(self.described)
+        return self.identity()
+
+    def identity(self, ignoring: ActsOn = NOTHING, options: Collection[str] = (), **entries: Any) -> str:
+        """Equal for runs that differ only in settings with those roles, and in those `options` of the algorithm.
+
+        `entries` replace or add to those of `described`. Every test of whether two runs are alike is this one.
+        """
+        described = self.described | entries
+        if ignoring:
+            described["settings"] = _without(described["settings"], settings_acting_on(ignoring))
+        if options:
+            # An option that is None is absent too, but may act, so the ignored ones are listed.
+            kept = {"options": _without(described["algorithm"]["options"], options), "ignored": sorted(options)}
+            described["algorithm"] = described["algorithm"] | kept
+        return digest(described)
 
     def training_key(self, training_identity: str) -> str | None:
         """Shared by runs that differ only in their test environments. None if this run cannot be rescored."""
@@ -71,7 +87,11 @@ class Spec:
             return None
         if self.settings.eval_whole or self.settings.oracle_fraction:
             return None
-        return digest(self.described | {"test_envs": None, "data_identity": training_identity})
+        return self.identity(test_envs=None, data_identity=training_identity)
+
+
+def _without(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if name not in names}
 
 
 def _describe(component: Component) -> dict[str, Any]:

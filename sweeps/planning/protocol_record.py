@@ -5,6 +5,7 @@ from typing import Any
 
 from ...analysis.summary.domainbed import DRAWS, TRIALS
 from ...trainables.algorithms import ALGORITHMS
+from ...trainables.settings import ActsOn, settings_acting_on
 from ...trainables.store.launches import StoredBenchmark, StoredProtocol
 from ..config.merge import MergedConfig, merge
 from ..config.placement import Placement
@@ -13,7 +14,7 @@ from ..config.sweep_file import SweepFile
 from .runs import Run
 
 THEIR_NAMES = {"IRMv1": "IRM", "V-REx": "VREx"}
-NO_EFFECT = {"eval_sample", *Placement.model_fields}
+NO_EFFECT = {*settings_acting_on(ActsOn.CURVES), *Placement.model_fields}
 
 
 def describe_protocol(sweep: SweepFile, runs: list[Run]) -> StoredProtocol:

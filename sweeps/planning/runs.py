@@ -4,7 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Self
 
 from ...datasets.base import Dataset
-from ...datasets.core.options import digest, exact_name
+from ...datasets.core.options import exact_name
 from ...datasets.loading.copies import Copies
 from ...trainables.algorithms import Algorithm
 from ...trainables.metrics import parse_metric
@@ -51,11 +51,8 @@ class RunTemplate:
     @property
     def fingerprint(self) -> str:
         """Equal for templates that give the same keys, however their settings were spelt."""
-        components = [
-            (type(part).__name__, type(part).__module__, part.options()) for part in (self.model, self.algorithm)
-        ]
-        environments = [self.train_envs, self.test_envs, *([self.valid_envs] if self.valid_envs else [])]
-        return digest([dataset_name(self.dataset), *environments, components, self.settings.options()])
+        parts = self.train_envs, self.test_envs, self.model, self.algorithm, self.settings
+        return Spec(self.dataset, dataset_name(self.dataset), *parts, seed=0, valid_envs=self.valid_envs).key
 
     def for_search(self, metric: str) -> Self:
         """A search's trial never scores a test environment, so no rule may read one."""

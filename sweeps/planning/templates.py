@@ -11,7 +11,7 @@ from ...datasets.loading.roles import Roles
 from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.metrics import WEIGHTED, WORST, parse_metric
 from ...trainables.models import Model
-from ...trainables.settings import MetricContext, Settings
+from ...trainables.settings import ActsOn, MetricContext, Settings, settings_acting_on
 from ...trainables.training.stages import stages_of
 from ..config.environments import EACH, assignments, leaving_one_more_out
 from ..config.header import can_select
@@ -28,7 +28,7 @@ from .freezing import with_freezing
 from .runs import Labels, RunTemplate, dataset_name
 from .sampling import with_sampling
 
-DATA_SETTINGS = ("train_envs", "valid_envs", "test_envs", "valid_fraction", "oracle_fraction", "eval_augment")
+DATA_SETTINGS = ("train_envs", "valid_envs", "test_envs", *settings_acting_on(ActsOn.DATA))
 
 
 class TemplateBuilder:

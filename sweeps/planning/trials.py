@@ -13,6 +13,7 @@ from ...datasets.core.options import digest, exact_name, is_built_in
 from ...trainables.algorithms.base import Algorithm, defines
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.models.small import MLP
+from ...trainables.settings import ActsOn
 from ...trainables.training.setup import Setup, set_up
 from ...trainables.training.stack import StackPlan
 from ...trainables.training.trajectory import Trajectory
@@ -22,16 +23,7 @@ from .data_sources import DataSources
 from .features import stand_in_features
 from .runs import Run, dataset_name
 
-WATCHING = {
-    *("stop", "best", "average", "rule_code", "select_code"),
-    *("eval_every", "eval_sample", "eval_envs", "eval_whole", "eval_augment"),
-}
-"""What in a key's settings changes no step."""
-OF_THE_OPTIMIZER = {
-    *("optimizer", "lr", "lr_schedule", "backbone_lr_factor"),
-    *("weight_decay", "momentum", "betas", "clip_grad_norm"),
-}
-"""The settings that act only once the gradient is known."""
+WATCHING = ActsOn.READOUT | ActsOn.CURVES
 MAX_WATCHERS, MAX_RUNS = 16, 128
 """Of one network, and of one trial. Each holds a file open, and may have a copy of the network."""
 MIN_STACK = 4
@@ -59,7 +51,7 @@ def places_in_trials(runs: list[Run], trajectories: Mapping[str, Trajectory], da
         # Runs of one stack cannot wait for each other, so those that share a warm-up go into different stacks.
         branches = any(names[name] > 1 for run in watchers for name in trajectories[run.key].last_steps)
         free = set() if branches else _stack_options(watchers[0])
-        return _name(watchers[0], WATCHING) if free is None else _name(watchers[0], WATCHING | OF_THE_OPTIMIZER, free)
+        return _name(watchers[0], WATCHING) if free is None else _name(watchers[0], WATCHING | ActsOn.OPTIMIZER, free)
 
     places: dict[str, Place] = {}
     for alike in _grouped(_same_steps(runs), shape_of):
@@ -115,15 +107,10 @@ def _same_steps(runs: list[Run]) -> Iterator[Watchers]:
         yield from _even_parts(watchers, 1 if has_own_refit else MAX_WATCHERS)
 
 
-def _name(run: Run, free_settings: set[str], free_options: Iterable[str] = ()) -> str:
-    """Equal for runs that differ only in these settings, and in the values of these options of the algorithm."""
-    described = run.spec.described
-    settings = {name: value for name, value in described["settings"].items() if name not in free_settings}
-    options = {
-        name: None if name in free_options else value for name, value in described["algorithm"]["options"].items()
-    }
-    changed = {"settings": settings, "algorithm": described["algorithm"] | {"options": options}}
-    return digest([described | changed, dataset_name(run.spec.dataset), repr(run.placement), run.code])
+def _name(run: Run, ignoring: ActsOn, options: Iterable[str] = ()) -> str:
+    """Equal for runs that can share a trial, and differ only in such settings and in the values of these options."""
+    given = [name for name in options if getattr(run.spec.algorithm, name) is not None]
+    return run.spec.identity(ignoring, given, besides=[dataset_name(run.spec.dataset), repr(run.placement), run.code])
 
 
 def _stack_options(run: Run) -> set[str] | None:

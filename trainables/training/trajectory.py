@@ -8,11 +8,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...datasets.core.errors import InputError
-from ...datasets.core.options import digest, is_built_in
+from ...datasets.core.options import is_built_in
 from ..algorithms import Algorithm
 from ..code_tracking.edited_code import PACKAGE
 from ..code_tracking.user_code import PREFIX, source_of
-from ..spec import Spec
+from ..settings import ActsOn
+from ..spec import NOTHING, Spec
 from ..store.records import CodeDigests
 
 READS_MAX_STEPS = re.compile(r"""[.'"]\s*max_steps""")
@@ -35,19 +36,15 @@ class Trajectory:
 
 def trajectory_of(spec: Spec, code: CodeDigests, conditions: Any = None) -> Trajectory:
     """`conditions` is anything else, as JSON, in which two runs must agree."""
-    described, max_steps = spec.described, spec.settings.max_steps
+    max_steps = spec.settings.max_steps
     late = _late_options(spec.algorithm, max_steps)
     any_length = not _depends_on_length(spec, code)
-    settings = described["settings"] | ({"max_steps": None} if any_length else {})
     on_curves = [(own.name, own.definition.key) for own in spec.settings.own_metrics]
 
     def name_at(step: int) -> str:
-        unused = sorted(option for option, steps in late.items() if step <= steps)
-        options = {name: value for name, value in described["algorithm"]["options"].items() if name not in unused}
-        # An option that is None is absent too, but may act, so the unused ones are listed.
-        algorithm = described["algorithm"] | {"options": options, "unused": unused}
-        changed = {"algorithm": algorithm, "settings": settings, "unseen_envs": spec.unseen_envs}
-        return digest([described | changed, on_curves, code, conditions])
+        unused = [option for option, steps in late.items() if step <= steps]
+        besides = [spec.unseen_envs, on_curves, code, conditions]
+        return spec.identity(ActsOn.LENGTH if any_length else NOTHING, unused, besides=besides)
 
     ends = sorted({max_steps, *(steps for steps in late.values() if 0 < steps < max_steps)})
     return Trajectory({name_at(step): step for step in ends}, any_length)
