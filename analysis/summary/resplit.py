@@ -9,8 +9,7 @@ from ...datasets.core.errors import InputError
 from ...datasets.loading.copies import file_orders, sorted_by_content
 from ...datasets.loading.splits import divide_tested, halve_validation, split
 from ...trainables.metrics import ORACLE_SPLIT
-from .logits import Labels
-from .runs import ScoredRun
+from .runs import Labels, ScoredRun
 
 
 def splits_again(data: Data, run: ScoredRun, labels: Labels) -> Splits | None:
