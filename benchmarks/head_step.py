@@ -24,8 +24,8 @@ from shiftsweep.trainables.backend import engine
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training import trainer
 from shiftsweep.trainables.training.loop import Member, train
+from shiftsweep.trainables.training.readout import Hooks
 from shiftsweep.trainables.training.state import RunState
-from shiftsweep.trainables.training.watcher import Hooks
 from shiftsweep.trainables.trial.job import Job
 
 FEATURES, CLASSES, ENVIRONMENTS, BATCH, EXAMPLES = 384, 7, 3, 32, 500

@@ -24,11 +24,11 @@ from shiftsweep.sweeps.planning.jobs import JobFactory
 from shiftsweep.sweeps.planning.launch_file import write_launch
 from shiftsweep.sweeps.planning.start_check import check_runs_can_start
 from shiftsweep.sweeps.planning.sweep_plan import SweepPlan, prepare_data
-from shiftsweep.trainables.backend.gpu_options import NO_GPU_OPTIONS
+from shiftsweep.trainables.backend.devices import NO_GPU_OPTIONS
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.training import loop
-from shiftsweep.trainables.training.watcher import Hooks
+from shiftsweep.trainables.training.readout import Hooks
 from shiftsweep.trainables.trial.attempt import attempt
 
 REPOSITORY = Path(__file__).resolve().parent.parent

@@ -15,9 +15,8 @@ import numpy as np
 import torch
 from table1_jobs import table1_jobs
 
-from shiftsweep.trainables.backend.devices import take_device
+from shiftsweep.trainables.backend.devices import NO_GPU_OPTIONS, take_device
 from shiftsweep.trainables.backend.engine import laid_out, running
-from shiftsweep.trainables.backend.gpu_options import NO_GPU_OPTIONS
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.training.evaluation import Evaluator
 from shiftsweep.trainables.training.replay import trainer_for

@@ -30,7 +30,7 @@ from ...trainables.backend.extraction import FEATURE_BYTES, extract, images_in_v
 from ...trainables.code_tracking.user_code import sources_of
 from ...trainables.models.backbones import Backbone, frozen_backbone
 from ...trainables.spec import Spec
-from ...trainables.training.suitability import check_images
+from ...trainables.training.setup import check_images
 from ..config.registry import user_errors
 from .data_sources import DataSources, RunSize
 from .runs import Run, dataset_name

@@ -4,7 +4,7 @@ from contextlib import suppress
 from functools import cached_property
 
 from ...datasets.core.options import digest
-from ...trainables.backend.gpu_options import GpuOptions
+from ...trainables.backend.devices import GpuOptions
 from ...trainables.code_tracking.checkout import provenance
 from ...trainables.store.files import ResultsError, is_whole_archive
 from ...trainables.store.layout import RunFile

@@ -12,7 +12,7 @@ from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.metrics import WEIGHTED, WORST, parse_metric
 from ...trainables.models import Model
 from ...trainables.settings import MetricContext, Settings
-from ...trainables.training.stages import stages_of
+from ...trainables.training.setup import stages_of
 from ..config.environments import EACH, assignments, leaving_one_more_out
 from ..config.header import can_select
 from ..config.merge import MergedConfig

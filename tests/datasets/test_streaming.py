@@ -16,7 +16,7 @@ from shiftsweep.datasets.storage import streamed
 from shiftsweep.datasets.storage.folders import Folders
 from shiftsweep.datasets.storage.originals import JOINED_FILE, Originals, is_streamed, with_originals
 from shiftsweep.datasets.storage.streamed import StreamedInputs
-from shiftsweep.trainables.backend.gpu_options import GpuOptions
+from shiftsweep.trainables.backend.devices import GpuOptions
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.trial.attempt import attempt

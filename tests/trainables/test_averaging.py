@@ -20,9 +20,8 @@ from shiftsweep.datasets.loading.batches import Feed
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.settings import Average
 from shiftsweep.trainables.training import checkpoints
-from shiftsweep.trainables.training.averaging import add_step
+from shiftsweep.trainables.training.averaging import add_check, add_step
 from shiftsweep.trainables.training.state import AverageState, copy_weights
-from shiftsweep.trainables.training.swad import add_check
 from shiftsweep.trainables.trial.attempt import attempt
 
 SMA, EMA = "average={use: sma, start_step: 6}", "average={use: ema, start_step: 6, decay: 0.8}"

@@ -13,7 +13,7 @@ from shiftsweep.datasets.base import Examples
 from shiftsweep.datasets.loading.augment import apply_augmentation, draw_augmentation, join_draws
 from shiftsweep.datasets.loading.batches import Feed
 from shiftsweep.trainables.backend import engine
-from shiftsweep.trainables.backend.gpu_options import GpuOptions
+from shiftsweep.trainables.backend.devices import GpuOptions
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.trial import attempt

@@ -7,7 +7,7 @@ from formulas.pair import linear_program, solve
 from reference import setup_of, sweep_of
 from torch.nn.utils import parameters_to_vector
 
-from shiftsweep.trainables.algorithms.epo import best_vertex, objective_weights
+from shiftsweep.trainables.algorithms.pair import best_vertex, objective_weights
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.training.trainer import RunTrainer
 

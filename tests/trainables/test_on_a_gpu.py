@@ -13,8 +13,8 @@ from reference import THREE_ENVIRONMENTS, sweep_of
 from shared_steps import first_job
 from support import TINY, StopsAfter, jobs_of, train, weights
 from test_every_algorithm import cases_of
+from test_readouts import WAYS, watched
 from test_stacks import STACKED, four_that_differ
-from test_watchers import WAYS, watched
 
 from shiftsweep.datasets.core.augmentation import DEFAULT_AUGMENTATION
 from shiftsweep.trainables import load_model

@@ -8,8 +8,8 @@ from test_every_algorithm import cases_of
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
+from shiftsweep.trainables.backend.devices import GpuOptions
 from shiftsweep.trainables.backend.engine import running
-from shiftsweep.trainables.backend.gpu_options import GpuOptions
 from shiftsweep.trainables.training.replay import STEADY, ReplayingTrainer, trainer_for
 
 CPU = torch.device("cpu")

@@ -18,9 +18,8 @@ from shiftsweep.trainables.models import Network
 from shiftsweep.trainables.settings import Stop
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.training.evaluation import Evaluator
-from shiftsweep.trainables.training.rules import BestStep
+from shiftsweep.trainables.training.rules import BestStep, Threshold
 from shiftsweep.trainables.training.state import BestSoFar, RuleState, Snapshot
-from shiftsweep.trainables.training.threshold import Threshold
 
 CPU = torch.device("cpu")
 

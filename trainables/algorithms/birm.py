@@ -8,8 +8,7 @@ from torch import Tensor
 from ..models.small import OneLogit
 from .irm import IRMv1
 from .penalized import Penalized
-from .stacking import choose
-from .step import Loss, Step
+from .step import Loss, Step, choose
 
 
 class BIRM(Penalized):

@@ -5,8 +5,7 @@ from pydantic import Field, model_validator
 from torch import Tensor
 
 from .base import Algorithm
-from .stacking import choose
-from .step import Loss, Step
+from .step import Loss, Step, choose
 
 WEIGHT_OPTIONS = {"penalty_weight", "warmup_steps", "warmup_weight", "rescale", "reset_optimizer"}
 

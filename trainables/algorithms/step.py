@@ -240,3 +240,11 @@ class Trainer(ABC):
     def set_weights(self, weights: Sequence[Tensor]) -> None:
         for parameter, value in zip(self.parameters, weights, strict=True):
             parameter.detach().copy_(value.detach())
+
+
+def choose(condition: bool | Tensor | None, if_true: Any, if_false: Any) -> Any:
+    """`if_true if condition else if_false`, which Python cannot decide for a whole stack at once."""
+    if not isinstance(condition, Tensor):
+        return if_true if condition else if_false
+    values = (torch.as_tensor(each, dtype=torch.float64, device=condition.device) for each in (if_true, if_false))
+    return torch.where(condition, *values)

@@ -1,16 +1,25 @@
-"""The device that a trial trains on, and its share of a GPU's memory."""
+"""The device that a trial trains on: its share of a GPU's memory, the ways to keep that busy, and its arithmetic."""
 
 import gc
+import math
 import platform
 import re
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
+from typing import Literal, NamedTuple
 
 import torch
+from torch import Tensor, nn
 
 CONTEXT_BYTES = 600 * 2**20
 """What a process needs on the card outside torch's allocator. It comes out of the trial's share."""
+RESIDENT_SHARE = 0.25
+"""The part of a run's memory on the card that its data may take without being asked to."""
+FLOAT32 = ("float32", "strict_float32")
+"""On a CPU these two are the same."""
 
 
 @cache
@@ -80,3 +89,62 @@ def describe_device(device: torch.device) -> str:
     lines = info.read_text().splitlines() if info.exists() else []
     names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
     return f"CPU ({next(names, platform.machine())})"
+
+
+class GpuOptions(NamedTuple):
+    """Ways to keep a GPU busier. None of them is in a run's key."""
+
+    resident_data: bool | Literal["auto"] = False
+    """Copy the data to the GPU once, and not batch by batch."""
+    cuda_graphs: bool | Literal["auto"] = False
+    """Replay training passes as CUDA graphs. `auto` does so only where `training/replay.py` knows it to be sound."""
+
+    def only_asked_for(self) -> "GpuOptions":
+        """Without what `auto` would turn on, which takes memory."""
+        return GpuOptions(self.resident_data is True, self.cuda_graphs is True)
+
+    def resident_bytes(self, device: torch.device) -> float:
+        """How much data may stay on the device."""
+        if self.resident_data == "auto":
+            return RESIDENT_SHARE * usable_bytes(device) if device.type == "cuda" else 0
+        return math.inf if self.resident_data else 0
+
+
+NO_GPU_OPTIONS = GpuOptions()
+
+
+def capture_graphs(network: nn.Module, inputs: Tensor) -> None:
+    """From now on, replay the training passes over inputs of this shape. Evaluation is left as it is."""
+    # Capturing runs the network a few times, which neither batch norm nor dropout's generator must count.
+    buffers = [buffer.clone() for buffer in network.buffers()]
+    with torch.random.fork_rng([inputs.device]):
+        torch.cuda.make_graphed_callables(network, (inputs.clone(),), allow_unused_input=True)
+    for buffer, before in zip(network.buffers(), buffers, strict=True):
+        buffer.copy_(before)
+
+
+def release_graphs(network: nn.Module) -> None:
+    """Give their memory back to the card."""
+    # torch keeps them in a `forward` that it sets on the network, and in a class, which only the collector frees.
+    del network.forward
+    network.zero_grad()
+    gc.collect()
+    torch.cuda.empty_cache()
+
+
+def allow_tf32_for(precision: str) -> None:
+    """For training. `float32` is torch's own default: TF32 in cuDNN's convolutions, and not in matrix products."""
+    torch.backends.cudnn.allow_tf32 = precision in ("float32", "tf32")
+    torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
+
+
+@contextmanager
+def scoring_precision() -> Iterator[None]:
+    """No TF32, unless the run asked for it by name. It would round the confidences, and blur a stop rule's checks."""
+    # Reading `allow_tf32` raises once a user's code has set `fp32_precision`.
+    in_training = torch.backends.cudnn.conv.fp32_precision == "tf32"  # type: ignore[attr-defined]
+    torch.backends.cudnn.allow_tf32 = torch.backends.cuda.matmul.fp32_precision == "tf32"
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = in_training

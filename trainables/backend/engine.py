@@ -24,10 +24,17 @@ from ..models import Network
 from ..models.layers import recording_layers
 from . import frozen_norm, winograd
 from .chunks import only_body_in_chunks
-from .devices import usable_bytes
-from .gpu_options import NO_GPU_OPTIONS, GpuOptions, capture_graphs, release_graphs
+from .devices import (
+    FLOAT32,
+    NO_GPU_OPTIONS,
+    GpuOptions,
+    allow_tf32_for,
+    capture_graphs,
+    release_graphs,
+    scoring_precision,
+    usable_bytes,
+)
 from .isolation import Isolation
-from .precision import FLOAT32, allow_tf32_for, scoring_precision
 
 Outputs = list[Tensor]
 """Logits, features, and then any intermediate layers."""

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from ..code_tracking.user_code import PREFIX
 from ..models import Network
-from .seeding import remember_generators, seed_globals
+from .process_state import remember_generators, seed_globals
 
 PROBED_EXAMPLES = 4
 

@@ -16,7 +16,7 @@ from ...datasets.storage.folders import Folders
 from ...datasets.unlabelled.formats import InputFormat
 from ...datasets.unlabelled.sources import Reader
 from ..algorithms import ALGORITHMS, Algorithm, Shapes
-from ..backend.seeding import remember_generators, seed_globals
+from ..backend.process_state import remember_generators, seed_globals
 from ..metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator
 from ..models import MODELS, Model, Network
 from ..models.backbones import frozen_backbone

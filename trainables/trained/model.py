@@ -14,8 +14,8 @@ from ...datasets.core.errors import InputError
 from ...datasets.loading.batches import Feed
 from ...datasets.unlabelled.formats import Unlabelled
 from ...datasets.unlabelled.sources import Reader, Source
+from ..backend.devices import NO_GPU_OPTIONS
 from ..backend.engine import Engine
-from ..backend.gpu_options import NO_GPU_OPTIONS
 from ..metrics.calibrators import Calibrator, TemperatureScaling
 from ..models import Network
 from ..store.records import Record

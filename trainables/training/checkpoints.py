@@ -14,8 +14,7 @@ import torch
 from ..store.files import is_whole_archive
 from ..store.records import HistoryPoint, Reused
 from .optimizers import load_moments
-from .state import AverageState, BestSoFar, Curves, RuleState, RunState, Snapshot, copy_weights
-from .weight_mean import WeightMean
+from .state import AverageState, BestSoFar, Curves, RuleState, RunState, Snapshot, WeightMean, copy_weights
 
 
 class DamagedCheckpoint(Exception):

@@ -1,20 +1,21 @@
-"""The training loop, for one run or for several that train together. It needs neither Ray nor MLflow."""
+"""A training is the steps on one network, with a readout for each run that shares them. It needs no Ray or MLflow."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
+from ..backend.devices import NO_GPU_OPTIONS, GpuOptions
 from ..backend.engine import running
-from ..backend.gpu_options import NO_GPU_OPTIONS, GpuOptions
+from .readout import Hooks, Readout, TrainedRun
 from .replay import trainer_for
 from .setup import Setup
 from .stack import Stack, StackPlan
 from .state import RunState
 from .trainer import RunTrainer
-from .watcher import Hooks, TrainedRun, Watcher
 
 
 class Member(NamedTuple):
@@ -24,25 +25,34 @@ class Member(NamedTuple):
     hooks: Hooks
     finish: Callable[[TrainedRun], None]
     position: int = 0
-    """In the stack, if there is one. Members with one position differ only in how they watch the same steps."""
+    """In the stack, if there is one. Members with one position differ only in their readouts."""
 
 
 @dataclass(eq=False)
-class _Trained:
-    """A network in training, and the runs that still watch it."""
-
+class Training:
     trainer: RunTrainer
     position: int
-    watchers: dict[Watcher, Callable[[TrainedRun], None]]
-    """Each with its member's `finish`."""
+    readouts: dict[Readout, Callable[[TrainedRun], None]] = field(default_factory=dict)
+    """Those of the runs that have not ended, each with its member's `finish`."""
 
     @property
     def step(self) -> int:
         return self.trainer.checkpointed.step
 
-    def finish_if_ended(self, watcher: Watcher, run: TrainedRun | None) -> None:
-        if run:
-            self.watchers.pop(watcher)(run)
+    def scores_at(self, step: int) -> bool:
+        return any(readout.scores_at(step) for readout in self.readouts)
+
+    def count(self, terms: dict[str, Tensor]) -> None:
+        """Add the step that has just been trained to each run's curves and average."""
+        for readout in list(self.readouts):
+            if run := readout.count(terms):
+                self.readouts.pop(readout)(run)
+
+    def evaluate(self) -> None:
+        """Score the runs for which that is due, and finish those that end here."""
+        for readout in list(self.readouts):
+            if run := readout.evaluate():
+                self.readouts.pop(readout)(run)
 
 
 def train(
@@ -54,47 +64,44 @@ def train(
 ) -> None:
     """Train each member to its end. Without a stack, all have one position."""
     with ExitStack() as engines:
-        moved = unfinished = list(_start(members, device, threads, gpu_options, engines))
+        trainings = _resume(members, device, threads, gpu_options, engines)
         stack = Stack(stack_plan, device) if stack_plan else None
-        while True:
-            for each in moved:
-                for watcher in list(each.watchers):
-                    each.finish_if_ended(watcher, watcher.check())
-            if not (unfinished := [each for each in unfinished if each.watchers]):
-                return
+        for training in trainings:
+            training.evaluate()
+        while trainings := [training for training in trainings if training.readouts]:
             # Checkpoints may be of different steps. Whoever is ahead waits.
-            step = min(each.step for each in unfinished)
-            moved = list({each.position: each for each in unfinished if each.step == step}.values())
-            trainers = {each.position: each.trainer for each in moved}
+            step = min(training.step for training in trainings)
+            due = {training.position: training for training in trainings if training.step == step}
             if stack:
-                is_scored = any(watcher.scores_at(step + 1) for each in moved for watcher in each.watchers)
-                all_terms = stack.update(trainers, is_scored)
+                is_scored = any(training.scores_at(step + 1) for training in due.values())
+                all_terms = stack.update({position: training.trainer for position, training in due.items()}, is_scored)
             else:
-                all_terms = [each.trainer.update() for each in moved]
-            for each, terms in zip(moved, all_terms, strict=True):
-                for watcher in list(each.watchers):
-                    each.finish_if_ended(watcher, watcher.count(terms))
+                all_terms = [training.trainer.update() for training in due.values()]
+            for training, terms in zip(due.values(), all_terms, strict=True):
+                training.count(terms)
+            for training in due.values():
+                training.evaluate()
 
 
-def _start(
+def _resume(
     members: Iterable[Member], device: torch.device, threads: int, gpu_options: GpuOptions, engines: ExitStack
-) -> Iterator[_Trained]:
-    """Resume each member. Those that then have the same position, step and origin share one network."""
-    started: dict[tuple[int, int, str | None], _Trained] = {}
+) -> list[Training]:
+    """Restore each member. Those that then have the same position, step and origin share one training."""
+    trainings: dict[tuple[int, int, str | None], Training] = {}
     for setup, hooks, finish, position in members:
         with ExitStack() as own:
             engine = own.enter_context(
                 running(setup.network, device, setup.precision, setup.chunk, setup.threads(threads), gpu_options)
             )
-            if started:
-                engine.feed = next(iter(started.values())).trainer.engine.feed
+            if trainings:
+                engine.feed = next(iter(trainings.values())).trainer.engine.feed
             trainer = trainer_for(setup, engine)
             hooks.resume(state := RunState(trainer.checkpointed))
-            if shared := started.get(place := (position, state.trainer.step, state.trained_with)):
-                state.trainer = shared.trainer.checkpointed
-                setup.network, setup.modules = shared.trainer.network, shared.trainer.modules
+            if training := trainings.get(place := (position, state.trainer.step, state.trained_with)):
+                state.trainer = training.trainer.checkpointed
+                setup.network, setup.modules = training.trainer.network, training.trainer.modules
             else:
-                shared = started[place] = _Trained(trainer, position, {})
+                training = trainings[place] = Training(trainer, position)
                 engines.push(own.pop_all())
-                yield shared
-        shared.watchers[Watcher(setup, shared.trainer.engine, state, hooks)] = finish
+        training.readouts[Readout(setup, training.trainer.engine, state, hooks)] = finish
+    return list(trainings.values())

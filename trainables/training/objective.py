@@ -11,8 +11,8 @@ from ...datasets.core.errors import InputError
 from ...datasets.loading.batches import Batch
 from ..algorithms import Environment, Loss, Step, Trainer, View
 from ..code_tracking.user_code import sources_of
+from .guards import StateCheck
 from .setup import Setup
-from .state_check import StateCheck
 
 
 def network_inputs(batch: Batch) -> tuple[Tensor, list[int]]:

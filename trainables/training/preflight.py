@@ -11,8 +11,8 @@ from torch import Tensor
 from ...datasets.core.errors import InputError
 from ...datasets.loading.batches import Batch
 from ..algorithms.base import Algorithm, defines
+from ..backend.devices import NO_GPU_OPTIONS
 from ..backend.engine import Engine, Outputs
-from ..backend.gpu_options import NO_GPU_OPTIONS
 from ..code_tracking.user_code import sources_of
 from ..models.base import BATCH_NORM, Network
 from .setup import Setup, sampler_for

@@ -1,18 +1,22 @@
-"""Before a run trains: split its data, and build its network and the algorithm's modules."""
+"""Before a run trains: split its data, and build its network and the algorithm's modules.
+
+It refuses a run that would train but give a misleading number.
+"""
 
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
+from pydantic import ValidationError
 from torch import nn
 
 from ...datasets.base import Data, Examples, Splits
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
-from ...datasets.loading.batches import Batch, Feed, input_shape, is_image, training_batch
+from ...datasets.loading.batches import Batch, Feed, can_augment, input_shape, is_image, training_batch
 from ...datasets.loading.contents import file_orders, sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
 from ...datasets.loading.halves import halve_validation
@@ -23,16 +27,46 @@ from ..algorithms import Algorithm, Shapes
 from ..algorithms.base import defines
 from ..backend.chunks import chunks_are_exact
 from ..backend.isolation import probe_scoring
-from ..backend.seeding import seed_globals
+from ..backend.process_state import seed_globals
 from ..code_tracking.own_metrics import scoring_with
 from ..metrics import ORACLE_SPLIT
 from ..metrics.scoring import Scoring
 from ..models import Network
 from ..models.backbones import frozen_backbone
+from ..models.base import require_channels_first
 from ..settings import Settings
 from ..spec import Spec
-from .stages import Stage, stages_of
-from .suitability import check_data, check_images, check_network
+
+
+@dataclass(frozen=True)
+class Stage:
+    """An algorithm may first train a network that it then discards. Each stage is set up as a run of its own."""
+
+    steps_before: int
+    settings: Settings
+    """They count steps from the start of this stage, and `max_steps` is its length."""
+
+    @classmethod
+    def of(cls, settings: Settings, steps_before: int, length: int) -> Self:
+        """A step schedule drops at the same shares of each stage as it would of the whole run."""
+        drops = [max(1, round(drop * length / settings.max_steps)) for drop in settings.lr_schedule.steps]
+        schedule = settings.lr_schedule.model_copy(update={"steps": drops}) if drops else settings.lr_schedule
+        return cls(steps_before, settings.model_copy(update={"max_steps": length, "lr_schedule": schedule}))
+
+
+def stages_of(algorithm: Algorithm, settings: Settings) -> list[Stage]:
+    """One or two, of which only the last is scored. Raises ValueError if it is too short."""
+    if not (first := algorithm.first_stage_steps(settings.max_steps)):
+        return [Stage(0, settings)]
+    split = f"its first stage takes {first} of {settings.max_steps} steps"
+    if not 0 < first < settings.max_steps:
+        raise ValueError(f"{split}, but each of its two stages needs a step or more")
+    last = Stage.of(settings, first, settings.max_steps - first)
+    try:
+        Settings.model_validate(dict(last.settings))
+    except ValidationError as error:
+        raise ValueError(f"{split}, and in the rest {error.errors()[0]['ctx']['error']}") from None
+    return [Stage.of(settings, 0, first), last]
 
 
 @dataclass
@@ -187,3 +221,62 @@ def _modules(algorithm: Algorithm, shapes: Shapes) -> nn.ModuleDict:
     if unknown := algorithm.optimizer_options().keys() - {"network", *modules}:
         raise InputError(f"{name}.optimizer_options names {min(unknown)!r}, which build_modules does not return")
     return modules
+
+
+def check_data(spec: Spec, splits: Splits, sampler: Sampler, classes: list[str]) -> None:
+    trained, tested = (
+        {label for examples in splits.get(split, {}).values() for label in np.unique(examples.labels).tolist()}
+        for split in ("id_train", "ood_test")
+    )
+    if tested and trained.isdisjoint(tested):
+        names = [", ".join(classes[label] for label in sorted(labels)[:10]) for labels in (tested, trained)]
+        raise InputError(
+            f"no class of the test environments ({names[0]}) is among those that train ({names[1]}). "
+            "Give each class one name in all environments."
+        )
+    try:
+        spec.algorithm.check(sampler.smallest_part, sampler.parts_per_step)
+    except ValueError as error:
+        raise InputError(str(error)) from None
+    if spec.algorithm.needs_every_environment and sampler.leaves_some_out:
+        raise InputError(f"it needs all {len(sampler.pools)} groups at each step, so raise `batch_size`")
+
+
+def check_images(spec: Spec, examples: Examples) -> None:
+    """The examples as the dataset gives them, before a frozen backbone turns them into features."""
+    sample = examples.take(slice(16))
+    if spec.settings.augment and not can_augment(sample.all_inputs):
+        raise InputError(f"`augment` needs grey or RGB images, but an example has shape {input_shape(sample)}")
+    if spec.model.weights_name() and getattr(spec.model, "pretrained", False) and not is_image(sample.all_inputs):
+        low, high = sample.inputs.min(), sample.inputs.max()
+        if sample.inputs.ndim == 4 and not -0.1 <= low <= high <= 1.1:
+            raise InputError(
+                f"a pretrained network standardises pixels from 0 to 1 itself, but these run from {low:g} to "
+                f"{high:g}. Save the images as uint8, or scale them to that range"
+            )
+
+
+def check_network(spec: Spec, network: Network, shape: tuple[int, ...]) -> None:
+    if not isinstance(network, Network):
+        raise InputError(f"{type(spec.model).__name__}.build must return a Network(body, head)")
+    first = next((layer for layer in network.modules() if isinstance(layer, nn.Conv2d)), None)
+    if first is not None and first.in_channels == shape[0]:
+        require_channels_first(shape)
+    learns_features = type(network) is not Network or any(p.requires_grad for p in network.body.parameters())
+    is_frozen = bool(frozen_backbone(spec.model))
+    if spec.algorithm.needs_learned_features and not learns_features:
+        raise InputError(
+            f"{type(spec.algorithm).__name__} penalises the features, but this model learns none, so that penalty "
+            "would do nothing. Give the model a hidden layer" + ", with `head: {use: mlp, depth: 1}`" * is_frozen
+        )
+    # A model of the user's own may load its weights in `build`.
+    is_random = is_frozen or (not spec.model.weights_name() and is_built_in(type(spec.model)))
+    if spec.algorithm.needs_pretrained_weights and is_random:
+        has_option = "random_start" in type(spec.algorithm).model_fields
+        trained, cure = (
+            ("the head", "Fine-tune the backbone") if is_frozen else ("this model", "Use a pretrained model")
+        )
+        raise InputError(
+            f"{type(spec.algorithm).__name__} builds on pretrained weights, but {trained} starts from random ones. "
+            f"{cure}{', or set `random_start: true` in the algorithm' if has_option else ''}"
+        )

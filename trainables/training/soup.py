@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import torch
 
-from .batch_norm import measure_batch_norm
+from .averaging import measure_batch_norm
 from .evaluation import Diverged, Evaluator
 from .setup import Setup
 from .state import Weights

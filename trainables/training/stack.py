@@ -6,22 +6,25 @@ rounding, therefore never depend on which runs are still training.
 """
 
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
+from ...datasets.core.errors import InputError
 from ...datasets.loading.batches import Batch
+from ..algorithms import Algorithm, Trainer
 from .objective import make_step, network_inputs, total_loss
-from .stack_guard import WithoutRequiresGrad, require_only_options, require_unchanged, shared_part
 from .trainer import RunTrainer
 
 Tensors = dict[str, Tensor]
+SHARED = {"number", "max_steps", "network", "modules", "random", "whole_graph"}
+"""What of a trainer is right for every run of a stack."""
 FIRST_COMPARED_STEPS = 4
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-3, 1e-6
 """Of the norm of a term, a state or the whole gradient."""
@@ -179,7 +182,7 @@ class Stack:
 
 
 def _is_close(stacked: Tensor, plain: Tensor) -> bool:
-    """A run that diverges is left to its watcher."""
+    """A run that diverges is left to its readouts."""
     stacked, plain = stacked.detach().double(), plain.detach().double()
     if not (stacked.isfinite().all() and plain.isfinite().all()):
         return bool(stacked.isfinite().all() == plain.isfinite().all())
@@ -189,3 +192,38 @@ def _is_close(stacked: Tensor, plain: Tensor) -> bool:
 
 def _stacked(parts: list[Tensors]) -> Tensors:
     return {name: torch.stack([part[name] for part in parts]) for name in parts[0]}
+
+
+class _SharedPart:
+    def __init__(self, trainer: Trainer, state: dict[str, Tensor]) -> None:
+        self._trainer, self.state = trainer, state
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in SHARED:
+            raise InputError(f"in a stack, a loss cannot use step.trainer.{name}")
+        return getattr(self._trainer, name)
+
+
+def shared_part(trainer: Trainer, state: dict[str, Tensor]) -> Trainer:
+    return cast(Trainer, _SharedPart(trainer, state))
+
+
+def require_only_options(algorithm: Algorithm) -> None:
+    """A private attribute or a cached property may have been computed from one run's value of an option."""
+    if kept := {*vars(algorithm), *(algorithm.__pydantic_private__ or ())} - type(algorithm).model_fields.keys():
+        raise InputError(f"in a stack whose options differ, an algorithm cannot keep self.{min(kept)}")
+
+
+class WithoutRequiresGrad(TorchFunctionMode):
+    """Under `vmap` it is False for every tensor, so a sum over the trained weights would be empty."""
+
+    def __torch_function__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
+        if getattr(function, "__self__", None) is Tensor.requires_grad:
+            raise InputError("in a stack, a loss cannot read requires_grad")
+        return function(*arguments, **options or {})
+
+
+def require_unchanged(weights: Iterable[Tensor]) -> None:
+    """They are this step's copies, so a change to them would be lost."""
+    if any(weight._version for weight in weights):
+        raise InputError("in a stack, a loss cannot change a weight in place")

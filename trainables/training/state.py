@@ -2,17 +2,18 @@
 
 import math
 import time
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor, nn
+from torch.optim.swa_utils import get_swa_multi_avg_fn
 
 from ..metrics import Scores
 from ..models import Network
 from ..store.records import HistoryPoint, Reused
 from .evaluation import Diverged, Predictions
-from .weight_mean import WeightMean
 
 Weights = dict[str, Tensor]
 """A network's state dict."""
@@ -95,6 +96,35 @@ class RuleState:
     milestones: dict[str, Snapshot] = field(default_factory=dict)
     """Steps that are kept besides the reported one: each threshold of `record_at`, or `last`."""
     best: BestSoFar | None = None
+
+
+@dataclass
+class WeightMean:
+    """The mean of a network's weights over consecutive steps."""
+
+    weights: list[Tensor]
+    """One for each trained parameter, on its device."""
+    first_step: int
+    last_step: int
+
+    @classmethod
+    def of(cls, weights: Sequence[Tensor], step: int) -> Self:
+        return cls([weight.detach().clone() for weight in weights], step, step)
+
+    @property
+    def count(self) -> int:
+        return self.last_step - self.first_step + 1
+
+    def add(self, weights: Sequence[Tensor], step: int) -> None:
+        """Take in the next step."""
+        get_swa_multi_avg_fn()(self.weights, list(weights), self.count)
+        self.last_step = step
+
+    def extend(self, later: Self) -> None:
+        """Take in the steps that come next, so that every step still counts the same."""
+        for ours, theirs in zip(self.weights, later.weights, strict=True):
+            ours.lerp_(theirs, later.count / (self.count + later.count))
+        self.last_step = later.last_step
 
 
 @dataclass

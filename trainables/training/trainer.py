@@ -1,4 +1,4 @@
-"""One training step: draw a batch, and give the algorithm the means to learn from it."""
+"""The plain step: draw a batch, and give the algorithm the means to learn from it."""
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
@@ -15,10 +15,10 @@ from ...datasets.loading.batches import Batch
 from ..algorithms import Loss, Step, Trainer
 from ..algorithms.base import defines
 from ..backend.engine import Engine
-from ..backend.seeding import seed_globals
+from ..backend.process_state import remember_generators, seed_globals
 from ..code_tracking.user_code import sources_of
 from ..models import Network
-from .graph_guard import guarded
+from .guards import guarded
 from .objective import Objective, make_step, network_inputs
 from .optimizers import (
     fill_missing_momentum,
@@ -27,7 +27,6 @@ from .optimizers import (
     schedule_factor,
     step_without_hooks,
 )
-from .sam import sharpness_aware
 from .setup import Setup
 from .state import TrainerState
 
@@ -134,7 +133,7 @@ class RunTrainer(Trainer):
         (inputs, sizes), fixed = network_inputs(batch), self._fixed_parameters(only)
         with _without_gradients(fixed) if fixed else nullcontext():
             if self.settings.sam:
-                sharpness_aware(one_pass, self, self.settings.sam)
+                _sharpness_aware(one_pass, self, self.settings.sam)
             else:
                 one_pass(first=True)
 
@@ -208,3 +207,44 @@ def _without_gradients(parameters: list[nn.Parameter]) -> Iterator[None]:
     finally:
         for parameter in parameters:
             parameter.requires_grad_(True)
+
+
+def _sharpness_aware(one_pass: Callable[[bool], None], trainer: Trainer, radius: float) -> None:
+    """Leave the gradient of the same loss at the network's weights moved `radius` along the first pass's gradient.
+
+    This is SAM (Foret et al. 2021). Both passes start from the same state and draw the same random numbers. Only the
+    first leaves its state, such as batch norm's statistics, behind.
+    """
+    state_before = _copied(trainer.state)
+    rewind = remember_generators(trainer.parameters[0].device, trainer.random)
+    one_pass(True)
+    grads = {weight: weight.grad for weight in trainer.network.parameters() if weight.grad is not None}
+    if not grads:
+        return
+    state_after = dict(trainer.state)
+    # A module's fixed weights may follow the network's by hand, as a teacher's do.
+    fixed = [weight for weight in trainer.modules.parameters() if not weight.requires_grad]
+    lasting = [*grads, *fixed, *trainer.network.buffers(), *trainer.modules.buffers()]
+    kept = [(tensor, tensor.detach().clone()) for tensor in lasting]
+    scale = radius / (torch.nn.utils.get_total_norm(list(grads.values())) + 1e-12)
+    for weight, grad in grads.items():
+        weight.detach().add_(grad * scale)
+    _replace(trainer.state, state_before)
+    rewind()
+    one_pass(False)
+    _replace(trainer.state, state_after)
+    for tensor, value in kept:
+        tensor.detach().copy_(value)
+
+
+def _copied(value: Any) -> Any:
+    if isinstance(value, dict):
+        return type(value)((key, _copied(part)) for key, part in value.items())
+    if isinstance(value, list | tuple | set):
+        return type(value)(map(_copied, value))
+    return value.detach().clone().requires_grad_(value.requires_grad) if isinstance(value, Tensor) else value
+
+
+def _replace(state: dict[str, Any], content: dict[str, Any]) -> None:
+    state.clear()
+    state.update(content)

@@ -13,16 +13,15 @@ import torch
 
 from ...datasets.core.options import digest
 from ..algorithms import Algorithm
-from ..backend.devices import describe_device, find_gpus, take_device
-from ..backend.gpu_options import NO_GPU_OPTIONS
+from ..backend.devices import NO_GPU_OPTIONS, describe_device, find_gpus, take_device
 from ..store.layout import RunFile
 from ..store.records import HistoryPoint
 from ..store.writer import Writer
 from ..training.loop import Member, train
+from ..training.readout import Hooks, TrainedRun
 from ..training.setup import Setup
 from ..training.stack import StackDiffers
 from ..training.state import RunState
-from ..training.watcher import Hooks, TrainedRun
 from .job import Job
 from .outputs import RunOutputs, make_record, outputs_of
 from .reporter import Interrupted, Reporter, Reporters

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ...datasets.loading.features import FeatureEntries, open_features
-from ..backend.gpu_options import GpuOptions
+from ..backend.devices import GpuOptions
 from ..spec import Spec
 from ..store.records import Provenance, RunMetadata, StoredSpec
 from ..training.setup import Setup, set_up

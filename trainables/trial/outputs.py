@@ -19,8 +19,8 @@ from ..store.files import json_bytes
 from ..store.layout import RunFile
 from ..store.records import History, Milestone, Outcome, Record, Reused, RunMetadata, Shift, State
 from ..training.evaluation import Predictions
+from ..training.readout import TrainedRun
 from ..training.setup import Setup
-from ..training.watcher import TrainedRun
 from .description import describe_network
 from .transfer import Content
 

@@ -11,10 +11,10 @@ from ..store.layout import StateFile
 from ..store.records import Reused
 from ..training import checkpoints
 from ..training.checkpoints import DamagedCheckpoint
+from ..training.guards import unsaved_attributes
 from ..training.preflight import had_no_effect
 from ..training.setup import Setup
 from ..training.state import RunState
-from ..training.state_check import unsaved_attributes
 from ..training.trajectory import Trajectory
 from .reporter import Reporter
 

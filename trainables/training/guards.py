@@ -1,7 +1,9 @@
-"""Refuses a user's code that keeps state between steps which the loop would not train or checkpoint."""
+"""Refuses code that would silently train something else than it says: lost state, and gradients that are cut off."""
 
 from collections import OrderedDict, deque
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from threading import Event
 from types import SimpleNamespace
 from typing import Any
 
@@ -13,6 +15,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 from ...datasets.core.errors import InputError
 from ..algorithms import Algorithm
 from ..code_tracking.user_code import PREFIX
+from ..models import Network
 
 PLAIN = (type(None), bool, int, float, str)
 MODULE_ATTRIBUTES = set(vars(nn.Module()))
@@ -20,7 +23,10 @@ MODULE_ATTRIBUTES = set(vars(nn.Module()))
 
 
 class StateCheck:
-    """It compares with the previous call, so most faults show at the second step."""
+    """Refuses state between steps that the loop would not train or checkpoint.
+
+    It compares with the previous call, so most faults show at the second step.
+    """
 
     def __init__(self, algorithm: Algorithm, modules: nn.ModuleDict, parameters: list[nn.Parameter]) -> None:
         self.algorithm, self.name, self.modules, self.parameters = (
@@ -133,3 +139,36 @@ def _unsaved_type(value: Any) -> str | None:
         parts = [*value, *value.values()] if isinstance(value, dict) else value
         return next(filter(None, map(_unsaved_type, parts)), None)
     return None if type(value) in (*PLAIN, Tensor, nn.Parameter, torch.Size) else type(value).__name__
+
+
+@contextmanager
+def guarded(outputs: Sequence[Tensor], network: Network) -> Iterator[Sequence[Tensor]]:
+    """The same outputs. Within the block, a gradient that passes through them to the network's weights raises.
+
+    In chunks, the outputs that a loss gets are cut off from the weights, so such a gradient would silently be zero. The
+    refusal is the same for any batch size and device, so that a method cannot work in a small test and fail in a study.
+    """
+    loss_is_done, (logits, *of_body) = Event(), outputs
+    # Features do not depend on the head, so `step.head(features)` may be differentiated in the head's weights.
+    yield (
+        *_Guard.apply(loss_is_done, 1, logits, *network.parameters()),
+        *_Guard.apply(loss_is_done, len(of_body), *of_body, *network.body.parameters()),
+    )
+    loss_is_done.set()
+
+
+class _Guard(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, loss_is_done: Event, count: int, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ctx.set_materialize_grads(False)
+        ctx.loss_is_done, ctx.weights = loss_is_done, len(tensors) - count
+        return tuple(output.view_as(output) for output in tensors[:count])
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor | None) -> tuple[Tensor | None, ...]:
+        if not ctx.loss_is_done.is_set():
+            raise InputError(
+                "a loss that differentiates with respect to the network's weights must say so, with "
+                "`whole_graph: ClassVar[bool] = True` in its class"
+            )
+        return None, None, *grads, *[None] * ctx.weights
