@@ -15,7 +15,7 @@ from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.storage import streaming
 from shiftsweep.datasets.storage.folders import Folders
 from shiftsweep.datasets.storage.streaming import JOINED_FILE, Originals, StreamedInputs, is_streamed, with_originals
-from shiftsweep.trainables.backend.gpu_options import GpuOptions
+from shiftsweep.trainables.backend.devices import GpuOptions
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.trial.attempt import attempt

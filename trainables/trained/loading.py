@@ -17,7 +17,7 @@ from ...datasets.inputs import InputKind, Vectors
 from ...datasets.new_examples import Reader
 from ...datasets.storage.folders import Folders
 from ..algorithms import ALGORITHMS, Algorithm, Shapes
-from ..backend.seeding import remember_generators, seed_globals
+from ..backend.process_state import remember_generators, seed_globals
 from ..metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator
 from ..models import MODELS, Model, Network
 from ..models.backbones import frozen_backbone

@@ -13,8 +13,8 @@ from torch import Tensor, nn
 from ...datasets.core.errors import InputError
 from ...datasets.loading.feed import Feed
 from ...datasets.new_examples import Reader, Source, Unlabelled
+from ..backend.devices import NO_GPU_OPTIONS
 from ..backend.engine import Engine
-from ..backend.gpu_options import NO_GPU_OPTIONS
 from ..metrics.calibrators import Calibrator, TemperatureScaling
 from ..models import Network
 from ..store.records import Record
