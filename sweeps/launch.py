@@ -30,9 +30,9 @@ from .display.status import print_runs, run_name
 from .execution.base import Executor
 from .execution.in_process import InProcess
 from .execution.scheduling import run_reported, run_searches
-from .execution.soups import make_soups
 from .execution.tune.session import ray_session
 from .planning.data_sources import DataSources
+from .planning.derived import check_parents_have_weights, outdated
 from .planning.disk_estimate import estimate_disk
 from .planning.expansion import expand_sweep
 from .planning.features import FeatureCache
@@ -42,8 +42,8 @@ from .planning.launch_file import describe_launch, write_launch
 from .planning.metric_check import check_metrics_are_defined
 from .planning.own_code import note_code_of, with_own_files
 from .planning.own_scores import OwnScorer
-from .planning.review import resolve_changed_code, set_aside_damaged
-from .planning.soups import Soup, check_soups, soups_of
+from .planning.review import resolve_changed_code, set_aside_damaged, set_aside_outdated
+from .planning.soups import check_soups_exist, check_soups_share_a_start
 from .planning.start_check import check_runs_can_start
 from .planning.sweep_plan import SweepPlan, prepare_data
 from .process.collector import collecting_rarely
@@ -78,28 +78,30 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
             require_room(estimate_disk(SweepPlan(sweep, data, results)))
             prepare_data(sweep, data, results)
     plan = SweepPlan(sweep, data, results)
-    soups = soups_of(file, plan.reported())
+    check_soups_exist(file, plan.reported())
     explain_retraining(plan)
 
     if options.dry_run:
         return _list_runs(plan)
     note_code_of(file, plan.runs())
     if read_only:
-        return _show_read_only(plan, soups, options)
+        return _show_read_only(plan, options)
     set_aside_damaged(plan)
     if not options.stop:
         resolve_changed_code(plan, options.changed_code)
+        set_aside_outdated(plan)
     # The mirror ends last, so that the table never waits for it.
     with ExitStack() as after_table:
         if options.cluster:
             return _train_on_cluster(plan, options, after_table)
         check_runs_can_start(plan.work(), data)
         check_metrics_are_defined(plan.work(), file.header, data)
-        check_soups(file, soups, data, results)
+        check_parents_have_weights(plan.reported(), plan.unfinished(), results)
+        check_soups_share_a_start(file, plan.reported(), plan.unfinished(), data)
         FeatureCache(data).prepare(plan.work())
         # Only now is a new results folder made, so that bad input leaves none behind.
         _hold(results, in_use)
-        return _conclude(plan, _train(plan, soups, options, after_table), options)
+        return _conclude(plan, _train(plan, options, after_table), options)
 
 
 def _read(options: LaunchOptions, results: Results) -> SweepFile:
@@ -121,15 +123,15 @@ def _hold(results: Results, in_use: ExitStack) -> None:
 
 
 def _list_runs(plan: SweepPlan) -> int:
-    print_runs(plan.results, describe_launch(plan.file, plan.runs()).runs)
+    print_runs(plan.results, [run.entry() for run in plan.runs()])
     for search in plan.open_searches():
         print(search.describe(), flush=True)
     show_estimate(estimate_disk(plan))
     return 0
 
 
-def _show_read_only(plan: SweepPlan, soups: list[Soup], options: LaunchOptions) -> int:
-    if plan.has_work() or options.changed_code or not all(soup.is_made(plan.results) for soup in soups):
+def _show_read_only(plan: SweepPlan, options: LaunchOptions) -> int:
+    if plan.has_work() or options.changed_code or outdated(plan.reported(), plan.results):
         raise InputError(f"{plan.results.root} is read-only, and there is work to store. Name a copy with --results.")
     log.info("%s is read-only, so this launch is not stored, and MLflow is left as it is.", plan.results.root)
     return _conclude(plan, {}, options)
@@ -144,7 +146,7 @@ def _train_on_cluster(plan: SweepPlan, options: LaunchOptions, after_table: Exit
     return status
 
 
-def _train(plan: SweepPlan, soups: list[Soup], options: LaunchOptions, after_table: ExitStack) -> dict[str, str]:
+def _train(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> dict[str, str]:
     """Returns the errors of the runs that failed."""
     results, name, stop = plan.results, plan.file.header.name, StopRequest()
     work, reported, errors = plan.work(), {run.key for run in plan.reported()}, {}
@@ -180,8 +182,7 @@ def _train(plan: SweepPlan, soups: list[Soup], options: LaunchOptions, after_tab
             errors = executor.errors()
     if stop.number is not None:
         raise Signalled(stop.number)
-    errors |= make_soups(plan, soups)
-    own_scorer.store([run.entry() for run in plan.reported()] + [soup.entry() for soup in soups])
+    own_scorer.store([run.entry() for run in plan.reported()])
     own_scorer.store_imported([run.entry() for run in plan.reported()])
     delete_unselected_weights(plan, describe_launch(plan.file, plan.runs()))
     return errors
@@ -205,7 +206,7 @@ def _conclude(plan: SweepPlan, errors: dict[str, str], options: LaunchOptions) -
     """Show the errors and the table. Returns the exit status."""
     runs, states = plan.runs(), [plan.results.state(run.key) for run in plan.reported()]
     launch = with_own_files(describe_launch(plan.file, runs), plan.results, plan.file, runs)
-    names = {run.key: run_name(run) for run in launch.runs}
+    names = {run.key: run_name(run) for run in launch.parents + launch.runs}
     for key, error in errors.items():
         log.error("%s (%s) failed:\n%s", names.get(key, "a run"), key, error.rstrip())
     if states:

@@ -42,6 +42,8 @@ class ActsOn(Flag):
     """Which weights are scored, and when. It changes no step, so runs that differ only in this share one training."""
     CURVES = auto()
     """As READOUT, and it changes no reported score either."""
+    DERIVED = auto()
+    """It transforms the finished run that lacks it. `TRANSFORMS` has a function of the same name."""
 
 
 @dataclass(frozen=True)
@@ -273,6 +275,8 @@ class Settings(Options):
     """Score the training environments on augmented images too, as DomainBed does."""
     precision: Annotated[Literal["strict_float32", "float32", "tf32", "bfloat16"], ActsOn.GRADIENT] = "float32"
     """The arithmetic of training. On a GPU, `float32` convolves images in TF32. Only `tf32` also acts on scoring."""
+    interpolate: Annotated[float | None, ActsOn.DERIVED] = Field(None, ge=0, le=1)
+    """After training, score this share of the trained weights plus the rest of the initial ones, as WiSE-FT does."""
 
     _own_metrics: tuple[OwnMetric, ...] = PrivateAttr(())
     _selects_step: str | None = PrivateAttr(None)
@@ -326,6 +330,11 @@ class Settings(Options):
         """What identifies the user's function behind a name such as `id_valid/cost`. None if there is none."""
         named = [own.definition for own in self.own_metrics if metric and own.name == parse_metric(metric).metric]
         return [named[0].key, named[0].better] if named else None
+
+    @property
+    def transform(self) -> str | None:
+        """The setting that derives this run from another. Of several, the one that is declared last acts last."""
+        return next((name for name in reversed(_DERIVING) if getattr(self, name) is not None), None)
 
     @property
     def rule_metric(self) -> str | None:
@@ -383,6 +392,7 @@ def _role_of(name: str) -> ActsOn:
 
 
 _ROLES = {name: _role_of(name) for name in Settings.model_fields}
+_DERIVING = [name for name, role in _ROLES.items() if ActsOn.DERIVED in role]
 _ROLES |= {"rule_code": ActsOn.READOUT, "select_code": ActsOn.READOUT}
 _OFF = {name: each for name, field in Settings.model_fields.items() for each in field.metadata if isinstance(each, Off)}
 

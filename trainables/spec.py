@@ -1,7 +1,7 @@
 """A run's spec: everything that determines its numbers. The run's key is a hash of it."""
 
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,10 +12,24 @@ from .code_tracking.user_code import sources_of
 from .metrics import parse_metric
 from .models import Model
 from .settings import ActsOn, Settings, settings_acting_on
+from .store.launches import SoupMethod
 
 LOOP_VERSION = 1
 """Raise it when a change to splits, batches, the update or the scores gives a spec other numbers."""
+SOUP_VERSION = 1
+"""Raise it when the same runs would give a soup other numbers."""
 NOTHING = ActsOn(0)
+
+
+@dataclass(frozen=True)
+class Soup:
+    """A mean of the weights of runs that share their data and their seed."""
+
+    method: SoupMethod
+    metric: str | None
+    """By which a greedy soup chooses."""
+    parents: tuple[str, ...]
+    """Their keys, sorted."""
 
 
 @dataclass(frozen=True)
@@ -41,12 +55,27 @@ class Spec:
     """An extra run of leave-one-out. Each test environment selects for the others, so what they share is left out."""
     sorts_rows: bool = False
     """The examples are split and drawn in the order of their content, and not in that of the user's rows."""
+    soup: Soup | None = None
+    """The other fields are then those of its first parent, and give the batches that measure batch norm."""
+
+    @cached_property
+    def parent(self) -> "Spec | None":
+        """The run that a setting such as `interpolate` transforms."""
+        if self.soup or not (name := self.settings.transform):
+            return None
+        return replace(self, settings=self.settings.model_copy(update={name: None}))
+
+    @property
+    def parents(self) -> tuple[str, ...]:
+        """The keys of the runs that this one is derived from. Empty for a run that trains."""
+        return self.soup.parents if self.soup else (self.parent.key,) if self.parent else ()
 
     @cached_property
     def described(self) -> dict[str, Any]:
         """The spec as JSON, with defaults filled in and without paths, resources or labels."""
-        optional = {"copies": self.copies, "valid_envs": self.valid_envs, "tests_select": self.tests_select}
-        optional["sorts_rows"] = self.sorts_rows
+        optional: dict[str, Any] = {"copies": self.copies, "valid_envs": self.valid_envs}
+        optional |= {"tests_select": self.tests_select, "sorts_rows": self.sorts_rows, "parents": list(self.parents)}
+        optional["soup"] = self.soup and {"method": self.soup.method, "metric": self.soup.metric}
         drawn = self.settings.envs_per_step
         version = self.algorithm.version_for(drawn if isinstance(drawn, int) else len(self.train_envs))
         return {
@@ -63,6 +92,9 @@ class Spec:
 
     @cached_property
     def key(self) -> str:
+        if soup := self.soup:
+            code = self.settings.code_of(soup.metric)
+            return digest(["soup", SOUP_VERSION, soup.method, soup.metric, code, soup.parents])
         return self.identity()
 
     def identity(self, ignoring: ActsOn = NOTHING, options: Collection[str] = (), **entries: Any) -> str:
@@ -85,7 +117,7 @@ class Spec:
         # Milestones and the points of the curves cannot be scored again, because their weights are not kept.
         if self.settings.best or (stop and (stop.record_at or parse_metric(stop.metric).split == "ood_test")):
             return None
-        if self.settings.eval_whole or self.settings.oracle_fraction:
+        if self.settings.eval_whole or self.settings.oracle_fraction or self.parents:
             return None
         return self.identity(test_envs=None, data_identity=training_identity)
 

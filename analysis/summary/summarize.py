@@ -212,6 +212,11 @@ def _read_sweep(results: Results, launch: Launch, view: View) -> SweepPart:
     all_settings = read_columns(results, launch)
     if not all_settings:
         raise ResultsError(f"{launch.name} has nothing to show until a search ends. See `shiftsweep status`.")
+    if view.at:
+        derived = {run.key for run in launch.runs if run.derived}
+        all_settings = [column for column in all_settings if derived.isdisjoint(run.key for run in column.runs)]
+        if not all_settings:
+            raise ResultsError("--at shows another step of training, but all these runs are derived from others.")
     # Imported predictions have neither settings nor steps to choose among.
     selected_on, columns = (
         (None, all_settings) if launch.imported_from else _selected(results, launch, view, without_soups(all_settings))

@@ -108,7 +108,7 @@ class Display:
             accuracy = _accuracies(latest[0].scores) if latest else ""
             seconds = self._seconds_left(key)
             left = "" if seconds is None else f"{self._bound(run)} {duration(seconds / status.share_of_trial)} left"
-            if status.step == run.spec.settings.max_steps:
+            if status.step == run.spec.settings.max_steps or run.spec.parents:
                 left = "scoring whole splits"
             if silence := self._silence(key):
                 left = f"no progress for {duration(silence)}"
@@ -131,6 +131,8 @@ class Display:
 
     def _seconds_left(self, key: str) -> float | None:
         run, reported = self.runs[key], self.running[key].step if key in self.running else 0
+        if run.spec.parents:
+            return 0
         timings = self.timings.get((run.dataset, type(run.spec.model)))
         if not timings:
             return None
@@ -139,7 +141,7 @@ class Display:
         return (run.spec.settings.max_steps - (reported or self.starts.get(key, 0))) * seconds / steps
 
     def _note_speed(self, key: str, run: Run, status: RunStatus) -> None:
-        if status.own_steps > 0 and status.seconds:
+        if status.own_steps > 0 and status.seconds and not run.spec.parents:
             timings = self.timings.setdefault((run.dataset, type(run.spec.model)), {})
             timings[key] = (status.seconds * status.share_of_trial, status.own_steps)
             # The latest few are enough, and keep a long sweep's cost per refresh flat.
@@ -163,7 +165,7 @@ class Display:
 def _what_was_reused(record: Record | None) -> str:
     if record and record.reused:
         return f", continued from step {record.reused.steps} of run {record.reused.run}"
-    return ", scored from saved weights" if record and record.trained_as else ""
+    return ", scored from saved weights" if record and (record.trained_as or record.parents) else ""
 
 
 def duration(seconds: float) -> str:

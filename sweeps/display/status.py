@@ -53,7 +53,7 @@ def print_runs(results: Results, runs: list[PlannedRun]) -> list[RunStatus]:
 
 def show_status(results: Results, sweep_name: str | None, launch_id: str | None, as_json: bool) -> None:
     launch = choose_launch(results, sweep_name, launch_id)
-    runs = launch.runs
+    runs = launch.parents + launch.runs
     if as_json:
         statuses = [results.status(run.key) for run in runs]
         listed = [

@@ -4,12 +4,14 @@ import logging
 import re
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import ExitStack, suppress
 
 from filelock import Timeout
 
 from ...trainables.store.records import State
+from ...trainables.store.results import Results
+from ...trainables.trial.job import Job
 from ..planning.branching import trajectories_of
 from ..planning.disk_estimate import estimate_disk
 from ..planning.jobs import JobFactory
@@ -72,15 +74,16 @@ def run_reported(
     runs = sorted(plan.unfinished(), key=lambda run: results.state(run.key) == State.FAILED)
     waiting = [jobs.job(run) for run in runs]
     # Of finished runs too, since a stack must be the same after an interruption.
-    related = may_train_with(plan.reported(), runs)
+    related = may_train_with([run for run in plan.reported() if not run.spec.parents], runs)
     trajectories = trajectories_of(related, jobs.provenance.versions)
     places, keeping = places_in_trials(related, trajectories, plan.data), estimate_disk(plan).keeping_states
     trajectories = as_placed(trajectories, places)
-    for rescored in (job.spec.key for job in waiting if job.trained_as):
-        del trajectories[rescored]
-        places.pop(rescored, None)
+    for derived in (job.spec.key for job in waiting if job.parents):
+        trajectories.pop(derived, None)
+        places.pop(derived, None)
     while waiting and not stop and not executor.gave_up:
-        if free := [job for job in waiting if results.state(job.spec.key) != State.RUNNING]:
+        ready = (job for job in waiting if all(map(results.outcome, job.spec.parents)))
+        if free := [job for job in ready if results.state(job.spec.key) != State.RUNNING]:
             queue = BranchingQueue(joined(free, places), trajectories, keeping, results)
             on_starts(queue.expected_starts())
             executor.run(queue)
@@ -90,8 +93,14 @@ def run_reported(
                 log.info("Another launch is training the last %d; waiting for it.", len(waiting))
             said_waiting = True
             time.sleep(POLL_SECONDS)
-        errors = executor.errors()
-        waiting = [job for job in waiting if job.spec.key not in errors and not results.record(job.spec.key)]
+        waiting = _still_possible(waiting, executor.errors(), results)
+
+
+def _still_possible(jobs: list[Job], errors: Collection[str], results: Results) -> list[Job]:
+    """The unfinished ones, without those that failed and what is derived from them. That waits for a later launch."""
+    left = {job.spec.key: job for job in jobs if job.spec.key not in errors and not results.record(job.spec.key)}
+    possible = [job for job in left.values() if all(key in left or results.outcome(key) for key in job.spec.parents)]
+    return possible if len(possible) == len(left) else _still_possible(possible, errors, results)
 
 
 def _separate(failed: dict[str, str], places: dict[str, Place]) -> None:

@@ -110,7 +110,7 @@ def estimate_disk(plan: SweepPlan) -> DiskEstimate:
 
     cache = sum(each.cache for each in of_data) + sum(pretrained.values()) + max(each.scratch for each in of_runs)
     cache += FeatureCache(plan.data).missing_bytes(on_features)
-    states = _bytes_by_keep_state(unfinished, state_bytes)
+    states = _bytes_by_keep_state([run for run in unfinished if not run.spec.parents], state_bytes)
     needs = [
         Need("downloads", folders.downloads, sum(each.downloads for each in of_data)),
         Need("cache", folders.cache, cache),

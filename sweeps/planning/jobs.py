@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from functools import cached_property
+from itertools import islice
 
 from ...datasets.core.options import digest
 from ...trainables.backend.devices import GpuOptions
@@ -23,6 +24,7 @@ class JobFactory:
     def job(self, run: Run) -> Job:
         spec, placement, training_key = run.spec, run.placement, self._training_key(run)
         trained = self._trained.get(training_key, []) if training_key else []
+        rescored = tuple(islice(filter(self._can_be_rescored, trained), 1))
         features = self._features.entries(run)
         return Job(
             spec=spec,
@@ -36,7 +38,7 @@ class JobFactory:
             provenance=self.provenance.model_copy(update={"code": run.code, "keep_weights": run.keep_weights}),
             feature_entries=features,
             training_key=training_key,
-            trained_as=next(filter(self._can_be_rescored, trained), None),
+            parents=spec.parents or rescored,
         )
 
     def _training_key(self, run: Run) -> str | None:

@@ -12,7 +12,6 @@ from ..config.yaml_input import strip_locations
 from .own_code import keep_code, with_own_files
 from .protocol_record import describe_protocol
 from .runs import Run
-from .soups import soups_of
 
 
 def describe_launch(sweep: SweepFile, runs: list[Run]) -> Launch:
@@ -28,9 +27,11 @@ def describe_launch(sweep: SweepFile, runs: list[Run]) -> Launch:
         sweep=strip_locations(sweep.tree),
         forced=strip_locations(sweep.forced),
         overrides=sweep.overrides,
-        runs=[run.entry() for run in runs] + [soup.entry() for soup in soups_of(sweep, runs)],
+        runs=[run.entry() for run in runs if not run.is_only_parent],
         launched=time.time(),
     )
+    if parents := [run.entry() for run in runs if run.is_only_parent]:
+        launch = launch.model_copy(update={"parents": parents})
     if header.protocol:
         launch = launch.model_copy(update={"protocol": describe_protocol(sweep, runs)})
     return launch.model_copy(update={"own_metrics": _own_metrics(sweep)}) if sweep.own_metrics else launch

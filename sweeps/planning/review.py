@@ -1,4 +1,4 @@
-"""Checks of a sweep's stored runs before a launch relies on them: damaged files, and code that has changed."""
+"""Checks of a sweep's stored runs before a launch relies on them: damaged files, and changed code or parents."""
 
 import logging
 
@@ -6,6 +6,7 @@ from ...datasets.core.errors import InputError, listing
 from ...trainables.store.layout import RunFile
 from ...trainables.store.records import State
 from ..config.launch_options import ChangedCode
+from .derived import outdated
 from .sweep_plan import SweepPlan
 
 log = logging.getLogger("shiftsweep")
@@ -17,6 +18,12 @@ def set_aside_damaged(plan: SweepPlan) -> None:
         if path := plan.results.damaged_file(key):
             log.warning("%s is damaged. That run is moved to set-aside/ and trained again.", path)
             plan.results.set_aside(plan.results.run_folder(key))
+
+
+def set_aside_outdated(plan: SweepPlan) -> None:
+    """A derived run is made again if one of its parents was, or will be."""
+    for key in outdated(plan.reported(), plan.results):
+        plan.results.set_aside(plan.results.run_folder(key))
 
 
 def resolve_changed_code(plan: SweepPlan, choice: ChangedCode | None) -> None:

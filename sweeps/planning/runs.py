@@ -11,7 +11,7 @@ from ...trainables.metrics import parse_metric
 from ...trainables.models import Model
 from ...trainables.settings import Settings
 from ...trainables.spec import Spec
-from ...trainables.store.launches import CopyCounts, PlannedRun
+from ...trainables.store.launches import CopyCounts, PlannedRun, PlannedSoup
 from ...trainables.store.records import CodeDigests, KeepWeights
 from ..config.placement import Placement
 
@@ -74,6 +74,9 @@ class Run(Labels):
     code: CodeDigests
     """Helper modules and edits to shiftsweep, which the key leaves out."""
     copies: Copies | None
+    soup: PlannedSoup | None = None
+    is_only_parent: bool = False
+    """The sweep lists only what is derived from it."""
 
     @property
     def key(self) -> str:
@@ -103,7 +106,8 @@ class Run(Labels):
             held_out=self.held_out,
             code=self.code,
         )
-        optional = {"left_out": self.left_out, "select": self.select}
+        optional: dict[str, object] = {"left_out": self.left_out, "select": self.select, "soup": self.soup}
+        optional["derived"] = bool(self.spec.parents)
         entry = entry.model_copy(update={name: value for name, value in optional.items() if value})
         if not (copies := self.copies):
             return entry

@@ -3,21 +3,18 @@
 import hashlib
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 
 from ...analysis.summary.columns import assignments
-from ...datasets.core.errors import InputError
-from ...datasets.core.options import digest, exact_name
+from ...datasets.core.options import exact_name
 from ...trainables.algorithms.base import defines
 from ...trainables.metrics import WEIGHTED, parse_metric
 from ...trainables.models.backbones import frozen_backbone
-from ...trainables.store.launches import PlannedRun, PlannedSoup, SoupMethod
-from ...trainables.store.layout import RunFile
-from ...trainables.store.records import Record
-from ...trainables.store.results import Results
+from ...trainables.spec import Soup
+from ...trainables.store.launches import PlannedSoup, SoupMethod
 from ...trainables.training.setup import set_up
 from ..config.registry import user_errors
 from ..config.sweep_file import SweepFile
@@ -26,58 +23,35 @@ from .data_sources import DataSources
 from .features import stand_in_features
 from .runs import Run, dataset_name
 
-SOUP_VERSION = 1
-"""Raise it when the same runs would give a soup other numbers."""
 
-
-@dataclass(frozen=True)
-class Soup:
-    planned: PlannedSoup
-    runs: list[Run]
-    """The settings of one algorithm, on the same data with the same seed."""
-
-    @property
-    def key(self) -> str:
-        method, metric = self.planned.method, self.planned.metric
-        keys, code = sorted(run.key for run in self.runs), self.runs[0].spec.settings.code_of(metric)
-        return digest(["soup", SOUP_VERSION, method, metric, code, keys])
-
-    def entry(self) -> PlannedRun:
-        label = f"{self.planned.algorithm} + {self.planned.method} soup"
-        own = {"key": self.key, "algorithm": label, "setting": {}, "soup": self.planned}
-        return self.runs[0].entry().model_copy(update=own)
-
-    def offered(self, results: Results) -> list[Record] | None:
-        """None until all of its runs have finished."""
-        records = [record for run in self.runs if (record := results.record(run.key))]
-        return records if len(records) == len(self.runs) else None
-
-    def is_made(self, results: Results) -> bool:
-        """From its runs as they are now."""
-        record, offered = results.record(self.key), self.offered(results)
-        contents = record.soup if record and not results.damaged_file(self.key) else None
-        return bool(contents and offered and contents.offered == {each.key: each.finished for each in offered})
-
-
-def soups_of(sweep: SweepFile, runs: Iterable[Run]) -> list[Soup]:
-    """Raises InputError if the sweep asks for soups that it cannot have."""
+def soups_of(sweep: SweepFile, runs: Iterable[Run]) -> list[Run]:
+    """Each averages the settings of one algorithm, on the same data with the same seed."""
     if not (asked := sweep.header.soups):
         return []
     groups: dict[tuple[object, ...], dict[str, Run]] = defaultdict(dict)
     for run in runs:
-        if not (run.searching or run.left_out):
+        if not run.left_out:
             groups[run.algorithm, run.dataset, *run.variant.items(), run.held_out, run.spec.seed][run.key] = run
     soups = []
-    for members in (list(group.values()) for group in groups.values() if len(group) > 1):
-        algorithm = members[0].algorithm
-        for method in dict.fromkeys(asked.get(algorithm, []) if isinstance(asked, dict) else asked):
-            planned = PlannedSoup(method=method, algorithm=algorithm, metric=_metric(sweep, method, members[0]))
-            _check_settings(sweep, soup := Soup(planned, members))
-            soups.append(soup)
-    lacking = [name for name in sweep.tree["algorithms"] if all(soup.planned.algorithm != name for soup in soups)]
+    for members in (group for group in groups.values() if len(group) > 1):
+        first = members[min(members)]
+        for method in dict.fromkeys(asked.get(first.algorithm, []) if isinstance(asked, dict) else asked):
+            metric, label = _metric(sweep, method, next(iter(members.values()))), f"{first.algorithm} + {method} soup"
+            spec = replace(first.spec, soup=Soup(method, metric, tuple(sorted(members))))
+            planned = PlannedSoup(method=method, algorithm=first.algorithm, metric=metric)
+            soups.append(replace(first, spec=spec, algorithm=label, setting={}, soup=planned))
+    return soups
+
+
+def check_soups_exist(sweep: SweepFile, runs: list[Run]) -> None:
+    """Raises InputError if the sweep asks for soups that it cannot have."""
+    if not (asked := sweep.header.soups):
+        return
+    with_soups = {run.soup.algorithm for run in runs if run.soup}
+    lacking = [name for name in sweep.tree["algorithms"] if name not in with_soups]
     if isinstance(asked, dict):
         lacking = [name for name in lacking if asked.get(name)]
-    elif soups:
+    elif with_soups:
         lacking = []
     if lacking:
         raise config_error(
@@ -86,7 +60,12 @@ def soups_of(sweep: SweepFile, runs: Iterable[Run]) -> list[Soup]:
             "such runs. Other seeds share neither, and settings that change the data do not share their splits. "
             "Give it a grid or draws of training settings, such as `lr: {grid_search: [1e-5, 3e-5, 5e-5]}`",
         )
-    return soups
+    for run, soup in ((run, run.soup) for run in runs if run.soup):
+        if (soup.metric or "").startswith("id_valid") and not run.spec.settings.valid_fraction:
+            problem = f"a greedy soup chooses its runs by {soup.metric}, but valid_fraction is 0"
+            raise config_error(sweep.where("soups"), problem)
+        if run.algorithm in sweep.tree["algorithms"]:
+            raise config_error(sweep.where("soups"), f"{run.algorithm!r} is already an algorithm's label")
 
 
 def _metric(sweep: SweepFile, method: SoupMethod, run: Run) -> str | None:
@@ -99,18 +78,6 @@ def _metric(sweep: SweepFile, method: SoupMethod, run: Run) -> str | None:
     return "id_valid/acc"
 
 
-def _check_settings(sweep: SweepFile, soup: Soup) -> None:
-    problem, metric = None, soup.planned.metric or ""
-    if any(run.keep_weights == "none" for run in soup.runs):
-        problem = f"a soup needs the weights of {soup.planned.algorithm}, so set `keep_weights` to selected or all"
-    elif metric.startswith("id_valid") and not soup.runs[0].spec.settings.valid_fraction:
-        problem = f"a greedy soup chooses its runs by {metric}, but valid_fraction is 0"
-    elif (label := soup.entry().algorithm) in sweep.tree["algorithms"]:
-        problem = f"{label!r} is already an algorithm's label"
-    if problem:
-        raise config_error(sweep.where("soups"), problem)
-
-
 class _Start(NamedTuple):
     """Equal for runs whose weights can be averaged. Each field's name is part of the message if it differs."""
 
@@ -121,17 +88,11 @@ class _Start(NamedTuple):
     functions_of_the_same_weights: object
 
 
-def check_soups(sweep: SweepFile, soups: list[Soup], data: DataSources, results: Results) -> None:
-    """Before anything trains, refuse those that could not be made."""
+def check_soups_share_a_start(sweep: SweepFile, runs: list[Run], unfinished: list[Run], data: DataSources) -> None:
     starts: dict[tuple[object, ...], _Start] = {}
-    for soup in (soup for soup in soups if not soup.is_made(results)):
-        finished = [record for run in soup.runs if (record := results.record(run.key)) and record.scores]
-        if bare := [record.key for record in finished if not results.has(record.key, RunFile.WEIGHTS)]:
-            raise InputError(
-                f"{soup.entry().algorithm} needs the weights of {len(bare)} runs that no longer have them. To train "
-                f"them again, move their folders out of {results.runs_folder}: {', '.join(bare)}"
-            )
-        by_kind = {_kind(run): run for run in soup.runs}
+    places = {run.key: place for place, run in enumerate(runs)}
+    for soup, planned in ((run, run.soup) for run in unfinished if run.soup):
+        by_kind = {_kind(runs[place]): runs[place] for place in sorted(map(places.__getitem__, soup.spec.parents))}
         if len(by_kind) == 1:
             continue
         starts |= {kind: _start_of(run, data) for kind, run in by_kind.items() if kind not in starts}
@@ -142,8 +103,8 @@ def check_soups(sweep: SweepFile, soups: list[Soup], data: DataSources, results:
                     one, another = (assignments(by_kind[kind].setting) for kind in (first, other))
                     raise config_error(
                         sweep.where("soups"),
-                        f"a soup averages runs that share a start, but on {soup.runs[0].dataset}, "
-                        f"{soup.planned.algorithm} has different {name.replace('_', ' ')} with {one} and with "
+                        f"a soup averages runs that share a start, but on {soup.dataset}, "
+                        f"{planned.algorithm} has different {name.replace('_', ' ')} with {one} and with "
                         f"{another}. Give each of these networks a block of its own",
                     )
 

@@ -2,9 +2,11 @@
 
 from ...trainables.store.results import Results
 from .data_sources import DataSources
+from .derived import with_parents
 from .expansion import ExpandedSweep
 from .runs import Run, RunTemplate
 from .search import Search
+from .soups import soups_of
 
 
 class SweepPlan:
@@ -20,7 +22,7 @@ class SweepPlan:
         return [*trials.values(), *self.reported()]
 
     def reported(self) -> list[Run]:
-        """The runs that a table shows."""
+        """The runs that a table needs."""
         winners = [winner for search in self.searches if (winner := search.winner())]
         if not winners:
             return self._fixed_runs
@@ -51,7 +53,8 @@ class SweepPlan:
     def _seeded(self, templates: list[RunTemplate]) -> list[Run]:
         """Ordered so that each column has its first seed before any has its second."""
         seeds = self.file.header.seeds
-        return [self.data.run(each, seed) for seed in seeds for each in templates if each.seed in (None, seed)]
+        runs = [self.data.run(each, seed) for seed in seeds for each in templates if each.seed in (None, seed)]
+        return with_parents(runs) + soups_of(self.file, runs)
 
 
 def prepare_data(sweep: ExpandedSweep, data: DataSources, results: Results) -> None:

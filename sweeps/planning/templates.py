@@ -123,6 +123,9 @@ class TemplateBuilder:
 
     def _check_across_fields(self, template: RunTemplate, run: dict[str, Any], config: MergedConfig) -> None:
         settings, header = template.settings, self.sweep.header
+        if (name := settings.transform) and (header.protocol or (header.search and config.random_axes)):
+            chooser = "a protocol" if header.protocol else "a search"
+            raise config_error(key_of(run, name), f"{chooser} chooses from the curves, and `{name}` gives a run none")
         rules = [(settings.rule_metric, key_of(run, "stop" if settings.stop else "best"))]
         if header.search and config.random_axes:
             rules.append((header.search.metric, self.sweep.where("search")))

@@ -175,7 +175,10 @@ def test_unselected_weights_are_deleted_only_after_the_soups_are_made(tmp_path):
         ("{model: {init: {grid_search: [default, xavier]}}}", "different initial weights"),
         ("{model: {use: net.py:Normed, freeze: {grid_search: [true, false]}}}", "different handling of batch norm"),
         ("{model: {use: net.py:Normed, smooth: {grid_search: [true, false]}}}", "different functions of the same"),
-        ("{lr: {grid_search: [0.1, 0.2]}, keep_weights: none}", "a soup needs the weights of ERM"),
+        (
+            "{lr: {grid_search: [0.1, 0.2]}, keep_weights: none}",
+            "uniform soup needs the weights of ERM, so set `keep_weights`",
+        ),
     ],
 )
 def test_runs_that_share_no_start_are_refused_before_any_trains(tmp_path, block, message):

@@ -73,6 +73,8 @@ class PlannedRun(Stored):
     """The metric that chooses its setting, where that is its `best` and not the launch's `select` or search's."""
     imported: ImportedPredictions | None = None
     soup: PlannedSoup | None = None
+    derived: bool = False
+    """It is made from other runs' weights, and so has no curves and no other steps."""
 
 
 class StoredPublishedEce(Stored):
@@ -155,6 +157,8 @@ class Launch(Stored):
     files: list[OwnFile] = []
     """The user's Python files."""
     runs: list[PlannedRun]
+    parents: list[PlannedRun] = []
+    """The runs that are trained only so that others can be derived from them. No table shows them."""
     launched: float
     """Unix time."""
 
@@ -176,7 +180,7 @@ class Launch(Stored):
 
     @property
     def keys(self) -> set[str]:
-        return {run.key for run in self.runs}
+        return {run.key for run in self.parents + self.runs}
 
 
 class SearchTrial(Stored):

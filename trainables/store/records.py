@@ -79,6 +79,8 @@ class StoredSpec(Stored):
     copies: str | None = None
     valid_envs: list[str] = []
     sorts_rows: bool = False
+    parents: list[str] = []
+    """The keys of the runs that it is derived from."""
 
     @property
     def stop(self) -> StoredStop | None:
@@ -178,7 +180,7 @@ class SoupContents(Stored):
     """Which runs' weights a soup is the mean of."""
 
     offered: dict[str, float]
-    """Each run that it could draw on, with its record's `finished`. If one is trained again, the soup is made again."""
+    """Each run that it could draw on, with its record's `finished`."""
     members: list[str]
     """The runs in the mean, for a greedy soup in the order of their entry."""
     measured_batch_norm: bool
@@ -211,6 +213,8 @@ class Record(RunMetadata):
     trained_as: str | None = None
     reused: Reused | None = None
     network: StoredNetwork | None = None
+    parents: dict[str, float] = {}
+    """For a derived run, each parent's `finished`. If one is trained again, this run is derived again."""
     soup: SoupContents | None = None
     companions: int = 0
     """The other runs of its last trial. `seconds` includes the time that they took meanwhile."""
@@ -218,6 +222,10 @@ class Record(RunMetadata):
     resumed_from: int = 0
     warnings: list[str] = []
     finished: float = 0
+
+    @property
+    def made_from(self) -> dict[str, float]:
+        return self.soup.offered if self.soup else self.parents
 
     @property
     def is_short(self) -> bool:

@@ -26,7 +26,7 @@ from ..store.layout import RunFile
 from ..store.networks import Adaptation
 from ..store.records import Record
 from ..store.results import Results
-from ..trial.weights import read_weights
+from ..trial.weights import load_weights
 from .classes import Rebuilder, require_same_code, with_options
 from .earlier_runs import earlier_adaptation, earlier_format
 from .finding import find_run
@@ -61,7 +61,8 @@ def load_model(
     folder = Results(results)
     record = find_run(folder, str(key))
     calibrator = _calibrator(folder, record, TEMPERATURE if calibrate is True else calibrate) if calibrate else None
-    weights, fitted = read_weights(folder, record.key), _preprocessing(folder, record)
+    path = folder.run_file(record.key, RunFile.WEIGHTS)
+    weights, fitted = load_weights(path, str(path)), _preprocessing(folder, record)
     rebuilder, described = Rebuilder(folder, own_code, trust_code), record.network
     moved = [Path(file).expanduser() for file in ([files] if isinstance(files, str | os.PathLike) else files)]
     paths = {digest: Path(path) for digest, path in (described.files if described else {}).items()}

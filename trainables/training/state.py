@@ -19,6 +19,11 @@ Weights = dict[str, Tensor]
 """A network's state dict."""
 
 
+def is_averaged(value: object) -> bool:
+    """Whether a mean of weights includes this entry. Counters are left out."""
+    return isinstance(value, Tensor) and value.is_floating_point()
+
+
 def copy_weights(network: Network) -> Weights:
     return {name: tensor.detach().cpu().clone() for name, tensor in network.state_dict().items()}
 

@@ -25,8 +25,8 @@ from ..training.state import RunState
 from .job import Job
 from .outputs import RunOutputs, make_record, outputs_of
 from .reporter import Interrupted, Reporter, Reporters
-from .rescore import rescore
 from .sharing import SharedStates
+from .transforms import derive
 
 FULL_DISK = (os.strerror(errno.ENOSPC), os.strerror(errno.EDQUOT))
 """As a traceback says it. Ray and torch each wrap the error in one of their own."""
@@ -39,7 +39,7 @@ def attempt(
     on_point: Callable[[HistoryPoint], None] | None = None,
     will_retry: Callable[[BaseException], bool] = lambda error: False,
 ) -> str | None:
-    """Train or rescore a job's runs, apart from those that are finished or that another launch has.
+    """Train or derive a job's runs, apart from those that are finished or that another launch has.
 
     Returns the traceback if that raised. A single run is then stored as failed, unless `will_retry` says otherwise.
     `locate` gives this node's copy of a cache entry. `on_point` gets each new point of the curves, before the
@@ -110,9 +110,9 @@ class _Trial:
             warning = f"it was given a GPU, but torch finds none on {platform.node()}: using the CPU. {find_gpus()[1]}"
             for reporter in self._claimed.values():
                 reporter.warnings.append(warning.strip())
-        if source_run := job.trained_as:
-            setup, heartbeat = job.set_up(locate), self._claimed[job.spec.key].rescoring_heartbeat
-            self._store(job, setup, rescore(setup, device, threads, source_run, self._writer, heartbeat))
+        if job.parents:
+            setup, reporter = job.set_up(locate), self._claimed[job.spec.key]
+            self._store(job, setup, derive(setup, job.parents, device, threads, self._writer, reporter))
         else:
             gpu_options = job.gpu_options if device.type == "cuda" else NO_GPU_OPTIONS
             train(self._members(locate), device, threads, gpu_options, job.stack)

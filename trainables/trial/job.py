@@ -31,8 +31,8 @@ class Job:
     gpu_options: GpuOptions
     provenance: Provenance
     training_key: str | None = None
-    trained_as: str | None = None
-    """The key of a finished run whose weights only need scoring."""
+    parents: tuple[str, ...] = ()
+    """The keys of the runs that it is derived from, if it trains nothing."""
     feature_entries: FeatureEntries | None = None
     """The cache folders of a frozen backbone's features. The job then has no `weights_entry`."""
     sharing: Sharing | None = None

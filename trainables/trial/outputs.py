@@ -3,7 +3,7 @@
 import time
 import zipfile
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import IO, Any
 
@@ -17,7 +17,7 @@ from ..metrics import Scores
 from ..metrics.blocks import row_blocks
 from ..store.files import json_bytes
 from ..store.layout import RunFile
-from ..store.records import History, Milestone, Outcome, Record, Reused, RunMetadata, Shift, State
+from ..store.records import History, Milestone, Outcome, Record, Reused, RunMetadata, Shift, SoupContents, State
 from ..training.evaluation import Predictions
 from ..training.readout import TrainedRun
 from ..training.setup import Setup
@@ -29,7 +29,7 @@ IDS_AT_ONCE = 2**14
 
 @dataclass(frozen=True)
 class RunOutputs:
-    """What training, or rescoring, has computed. The fields mean what they do in `Record`."""
+    """What training, or a transform, has computed. The fields mean what they do in `Record`."""
 
     outcome: Outcome
     step: int
@@ -41,6 +41,8 @@ class RunOutputs:
     trained_as: str | None = None
     averaged_steps: tuple[int, int] | None = None
     reused: Reused | None = None
+    parents: dict[str, float] = field(default_factory=dict)
+    soup: SoupContents | None = None
 
 
 def outputs_of(run: TrainedRun, setup: Setup, seconds: float, reused: Reused | None) -> RunOutputs:
@@ -85,7 +87,7 @@ def make_record(
     companions: int = 0,
     stack_size: int = 0,
 ) -> Record:
-    """The only place where a record is built, for trained and rescored runs alike."""
+    """The only place where a record is built, for trained and derived runs alike."""
     shifts = setup.data.shifts
     # Only the fields that are given get stored, and most runs have none of these.
     optional: dict[str, Any] = {
@@ -94,6 +96,8 @@ def make_record(
         "refit_examples": sum(map(len, setup.refit_examples.values())),
         "trained_as": outputs.trained_as,
         "reused": outputs.reused,
+        "parents": outputs.parents,
+        "soup": outputs.soup,
         "network": describe_network(setup),
         "companions": companions,
         "stack_size": stack_size,

@@ -104,8 +104,8 @@ class Reporter:
     def checkpoint(self, state: RunState) -> None:
         self._report(state, save=state.trainer.step > self._saved_step, last=True)
 
-    def rescoring_heartbeat(self) -> None:
-        """Like `heartbeat`, for work that has no steps and no checkpoints."""
+    def heartbeat_without_steps(self) -> None:
+        """Like `heartbeat`, for a derived run, which has no checkpoints."""
         if time.monotonic() - self._reported_at >= REPORT_SECONDS:
             self._reported_at = time.monotonic()
             if not self._writer.report(self._key, self._claim.ticket, Report(0, self.seconds, [])):

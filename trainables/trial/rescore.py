@@ -1,74 +1,45 @@
 """Score a finished run's weights on other test environments, without training again."""
 
-import io
 import math
 import zipfile
-from collections.abc import Callable, Iterator
-from functools import partial
+from collections.abc import Iterator
+from dataclasses import replace
 
 import numpy as np
-import torch
 
 from ...datasets.storage.scratch import gathered, scratch_file
-from ..backend.engine import running
 from ..metrics import Scores
 from ..metrics.definitions import Parts
 from ..store.files import json_bytes, parse_json
 from ..store.layout import RunFile
-from ..store.records import History, Record, State
-from ..store.writer import Writer
-from ..training.evaluation import Diverged, Evaluator, Predictions
-from ..training.setup import Setup
-from .outputs import RunOutputs, save_predictions
-from .transfer import Content, receive
+from ..store.records import History
+from ..training.evaluation import Predictions
+from .derivation import Derivation
+from .outputs import RunOutputs
+from .transfer import receive
 
 VALUES_AT_ONCE = 2**18
 
 
-def rescore(
-    setup: Setup, device: torch.device, threads: int, source_run: str, writer: Writer, heartbeat: Callable[[], None]
-) -> RunOutputs:
-    """`source_run` is the key of the finished run, whose files `writer` reads."""
-
-    def read(name: RunFile) -> bytes:
-        return receive(writer, source_run, name, io.BytesIO()).read()
-
-    source = parse_json(read(RunFile.RECORD), Record, f"the record of run {source_run}")
-    history = parse_json(read(RunFile.HISTORY), History, f"the history of run {source_run}")
-    weights = read(RunFile.WEIGHTS)
-    setup.network.load_state_dict(torch.load(io.BytesIO(weights), weights_only=True))
+def rescore(run: Derivation) -> RunOutputs:
+    [source], setup = run.parents, run.setup
+    run.network.load_state_dict(run.weights())
 
     # If the data's identity differs, a test environment may hold other examples under the same name.
     same_data = source.spec.data_identity == setup.spec.data_identity
     reusable = {split: set(envs) for split, envs in setup.splits.items() if same_data or split != "ood_test"}
-    with scratch_file() as file, zipfile.ZipFile(receive(writer, source_run, RunFile.PREDICTIONS, file)) as npz:
+    with scratch_file() as file, zipfile.ZipFile(receive(run.writer, source.key, RunFile.PREDICTIONS, file)) as npz:
         reordered = {split for split, _ in setup.saved_orders}
         known = _saved_logits(npz, {split: envs for split, envs in reusable.items() if split not in reordered})
-    with running(setup.network, device, setup.spec.settings.precision, setup.chunk, setup.threads(threads)) as engine:
-        try:
-            scores, predictions = Evaluator(engine, heartbeat, scoring=setup.scoring).evaluate(setup.splits, known)
-        except Diverged:
-            scores, predictions = {}, {}
+    outputs = run.score(known)
 
+    history = parse_json(run.read(source.key, RunFile.HISTORY), History, f"the history of run {source.key}")
     points = []
     for point in history.points:
-        shown = scores if scores and point.step == source.step else _complete_splits(point.scores, reusable)
+        shown = outputs.scores if point.step == source.step else _complete_splits(point.scores, reusable)
         points.append(point.model_copy(update={"scores": shown}))
-    files: dict[RunFile, Content] = {RunFile.HISTORY: json_bytes(History(points=points))}
-    if scores:
-        files[RunFile.PREDICTIONS] = partial(save_predictions, predictions, setup)
-        files[RunFile.WEIGHTS] = weights
-    return RunOutputs(
-        outcome=source.outcome if scores else State.DIVERGED,
-        step=source.step,
-        penalty_weight=source.penalty_weight,
-        scores=scores,
-        milestones=[],
-        seconds=source.seconds,
-        files=files,
-        trained_as=source.key,
-        averaged_steps=source.averaged_steps,
-    )
+    files = outputs.files | {RunFile.HISTORY: json_bytes(History(points=points))}
+    return replace(outputs, files=files, seconds=source.seconds, trained_as=source.key)
 
 
 def _saved_logits(npz: zipfile.ZipFile, environments: dict[str, set[str]]) -> Predictions:

@@ -1,81 +1,84 @@
-"""Making one soup from finished runs, and storing it as a run."""
+"""The mean of several runs' weights: uniform, or greedy on validation data (Rame et al. 2022, DiWA)."""
 
-import json
-import platform
-import time
+import math
 from collections.abc import Sequence
-from contextlib import suppress
-from functools import partial
+from dataclasses import dataclass, field, replace
 
-import torch
+from ..store.records import Record, SoupContents
+from ..training.averaging import measure_batch_norm
+from ..training.evaluation import Diverged
+from ..training.state import Weights, is_averaged
+from .derivation import Derivation
+from .outputs import RunOutputs
 
-from ..backend.devices import describe_device, take_device
-from ..backend.engine import running
-from ..metrics import Scores
-from ..store.files import json_bytes
-from ..store.launches import PlannedSoup
-from ..store.layout import RunFile
-from ..store.records import History, Record, RunMetadata, SoupContents, State
-from ..store.writer import Writer
-from ..training.evaluation import Diverged, Evaluator
-from ..training.soup import Mixer
-from ..training.state import copy_weights
-from .job import Job
-from .outputs import RunOutputs, make_record, save_predictions
-from .transfer import Content, send
-from .weights import read_weights
+BN_BATCHES = 50
 
 
-def usable(offered: Sequence[Record]) -> list[Record]:
-    """Those that a table would count. Failing any, the soup is short or diverged as its runs are."""
-    scored = [record for record in offered if record.outcome != State.DIVERGED]
-    return sorted([record for record in scored if not record.is_short] or scored or offered, key=lambda each: each.key)
+@dataclass(frozen=True)
+class Mixture:
+    """A sum in float64, so that weights which all members share come out unchanged. Counters are the first member's."""
+
+    members: tuple[str, ...] = ()
+    total: Weights = field(default_factory=dict)
+
+    def plus(self, key: str, weights: Weights) -> "Mixture":
+        total = {
+            name: self.total.get(name, 0) + value.double() if is_averaged(value) else self.total.get(name, value)
+            for name, value in weights.items()
+        }
+        return Mixture((*self.members, key), total)
+
+    @property
+    def mean(self) -> Weights:
+        return {name: value / len(self.members) if is_averaged(value) else value for name, value in self.total.items()}
 
 
-def make_soup(
-    soup: PlannedSoup, offered: Sequence[Record], job: Job, metadata: RunMetadata, writer: Writer, ticket: int
-) -> None:
-    """`job` is that of the first usable run. It gives the data and the network, and the batches for batch norm."""
-    started, candidates = time.monotonic(), {record.key: record for record in usable(offered)}
-    first, setup, device, threads = candidates[job.spec.key], job.set_up(), take_device(job.gpu), max(1, int(job.cpu))
-    files: dict[RunFile, Content] = {RunFile.HISTORY: json_bytes(History(points=[]))}
-    scores: Scores = {}
-    members, measured = [], False
-    if first.outcome != State.DIVERGED:
-        with running(setup.network, device, setup.precision, setup.chunk, setup.threads(threads)) as live:
-            engine = live.with_copy_of_network()
-            mixer = Mixer(setup, Evaluator(engine, scoring=setup.scoring), partial(read_weights, writer.results))
-            mixture = mixer.greedy(list(candidates), soup.metric) if soup.metric else mixer.uniform(list(candidates))
-            members, measured = list(mixture.members), mixer.load(mixture)
-            with suppress(Diverged):
-                scores, predictions = mixer.evaluator.evaluate(setup.splits)
-                files[RunFile.PREDICTIONS] = partial(save_predictions, predictions, setup)
-                files[RunFile.WEIGHTS] = partial(torch.save, copy_weights(engine.network))
-    if setup.preprocessing:
-        files[RunFile.PREPROCESSING] = json.dumps(setup.preprocessing).encode()
-    outputs = RunOutputs(
-        outcome=first.outcome if scores else State.DIVERGED,
-        step=max(candidates[key].step for key in members or candidates),
-        penalty_weight=None,
-        scores=scores,
-        milestones=[],
-        seconds=round(time.monotonic() - started, 3),
-        files=files,
-        averaged_steps=first.averaged_steps,
-    )
-    record = make_record(
-        metadata,
-        setup,
-        outputs,
-        device=describe_device(device),
-        threads=threads,
-        host=platform.node(),
-        training_key=None,
-        resumed_from=0,
-        warnings=[],
-    )
+def make_soup(run: Derivation) -> RunOutputs:
+    """It reads one run's weights at a time, so that their number does not matter."""
+    soup, candidates = run.setup.spec.soup, run.usable
+    assert soup
+    # Batch norm is measured in float32, whatever the runs trained in.
+    run = replace(run, evaluator=replace(run.evaluator, engine=run.evaluator.engine.with_copy_of_network()))
+    mixture = _greedy(run, candidates, soup.metric) if soup.metric else _uniform(run, candidates)
     contents = SoupContents(
-        offered={each.key: each.finished for each in offered}, members=members, measured_batch_norm=measured
+        measured_batch_norm=_load(run, mixture),
+        members=list(mixture.members),
+        offered={each.key: each.finished for each in run.parents},
     )
-    sent = {name: send(writer, metadata.key, ticket, name, content) for name, content in files.items()}
-    writer.finish(ticket, record.model_copy(update={"soup": contents}), sent)
+    step = max(each.step for each in candidates if each.key in mixture.members)
+    return replace(run.score(), step=step, penalty_weight=None, soup=contents)
+
+
+def _uniform(run: Derivation, members: Sequence[Record]) -> Mixture:
+    mixture = Mixture()
+    for member in members:
+        mixture = mixture.plus(member.key, run.weights(member))
+    return mixture
+
+
+def _greedy(run: Derivation, candidates: Sequence[Record], metric: str) -> Mixture:
+    """From the best run to the worst, each stays unless it makes the mean worse on `metric`."""
+    alone = {each.key: _loss(run, _uniform(run, [each]), metric) for each in candidates}
+    first, *rest = sorted(candidates, key=lambda each: alone[each.key])
+    mixture, least = _uniform(run, [first]), alone[first.key]
+    for each in rest:
+        candidate = mixture.plus(each.key, run.weights(each))
+        if (loss := _loss(run, candidate, metric)) <= least and math.isfinite(loss):
+            mixture, least = candidate, loss
+    return mixture
+
+
+def _load(run: Derivation, mixture: Mixture) -> bool:
+    """Put it into the network. Returns whether batch norm's statistics were measured again."""
+    evaluator = run.evaluator
+    run.network.load_state_dict(mixture.mean)
+    return len(mixture.members) > 1 and measure_batch_norm(run.setup, evaluator.engine, BN_BATCHES, evaluator.heartbeat)
+
+
+def _loss(run: Derivation, mixture: Mixture, metric: str) -> float:
+    _load(run, mixture)
+    try:
+        loss = run.evaluator.loss(metric, run.setup.splits)
+    except Diverged:
+        return math.inf
+    return math.inf if loss is None else loss

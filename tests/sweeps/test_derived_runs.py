@@ -1,0 +1,145 @@
+"""Runs that are derived from finished ones, with `interpolate` as the example."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from support import TINY, flat, jobs_of, sweep_file, weights
+from table_support import cell, table
+
+from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.loading.feed import Feed
+from shiftsweep.sweeps.config.launch_options import LaunchOptions
+from shiftsweep.sweeps.display.status import show_status
+from shiftsweep.sweeps.launch import launch
+from shiftsweep.trainables import load_model
+from shiftsweep.trainables.store.records import State
+from shiftsweep.trainables.store.results import Results
+
+ALONE = TINY.replace("ERM: {}", "Half: {use: ERM, interpolate: 0.5}")
+BESIDE = TINY + "  Blend: {use: ERM, interpolate: {grid_search: [0, 0.25, 1]}}\n"
+SMALL = ("train_envs=[0, 30]", "test_envs=[15]")
+FAILING = """
+from shiftsweep.trainables.algorithms import ERM
+
+class Fails(ERM):
+    def loss(self, step):
+        if step.number > 5:
+            raise RuntimeError("no further")
+        return super().loss(step)
+"""
+
+
+def launched(folder, text, *overrides, status=0, debug=True):
+    path, results = str(sweep_file(folder, text)), Results(folder / "results")
+    options = LaunchOptions(path, results=results.root, overrides=[*SMALL, *overrides], mlflow=False, debug=debug)
+    assert launch(options) == status
+    return results
+
+
+def keys_of(results):
+    return [run.key for run in results.launches()[-1].runs]
+
+
+def parent_of(results):
+    [parent] = results.launches()[-1].parents
+    return parent.key
+
+
+@pytest.fixture(scope="module")
+def beside(tmp_path_factory):
+    return launched(tmp_path_factory.mktemp("derived"), BESIDE, "best=id_valid/nll")
+
+
+def test_the_weights_lie_between_the_initial_and_the_reported_ones(tmp_path, beside):
+    setup = jobs_of(tmp_path, TINY, *SMALL)[1][0].set_up()
+    trained, none, quarter, whole = keys_of(beside)
+    start, end = dict(setup.network.state_dict()), weights(beside, trained)
+    torch.testing.assert_close(weights(beside, none), start, rtol=0, atol=0)
+    torch.testing.assert_close(weights(beside, whole), end, rtol=0, atol=0)
+    assert beside.record(whole).scores == beside.record(trained).scores
+
+    setup.network.load_state_dict({name: 0.75 * start[name] + 0.25 * end[name] for name in end})
+    tested = setup.splits["ood_test"]["15"]
+    expected = setup.network.eval()(Feed()(tested))[0].detach().numpy()
+    np.testing.assert_allclose(beside.predictions(quarter)["ood_test/15/logits"], expected, atol=1e-5)
+    np.testing.assert_allclose(load_model(quarter, beside.root).logits(tested.inputs), expected, atol=1e-5)
+
+
+def test_the_table_selects_among_derived_runs_which_name_their_parent(beside):
+    trained, *derived = keys_of(beside)
+    assert all(beside.record(key).spec.parents == [trained] and not beside.history(key) for key in derived)
+    assert not beside.launches()[-1].parents and len(beside.started_keys()) == 4
+    assert cell(beside, "Blend", "ood_test/acc")["mean"] == cell(beside, "ERM", "ood_test/acc")["mean"]
+
+
+def test_a_derived_run_never_passes_for_another_step(beside):
+    assert "Blend" in table(beside) and "Blend" not in table(beside, "--at", "last")
+
+
+def test_a_parent_that_the_sweep_lacks_is_trained_and_listed_but_not_shown(tmp_path, capsys):
+    results = launched(tmp_path, ALONE)
+    assert [each["algorithm"] for each in json.loads(table(results, "--format", "json"))["cells"]][:1] == ["Half"]
+    assert "before" not in flat(table(results))
+    parent, finished = parent_of(results), results.record(parent_of(results)).finished
+    capsys.readouterr()
+    show_status(results, None, None, as_json=False)
+    assert f"{parent} Half before interpolate" in flat(capsys.readouterr().out)
+    assert keys_of(launched(tmp_path, TINY)) == [parent] and results.record(parent).finished == finished
+
+
+def test_it_is_derived_once_and_again_after_its_parent_is_trained_again(tmp_path):
+    results = launched(tmp_path, ALONE)
+    [key] = keys_of(results)
+    made = results.record(key)
+    assert launched(tmp_path, ALONE).record(key) == made
+    shutil.rmtree(results.run_folder(parent_of(results)))
+    again = launched(tmp_path, ALONE).record(key)
+    assert again.finished > made.finished and again.scores == made.scores
+
+
+def test_another_test_environment_rescores_the_parent_and_derives_anew(tmp_path):
+    launched(tmp_path, ALONE)
+    results = launched(tmp_path, ALONE, "test_envs=[45]")
+    (fresh := tmp_path / "fresh").mkdir()
+    [key] = keys_of(results)
+    assert results.record(parent_of(results)).trained_as and not results.record(key).trained_as
+    assert results.record(key).scores == launched(fresh, ALONE, "test_envs=[45]").record(key).scores
+
+
+def test_ray_derives_what_one_process_does_and_a_soup_may_average_derived_runs(tmp_path):
+    text = ALONE.replace("0.5}", "0.5, lr: {grid_search: [1e-2, 2e-2]}}") + "soups: uniform\n"
+    (other := tmp_path / "other").mkdir()
+    results, in_process = launched(tmp_path, text, debug=False), launched(other, text)
+    one, another, soup = keys_of(results)
+    assert results.record(soup).scores == in_process.record(soup).scores
+    mean = {name: (value + weights(results, another)[name]) / 2 for name, value in weights(results, one).items()}
+    torch.testing.assert_close(weights(results, soup), mean)
+
+
+def test_it_diverges_with_its_parent(tmp_path):
+    results = launched(tmp_path, ALONE, "optimizer=sgd", "lr=1e25", status=1)
+    assert results.state(keys_of(results)[0]) == State.DIVERGED
+
+
+def test_it_waits_for_a_later_launch_if_its_parent_fails(tmp_path):
+    (tmp_path / "fails.py").write_text(FAILING)
+    results = launched(tmp_path, ALONE.replace("use: ERM", "use: fails.py:Fails"), status=1)
+    assert [results.state(key) for key in (parent_of(results), *keys_of(results))] == [State.FAILED, State.PENDING]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (BESIDE.replace("ERM: {}", "ERM: {keep_weights: none}"), "Blend needs the weights of ERM, so set"),
+        (ALONE + "protocol: domainbed\n", "a protocol chooses from the curves, and `interpolate` gives a run none"),
+        (ALONE.replace("0.5", "{uniform: [0, 1]}") + "search: {}\nnum_samples: 2\n", "a search chooses from"),
+        (ALONE.replace("0.5", "50"), "interpolate"),
+    ],
+)
+def test_what_cannot_be_derived_is_refused_before_anything_trains(tmp_path, text, message):
+    with pytest.raises(InputError, match=message):
+        launched(tmp_path, text)
+    assert not (tmp_path / "results").exists()
