@@ -4,13 +4,18 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .trained.loading import load_model
+    from .training.contract import check_algorithm
 
-__all__ = ["load_model"]
+__all__ = ["check_algorithm", "load_model"]
 
 
 def __getattr__(name: str) -> Any:
-    if name != "load_model":
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    from .trained.loading import load_model
+    if name == "load_model":
+        from .trained.loading import load_model
 
-    return load_model
+        return load_model
+    if name == "check_algorithm":
+        from .training.contract import check_algorithm
+
+        return check_algorithm
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

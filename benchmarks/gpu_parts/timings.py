@@ -18,6 +18,7 @@ from table1_jobs import table1_jobs
 from shiftsweep.trainables.backend.devices import NO_GPU_OPTIONS, take_device
 from shiftsweep.trainables.backend.engine import laid_out, running
 from shiftsweep.trainables.store.results import Results
+from shiftsweep.trainables.training.comparison import FIRST_COMPARED_STEPS
 from shiftsweep.trainables.training.evaluation import Evaluator
 from shiftsweep.trainables.training.replay import trainer_for
 from shiftsweep.trainables.training.trainer import RunTrainer
@@ -131,8 +132,8 @@ def measure(network: str, change: Change) -> Result:
     with training(network, change) as trainer:
         [test] = trainer.setup.splits["ood_test"].values()
         score = partial(Evaluator(trainer.engine).logits, test)
-        # The second step may capture a graph.
-        first_use = 2 * seconds_of(trainer.update, 2) + seconds_of(score)
+        # The first steps may capture a graph, and compare it with the plain pass.
+        first_use = FIRST_COMPARED_STEPS * seconds_of(trainer.update, FIRST_COMPARED_STEPS) + seconds_of(score)
         step, scoring = steady_seconds_of(trainer.update), steady_seconds_of(score)
     peak = torch.cuda.max_memory_allocated()
     del trainer, score

@@ -23,7 +23,7 @@ def check_runs_can_start(runs: list[Run], data: DataSources) -> None:
         entry = data.entry(run.spec.dataset)
         try:
             with user_errors(None), raising_on_stall(run.placement.stall_seconds, f"Trying {run.algorithm}"):
-                try_one_step(set_up(run.spec, entry, None, stand_in_features(run.spec, entry)))
+                try_one_step(set_up(run.spec, entry, None, stand_in_features(run.spec, entry)), run.code)
         except InputError as error:
             raise InputError(f"{run.dataset} / {run.algorithm}: {error}") from None
 

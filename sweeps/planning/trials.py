@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import NamedTuple, TypeVar
 
 from ...datasets.core.options import digest, exact_name, is_built_in
-from ...trainables.algorithms.base import Algorithm, defines
+from ...trainables.algorithms.traits import Traits, traits_of
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.models.small import MLP
 from ...trainables.settings import ActsOn
@@ -50,7 +50,7 @@ def places_in_trials(runs: list[Run], trajectories: Mapping[str, Trajectory], da
     def shape_of(watchers: Watchers) -> str:
         # Runs of one stack cannot wait for each other, so those that share a warm-up go into different stacks.
         branches = any(names[name] > 1 for run in watchers for name in trajectories[run.key].last_steps)
-        free = set() if branches else _stack_options(watchers[0])
+        free = frozenset() if branches else _stack_options(watchers[0])
         return _name(watchers[0], WATCHING) if free is None else _name(watchers[0], WATCHING | ActsOn.OPTIMIZER, free)
 
     places: dict[str, Place] = {}
@@ -101,10 +101,7 @@ def joined(jobs: list[Job], places: Mapping[str, Place]) -> list[Job]:
 
 def _same_steps(runs: list[Run]) -> Iterator[Watchers]:
     for watchers in _grouped(runs, lambda run: _name(run, WATCHING)):
-        # A user's refit may draw from the global generators, or keep something on the algorithm.
-        algorithm = watchers[0].spec.algorithm
-        has_own_refit = defines(algorithm, "refit_head") and not is_built_in(type(algorithm))
-        yield from _even_parts(watchers, 1 if has_own_refit else MAX_WATCHERS)
+        yield from _even_parts(watchers, MAX_WATCHERS if _traits(watchers[0]).shares_readouts else 1)
 
 
 def _name(run: Run, ignoring: ActsOn, options: Iterable[str] = ()) -> str:
@@ -113,27 +110,17 @@ def _name(run: Run, ignoring: ActsOn, options: Iterable[str] = ()) -> str:
     return run.spec.identity(ignoring, given, besides=[dataset_name(run.spec.dataset), repr(run.placement), run.code])
 
 
-def _stack_options(run: Run) -> set[str] | None:
+def _traits(run: Run) -> Traits:
+    return traits_of(run.spec.algorithm, run.spec.settings.max_steps)
+
+
+def _stack_options(run: Run) -> frozenset[str] | None:
     """The algorithm's options that may differ within a stack. None if the run cannot be in one."""
-    algorithm, settings = run.spec.algorithm, run.spec.settings
-    is_small = is_built_in(type(model := run.spec.model)) and (isinstance(model, MLP) or frozen_backbone(model))
-    makes_one_pass = not (defines(algorithm, "train_step") or settings.sam or settings.head_only_steps)
-    if not (is_small and makes_one_pass and settings.precision != "bfloat16"):
+    model, settings = run.spec.model, run.spec.settings
+    is_small = is_built_in(type(model)) and (isinstance(model, MLP) or frozen_backbone(model))
+    if not is_small or settings.sam or settings.head_only_steps or settings.precision == "bfloat16":
         return None
-    return algorithm.stack_options if is_built_in(type(algorithm)) else _own_stack_options(algorithm)
-
-
-def _own_stack_options(algorithm: Algorithm) -> set[str] | None:
-    # A user's subclass may read an option in a way that its parent does not.
-    declared = vars(type(algorithm)).get("stack_options")
-    # A stack has one run's modules, of which it replaces only the tensors, and it loses most changes to those.
-    has_modules = defines(algorithm, "build_modules") or defines(algorithm, "adapt_network")
-    if declared is None or has_modules or algorithm.whole_graph:
-        return None
-    # One batch serves the whole stack.
-    if defines(algorithm, "transform_batch"):
-        return set()
-    return {name for name in declared if isinstance(getattr(algorithm, name), int | float)}
+    return _traits(run).stack_options
 
 
 def _stack_size(alike: list[Watchers], probe: "_Probe") -> int:

@@ -14,6 +14,7 @@ from shared_steps import first_job
 from support import TINY, StopsAfter, jobs_of, train, weights
 from test_every_algorithm import cases_of
 from test_readouts import WAYS, watched
+from test_replay import REPLAYED
 from test_stacks import STACKED, four_that_differ
 
 from shiftsweep.datasets.inputs import DEFAULT_AUGMENTATION, Images
@@ -23,7 +24,6 @@ from shiftsweep.trainables.backend import devices, extraction, frozen_norm
 from shiftsweep.trainables.models.backbones import Timm
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.store.writer import Writer
-from shiftsweep.trainables.training.replay import STEADY
 from shiftsweep.trainables.trial.attempt import attempt
 
 ON_GPU = os.environ.get("SHIFTSWEEP_TEST_DEVICE") != "cpu"
@@ -32,6 +32,8 @@ if ON_GPU and not devices.find_gpus()[0]:
 
 # SGD, because Adam turns the rounding error of a gradient near zero into a whole step.
 SHORT = ("max_steps=6", "eval_every=3", "eval_sample=16", "optimizer=sgd", "precision=strict_float32")
+PAST_COMPARISONS = ("max_steps=14", "eval_every=7")
+"""A graph's first steps, and those that are scored, keep the plain pass."""
 CNN = "model={use: mnist_cnn, width: 8}"
 RESNET = "model={use: resnet18, pretrained: false}"
 TOLERANCE = 0.05
@@ -174,23 +176,25 @@ def test_frozen_batch_norm_has_the_gradients_of_torchs_own():
     assert type(ours) is not type(usual)
 
 
-@pytest.mark.parametrize(("name", "graphs"), [("ERM", False), ("ERM", "auto"), ("GroupDRO", True)])
+@pytest.mark.parametrize(("name", "graphs"), [("ERM", False), ("ERM", "auto"), ("GroupDRO", True), ("BIRM", True)])
 @pytest.mark.parametrize("interruptions", [0, 2])
 def test_neither_resuming_nor_a_graph_changes_dropout(compare, name, graphs, interruptions):
-    compare(sweep_of(name), "model.dropout=0.5", tolerance=1e-5, first=1, interruptions=interruptions, graphs=graphs)
+    settings = ("model.dropout=0.5", *PAST_COMPARISONS)
+    compare(sweep_of(name), *settings, tolerance=1e-5, first=1, interruptions=interruptions, graphs=graphs)
 
 
-@pytest.mark.parametrize("name", STEADY)
+@pytest.mark.parametrize("name", REPLAYED)
 def test_a_whole_pass_that_is_replayed(compare, name):
     for text in cases_of(name):
-        compare(text, *THREE_ENVIRONMENTS, tolerance=tolerance_of(name), graphs="auto")
+        compare(text, *THREE_ENVIRONMENTS, *PAST_COMPARISONS, tolerance=tolerance_of(name), first=1, graphs="auto")
 
 
 def test_a_small_model_replays_graphs_on_both_sides_of_a_warm_up(compare, monkeypatch):
     replays, replay = [], torch.cuda.CUDAGraph.replay
     monkeypatch.setattr(torch.cuda.CUDAGraph, "replay", lambda graph: replays.append(replay(graph)))
-    compare(sweep_of("IRMv1", "{warmup_steps: 3, penalty_weight: 100}"), CNN, tolerance=1e-3, first=1, graphs="auto")
-    assert len(replays) == 4 * ON_GPU
+    text = sweep_of("IRMv1", "{warmup_steps: 7, penalty_weight: 100}")
+    compare(text, CNN, *PAST_COMPARISONS, tolerance=1e-3, first=1, graphs="auto")
+    assert len(replays) == 14 * ON_GPU
 
 
 @pytest.mark.parametrize("name", STACKED)

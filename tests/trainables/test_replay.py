@@ -1,80 +1,227 @@
-"""Replayed passes against usual ones. A recording of torch's operations stands in for a CUDA graph."""
+"""Replayed passes against plain ones. On a CPU, a recording of torch's operations takes the place of a CUDA graph."""
+
+from dataclasses import replace
 
 import pytest
 import torch
 from reference import THREE_ENVIRONMENTS, sweep_of
-from support import TINY, jobs_of, own_algorithm
+from support import TINY, bits, jobs_of, own_algorithm, train
 from test_every_algorithm import cases_of
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
 
+from shiftsweep.trainables.algorithms import ALGORITHMS, VREx
+from shiftsweep.trainables.backend import graphs
 from shiftsweep.trainables.backend.devices import GpuOptions
 from shiftsweep.trainables.backend.engine import running
-from shiftsweep.trainables.training.replay import STEADY, ReplayingTrainer, trainer_for
+from shiftsweep.trainables.store.writer import Writer
+from shiftsweep.trainables.training.replay import ReplayDiffers, ReplayingTrainer, trainer_for
+from shiftsweep.trainables.training.trainer import RunTrainer
+from shiftsweep.trainables.trial import attempt
 
-CPU = torch.device("cpu")
-
-
-class Recording(TorchDispatchMode):
-    """Like a CUDA graph, it repeats the same operations with the same constants, into the same memory."""
-
-    replays = 0
-
-    def __enter__(self):
-        self.calls, self.generator = [], torch.get_rng_state()
-        return super().__enter__()
-
-    def __exit__(self, *error):
-        super().__exit__(*error)
-        torch.set_rng_state(self.generator)
-
-    def __torch_dispatch__(self, function, types, arguments=(), options=None):
-        result = function(*arguments, **options or {})
-        assert function != torch.ops.aten._local_scalar_dense.default, "a graph cannot hand a value to Python"
-        self.calls.append((function, arguments, options or {}, result))
-        return result
-
-    @torch.no_grad()
-    def replay(self):
-        Recording.replays += 1
-        for function, arguments, options, result in self.calls:
-            if not (function.is_view or torch.Tag.inplace_view in function.tags):
-                for kept, new in zip(tree_leaves(result), tree_leaves(function(*arguments, **options)), strict=True):
-                    if kept is not None and kept.data_ptr() != new.data_ptr():
-                        kept.copy_(new.view_as(kept))
+CPU, STEPS = torch.device("cpu"), 16
+REPLAYED = [name for name, kind in ALGORITHMS.items() if vars(kind).get("can_replay")]
 
 
-@pytest.fixture(autouse=True)
-def recorded_graphs(monkeypatch):
-    monkeypatch.setattr(torch.cuda, "CUDAGraph", Recording)
-    monkeypatch.setattr(torch.cuda, "graph", lambda recording: recording)
-    monkeypatch.setattr(Recording, "replays", 0)
-
-
-def trained(job, cuda_graphs, steps):
-    setup = job.set_up()
+def trained(job, cuda_graphs):
+    """All that the steps gave, the warnings, and how many steps ran no Python of the pass."""
+    setup, warnings, passes = job.set_up(), [], set()
     with running(setup.network, CPU, "float32", None, 1, GpuOptions(cuda_graphs=cuda_graphs)) as engine:
-        trainer = trainer_for(setup, engine)
-        history = [(trainer.update(), trainer.checkpointed.penalty_weight or 0) for _ in range(steps)]
-        return history, trainer.weights()
+        trainer, backward = trainer_for(setup, engine, warnings.append), engine.backward
+        engine.backward = lambda *arguments: passes.add(trainer.number) or backward(*arguments)
+        history = [
+            (trainer.update(step == STEPS), trainer.checkpointed.penalty_weight or 0) for step in range(1, STEPS + 1)
+        ]
+        return (history, trainer.network.state_dict(), trainer.modules.state_dict()), warnings, STEPS - len(passes)
 
 
-def assert_replay_changes_no_bit(folder, text, *settings):
+def replayed_with_the_same_bits(folder, text, *settings, cuda_graphs="auto", reset=lambda job: None):
     [job] = jobs_of(folder, text, *THREE_ENVIRONMENTS, *settings)[1]
-    torch.testing.assert_close(trained(job, "auto", 9), trained(job, False, 9), rtol=0, atol=0)
-    assert Recording.replays >= 7
+    reset(job)
+    ours, warnings, replays = trained(job, cuda_graphs)
+    reset(job)
+    torch.testing.assert_close(ours, trained(job, False)[0], rtol=0, atol=0)
+    return " ".join(warnings), replays
 
 
-@pytest.mark.parametrize("name", STEADY)
-def test_a_steady_algorithm_gives_the_same_bits(tmp_path, name):
+@pytest.mark.parametrize("name", REPLAYED)
+def test_a_built_in_algorithm_gives_the_same_bits(tmp_path, name):
     for text in cases_of(name):
-        assert_replay_changes_no_bit(tmp_path, text)
+        warning, replays = replayed_with_the_same_bits(tmp_path, text)
+        assert not warning and replays >= 6
 
 
 def test_so_do_dropout_and_the_run_settings_across_the_end_of_a_warm_up(tmp_path):
-    text = sweep_of("IRMv1", "{warmup_steps: 4, penalty_weight: 50, rescale: true, reset_optimizer: true}")
+    text = sweep_of("IRMv1", "{warmup_steps: 7, penalty_weight: 50, rescale: true, reset_optimizer: true}")
     settings = ("model={use: mnist_cnn, width: 8, dropout: 0.5}", "augment=true", "l2=0.01", "clip_grad_norm=0.1")
-    assert_replay_changes_no_bit(tmp_path, text, *settings, "envs_per_step=2", "lr_schedule={use: cosine}")
+    assert replayed_with_the_same_bits(tmp_path, text, *settings, "envs_per_step=2", "lr_schedule=cosine") == ("", 7)
+
+
+def own(folder, factor, first="pass", members="", before=""):
+    body = f"""
+can_replay = True
+{members}
+def loss(self, step):
+    {first}
+    return Loss(step.risks.mean() + ({factor}) * step.risks.max())
+"""
+    return own_algorithm(folder, body, before=before).replace("  ERM: {}\n", "")
+
+
+NORM = "def build_modules(self, shapes): return {'norm': torch.nn.BatchNorm1d(shapes.features)}"
+
+
+@pytest.mark.parametrize(
+    ("parts", "replays"),
+    [
+        ({"factor": "1"}, 11),
+        ({"factor": "3 if step.number > 9 else 1"}, 7),
+        ({"factor": "3 if 9 == step.trainer.number else 1"}, 6),
+        ({"factor": "3 if step.trainer.forward(step.batch).number > step.trainer.max_steps / 2 else 1"}, 7),
+        ({"factor": "torch.rand(())"}, 11),
+        ({"factor": "step.recall('sum').max()", "first": "step.remember('sum', step.recall('sum') + step.risks)"}, 10),
+        ({"factor": "step.state.setdefault('n', torch.zeros(())).add_(1).clone()"}, 10),
+        ({"factor": "step.modules['norm'](step.features).abs().mean()", "members": NORM}, 11),
+        ({"factor": "1", "first": "[step.trainer.log(risk=each) for each in step.risks]"}, 11),
+    ],
+)
+def test_a_user_s_algorithm_is_replayed_as_ours_are(tmp_path, parts, replays):
+    assert replayed_with_the_same_bits(tmp_path, own(tmp_path, **parts)) == ("", replays)
+
+
+@pytest.mark.parametrize(
+    ("parts", "cause"),
+    [
+        ({"factor": "step.number // 10"}, "step.number"),
+        ({"factor": "float(step.number % 10 == 0)"}, "step.number"),
+        ({"factor": "float(step.number in {10, 12})"}, "step.number"),
+        ({"factor": "len(str(step.number))"}, "step.number"),
+        ({"factor": "float(np.sign(np.float64(9) - step.number))"}, "step.number"),
+        ({"factor": "step.number / 10 if step.number > 9 else 1"}, "at step 10"),
+        ({"factor": "float(any(step.number == each for each in range(0, 99, 2)))"}, "has changed 8 times"),
+        ({"factor": "step.state['n'] // 10", "first": "step.state['n'] = step.state.get('n', 0) + 1"}, "state['n']"),
+        ({"factor": "3 if step.state.setdefault('n', torch.zeros(())).add_(1) > 9 else 1"}, "a tensor's value"),
+        ({"factor": "3 if step.risks.tolist()[0] < 2 else 1"}, "a tensor's value"),
+        ({"factor": "step.logits[step.labels == 0].sum()"}, "a tensor's value"),
+        ({"factor": "torch.tensor([1.0, 2.0]).sum()"}, "makes a tensor"),
+        ({"factor": "float(step.random.random() < 0.1)"}, "step.trainer.random"),
+        ({"factor": "float(np.random.rand() < 0.1)"}, "NumPy's or Python's generator"),
+        ({"factor": "step.trainer.learning_rates()[0]"}, "step.trainer.learning_rates"),
+        ({"factor": "step.batch.originals[0].mean()"}, "batch.originals"),
+        ({"factor": "1", "first": "step.trainer.parameters[0].detach().mul_(0.9)"}, "a weight in place"),
+        ({"factor": "float(isinstance(step.number, int))"}, "its loss in a graph is not that of the plain step"),
+    ],
+)
+def test_a_false_promise_costs_only_time(tmp_path, parts, cause):
+    assert cause in replayed_with_the_same_bits(tmp_path, own(tmp_path, **parts))[0]
+
+
+@pytest.mark.parametrize("factor", ["float(step.environments[0].number == 1)", "step.recall('sum').max()"])
+def test_nor_can_a_graph_read_which_environments_were_drawn(tmp_path, factor):
+    first = "step.remember('sum', step.risks)" if "sum" in factor else "pass"
+    text = own(tmp_path, factor, first, "handles_drawn_environments = True")
+    assert "environments were drawn" in replayed_with_the_same_bits(tmp_path, text, "envs_per_step=2")[0]
+
+
+@pytest.mark.parametrize(
+    ("members", "before", "calls"),
+    [("", "CALLS = []", "CALLS"), ("calls: ClassVar = []", "from typing import ClassVar", "self.calls")],
+)
+def test_a_loss_that_counts_its_calls_is_called_once_a_step(tmp_path, members, before, calls):
+    text = own(
+        tmp_path, f"len({calls}) // 10", f"{calls}.append(1)", f"{members}\ndef reset(self): {calls}.clear()", before
+    )
+    warning, replays = replayed_with_the_same_bits(tmp_path, text, reset=lambda job: job.spec.algorithm.reset())
+    assert "global variable" in warning and not replays
+
+
+def test_an_edit_to_a_built_in_algorithm_is_checked_too(tmp_path, monkeypatch):
+    monkeypatch.setattr(VREx, "penalty", lambda self, step: step.risks.var() * (1 + step.number // 10))
+    assert "step.number" in replayed_with_the_same_bits(tmp_path, sweep_of("V-REx"))[0]
+
+
+def test_a_graph_that_does_nothing_is_noticed(tmp_path, monkeypatch):
+    monkeypatch.setattr(graphs._Recording, "replay", lambda recording: None)
+    assert "at step 2, ERM cannot be replayed" in replayed_with_the_same_bits(tmp_path, TINY)[0]
+
+
+def test_a_card_without_room_for_both_passes_keeps_the_plain_one(tmp_path, monkeypatch):
+    def full_at_the_end(trainer, make_pass):
+        if trainer.number == STEPS:
+            raise torch.OutOfMemoryError
+        return RunTrainer.try_pass(trainer, make_pass)
+
+    monkeypatch.setattr(ReplayingTrainer, "try_pass", full_at_the_end)
+    assert "no room" in replayed_with_the_same_bits(tmp_path, TINY)[0]
+
+
+LATE = """
+def lr_at(self, step, lr):
+    NOW["late"] = step > 6
+    return lr
+"""
+
+
+def test_a_change_between_comparisons_is_noticed_also_if_the_graph_is_new_by_then(tmp_path):
+    text = own(tmp_path, "NOW['late'] + (step.number > 9)", members=LATE, before="NOW = {}")
+    with pytest.raises(ReplayDiffers, match="at step 10"):
+        replayed_with_the_same_bits(tmp_path, text)
+
+
+def test_a_run_whose_graph_fails_late_trains_again_without_one(tmp_path_factory, monkeypatch):
+    # A closure, which no fingerprint sees.
+    before = "NOW = (lambda kept: lambda: kept)({})"
+    folders = [tmp_path_factory.mktemp(name) for name in ("plain", "replayed")]
+    [text] = {own(each, "NOW()['late']", members=LATE.replace("NOW", "NOW()"), before=before) for each in folders}
+    plain, [record] = train(folders[0], text)
+    sweep_plan, [job] = jobs_of(folders[1], text, "checkpoint_seconds=0")
+    run = attempt._Trial.run
+
+    def as_on_a_gpu(trial, locate):
+        monkeypatch.setattr(attempt, "NO_GPU_OPTIONS", trial._job.gpu_options)
+        run(trial, locate)
+
+    monkeypatch.setattr(attempt._Trial, "run", as_on_a_gpu)
+    assert attempt.attempt(replace(job, gpu_options=GpuOptions(False, "auto")), Writer(sweep_plan.results.root)) is None
+    assert bits(sweep_plan.results, record["key"]) == bits(plain, record["key"])
+    [warning] = sweep_plan.results.record(record["key"]).warnings
+    assert warning.startswith("at step 10, Own cannot be replayed")
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [("pass", ""), ("self.calls += 1", "an attribute"), ("self.seen = self.seen + 1", "an attribute")],
+)
+def test_a_user_s_network_is_replayed_on_request_unless_it_keeps_state_in_python(tmp_path, change, cause):
+    (tmp_path / "net.py").write_text(f"""
+import torch
+from torch import nn
+from shiftsweep.trainables.models import Model, Network
+
+class Fading(nn.Flatten):
+    def __init__(self):
+        super().__init__()
+        self.calls = 0
+        self.register_buffer("seen", torch.zeros(()))
+
+    def forward(self, inputs):
+        {change}
+        return super().forward(inputs) / (1 + self.calls // 10 + self.seen // 10)
+
+class Net(Model):
+    def build(self, shape, classes):
+        width = shape[0] * shape[1] * shape[2]
+        return Network(nn.Sequential(Fading(), nn.BatchNorm1d(width)), nn.Linear(width, classes))
+""")
+    warning, replays = replayed_with_the_same_bits(tmp_path, TINY, "model=net.py:Net", cuda_graphs=True)
+    assert cause in warning and replays == (0 if cause else 11)
+
+
+@pytest.mark.parametrize("function", [lambda x: x * torch.rand(()), lambda x: x + torch.ones(3).to(x.device)])
+def test_a_graph_holds_no_work_of_the_host(function):
+    on_device = torch.ones(3, device="meta")
+    with graphs.only_what_a_graph_holds(on_device.device):
+        on_device * 2 + torch.rand_like(on_device)
+        with pytest.raises(graphs.NotReplayable, match="on the host"):
+            function(on_device)
 
 
 def replays(folder, text, *settings):
@@ -91,7 +238,7 @@ def replays(folder, text, *settings):
         (["cuda_graphs=false"], False),
         (["sam=0.05"], False),
         (["head_only_steps=2"], False),
-        (["algorithms.ERM={use: GroupDRO}"], False),
+        (["algorithms.ERM={use: BIRM}"], False),
         (["model={use: timm, name: test_resnet, pretrained: false}"], False),
         (["model={use: timm, name: test_resnet, pretrained: false}", "cuda_graphs=true"], True),
     ],

@@ -173,7 +173,8 @@ def test_a_new_metric_of_the_user_s_is_on_the_whole_curve(tmp_path):
     [
         ("def loss(self, step): return Loss(2 * step.risks.mean())", 4),
         ("def loss(self, step): return Loss(step.risks.mean() / step.trainer.max_steps)", 0),
-        # As a library would, whose text is not searched.
+        ("def loss(self, step): return Loss(step.risks.mean() / step.trainer.settings.max_steps)", 0),
+        ("reads_max_steps = True", 0),
         ("def loss(self, step): return Loss(step.risks.mean() / getattr(step.trainer, 'max' + '_steps'))", 0),
         (
             "_length: int = 1\n"

@@ -9,7 +9,6 @@ from support import TINY, StopsAfter, own_algorithm, sweep_plan_of, train, weigh
 from test_every_algorithm import cases_of
 
 from shiftsweep.trainables.algorithms import ALGORITHMS
-from shiftsweep.trainables.algorithms.base import defines
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.trial.attempt import attempt
@@ -18,8 +17,7 @@ RATES = "lr={grid_search: [1e-3, 3e-3, 1e-2, 2e-2]}"
 SMALL = (*THREE_ENVIRONMENTS, "eval_every=4", "eval_sample=8", "max_steps=8", "stack_size=32")
 # Adam turns the rounding of a gradient near 0 into a whole step, and would hide a wrong scale.
 SGD = ("optimizer=sgd", "clip_grad_norm=5")
-STACKED = [name for name, kind in ALGORITHMS.items() if kind.stack_options is not None]
-STACKED = [name for name in STACKED if not defines(ALGORITHMS[name](), "train_step")]
+STACKED = [name for name, kind in ALGORITHMS.items() if vars(kind).get("stack_options") is not None]
 VALUES = {
     "penalty_weight": [0.3, 2, 0, 7.1],
     "warmup_steps": [0, 2, 5, 30],

@@ -29,6 +29,9 @@ class Algorithm(Component):
     The other methods are optional. Keep nothing that changes on `self`: parameters belong in `build_modules`, and
     any other state in `step.state`. Both are checkpointed. The global generators of torch, NumPy and Python are seeded
     at each step, and are safe to draw from.
+
+    `can_replay`, `stack_options`, `late_options` and `refit_is_stateless` are promises, each of which opens a fast
+    path. A subclass inherits none of them. `check_algorithm` tests them, and the rest of this contract.
     """
 
     needs_learned_features: ClassVar[bool] = False
@@ -47,10 +50,16 @@ class Algorithm(Component):
     """Whether each step must hold all training environments, however many there are."""
     handles_drawn_environments: ClassVar[bool] = False
     """Whether your state and modules stay right when each step holds only some of the environments."""
+    reads_max_steps: ClassVar[bool] = False
+    """Whether a step reads `trainer.max_steps`. A longer run then does not wait to continue a shorter one."""
+    can_replay: ClassVar[bool] = False
+    """Promises that `loss` only computes on tensors and compares `step.number`, so a CUDA graph can repeat it."""
+    refit_is_stateless: ClassVar[bool] = False
+    """Promises that `refit_head` changes only the head, and draws only from `held_out.random`."""
     stack_options: ClassVar[set[str] | None] = None
     """A set lets runs of a small model train as a stack, and names the options that may differ within one.
 
-    `loss` then runs under `torch.func.vmap`, and gets those options as tensors. Your subclass does not inherit it.
+    `loss` then runs under `torch.func.vmap`, and gets those options as tensors.
     """
     search_space: ClassVar[dict[str, Any]] = {}
     """A distribution for each option that is worth tuning, as a sweep file would write it."""
@@ -135,7 +144,7 @@ class Algorithm(Component):
         """Options that have no effect at first, each with the number of steps in which it has none.
 
         Runs that differ only in these train those steps once. With `{"weight": self.warmup_steps}`, no value of
-        `weight` may change a weight, a curve or the state in the warm-up. Your subclass does not inherit this method.
+        `weight` may change a weight, a curve or the state in the warm-up.
         """
         return {}
 

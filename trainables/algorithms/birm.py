@@ -7,7 +7,7 @@ from torch import Tensor
 
 from ..models.small import OneLogit
 from .irm import IRMv1
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Loss, Step, choose
 
 
@@ -27,6 +27,8 @@ class BIRM(Penalized):
     draws: int = Field(5, ge=1, le=1000)
     """How many sets of multipliers a step averages over."""
 
+    late_options = Penalized.late_options
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS
     search_space: ClassVar[dict[str, Any]] = IRMv1.search_space
 
     def penalty(self, step: Step) -> Tensor:

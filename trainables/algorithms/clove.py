@@ -17,6 +17,8 @@ class CLOvE(Penalized):
     kernel_width: float = Field(0.4, gt=0)
     """The width of the Laplacian kernel exp(−|c − c'| / width) between two confidences."""
 
+    can_replay: ClassVar[bool] = True
+    late_options = Penalized.late_options
     stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"kernel_width"}
 
     def penalty(self, step: Step) -> Tensor:

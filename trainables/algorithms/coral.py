@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from .base import require_environments, require_pairs
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
 
 MAX_PAIRED = 8
@@ -19,6 +19,9 @@ class CORAL(Penalized):
     needs_learned_features: ClassVar[bool] = True
     needs_mixed_classes: ClassVar[bool] = True
 
+    can_replay: ClassVar[bool] = True
+    late_options = Penalized.late_options
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS
     search_space: ClassVar[dict[str, Any]] = {"penalty_weight": {"loguniform": [0.1, 10]}}
 
     def penalty(self, step: Step) -> Tensor:

@@ -24,6 +24,8 @@ class DFR(ERM):
     min_group_size: int = Field(20, ge=1)
     """A group with fewer examples than this does not shrink the subsample. Its examples get more weight instead."""
 
+    can_replay: ClassVar[bool] = True
+    refit_is_stateless: ClassVar[bool] = True
     stack_options: ClassVar[set[str] | None] = {"l1", "subsamples", "min_group_size"}
     search_space: ClassVar[dict[str, Any]] = {"l1": {"loguniform": [1, 100]}}
 

@@ -26,6 +26,7 @@ class EQRM(Algorithm):
     cosine_steps: int | None = Field(None, ge=1)
     """If set, `quantile_lr` falls to 0 along a half cosine in this many steps."""
 
+    can_replay: ClassVar[bool] = True
     stack_options: ClassVar[set[str] | None] = {"quantile_lr", "cosine_steps"}
     search_space: ClassVar[dict[str, Any]] = {
         "quantile": {"uniform": [0.5, 0.99]},

@@ -9,6 +9,7 @@ class ERM(Algorithm):
     """Empirical risk minimisation: the mean of the environments' cross-entropies."""
 
     benchmark_sampler: ClassVar[SamplerName] = "pooled"
+    can_replay: ClassVar[bool] = True
     stack_options: ClassVar[set[str] | None] = set()
 
     def loss(self, step: Step) -> Loss:

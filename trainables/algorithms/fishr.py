@@ -29,6 +29,8 @@ class Fishr(Penalized):
     reduction: Literal["mean", "sum"] = "mean"
     """Of the squared gaps, over environments and weights. The authors take the `sum` on ColoredMNIST."""
 
+    can_replay: ClassVar[bool] = True
+    late_options = Penalized.late_options
     stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"variance_decay"}
     search_space: ClassVar[dict[str, Any]] = {
         "penalty_weight": {"loguniform": [10, 1e4]},

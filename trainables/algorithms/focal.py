@@ -19,6 +19,7 @@ class Focal(Algorithm):
     """Replaces `gamma` where p is below 0.2. For calibration, Mukhoti et al. 2020 use 5, with `gamma` 3."""
 
     benchmark_sampler: ClassVar[SamplerName] = "pooled"
+    can_replay: ClassVar[bool] = True
     stack_options: ClassVar[set[str] | None] = {"gamma", "hard_gamma"}
     search_space: ClassVar[dict[str, Any]] = {"gamma": {"loguniform": [0.5, 5]}}
 

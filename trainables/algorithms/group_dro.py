@@ -15,6 +15,7 @@ class GroupDRO(Algorithm):
     """The step size of the environments' weights: each is multiplied by exp(eta × its risk) at every step."""
 
     benchmark_sampler: ClassVar[SamplerName] = "group_balanced"
+    can_replay: ClassVar[bool] = True
     stack_options: ClassVar[set[str] | None] = {"eta"}
     search_space: ClassVar[dict[str, Any]] = {"eta": {"loguniform": [1e-3, 0.1]}}
 

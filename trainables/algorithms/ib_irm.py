@@ -18,6 +18,8 @@ class IBIRM(IRMv1):
 
     needs_learned_features: ClassVar[bool] = True
 
+    can_replay: ClassVar[bool] = True
+    late_options = IRMv1.late_options
     stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"variance_weight"}
     # Above about 10, constant features are the cheapest way to lower the loss, and accuracy falls to chance.
     search_space: ClassVar[dict[str, Any]] = IRMv1.search_space | {"variance_weight": {"loguniform": [0.01, 10]}}

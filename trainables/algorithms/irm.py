@@ -3,7 +3,7 @@ from typing import Any, ClassVar, Literal
 import torch
 from torch import Tensor
 
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
 
 
@@ -13,6 +13,9 @@ class IRMv1(Penalized):
     estimator: Literal["split", "squared"] = "split"
     """`split` multiplies the gradients of two half-batches, which is unbiased; `squared` squares the batch's."""
 
+    can_replay: ClassVar[bool] = True
+    late_options = Penalized.late_options
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS
     search_space: ClassVar[dict[str, Any]] = {
         "penalty_weight": {"loguniform": [0.1, 1e5]},
         "warmup_steps": {"lograndint": [1, 10000]},

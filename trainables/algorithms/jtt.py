@@ -21,6 +21,7 @@ class JTT(Algorithm):
     """The share of `max_steps` that trains the first network, by ERM."""
 
     benchmark_sampler: ClassVar[SamplerName] = "pooled"
+    reads_max_steps: ClassVar[bool] = True
     search_space: ClassVar[dict[str, Any]] = {
         "mistake_weight": {"loguniform": [1, 316]},
         "first_share": {"uniform": [0.2, 0.8]},

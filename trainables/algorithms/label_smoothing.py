@@ -16,6 +16,7 @@ class LabelSmoothing(Algorithm):
     """The share of the target that is spread evenly over all classes, the right one included."""
 
     benchmark_sampler: ClassVar[SamplerName] = "pooled"
+    can_replay: ClassVar[bool] = True
     stack_options: ClassVar[set[str] | None] = set()
     search_space: ClassVar[dict[str, Any]] = {"smoothing": {"uniform": [0.05, 0.1]}}
 

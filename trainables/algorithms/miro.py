@@ -28,7 +28,7 @@ class MIRO(Penalized):
     needs_learned_features: ClassVar[bool] = True
     needs_layers: ClassVar[bool] = True
 
-    stack_options: ClassVar[set[str] | None] = None
+    late_options = Penalized.late_options
     search_space: ClassVar[dict[str, Any]] = {"penalty_weight": {"choice": [0.01, 0.1]}}
 
     @property

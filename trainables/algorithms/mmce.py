@@ -20,6 +20,8 @@ class MMCE(Penalized):
     """Give the wrong predictions as much weight in all as the right ones. A batch that lacks either has no penalty."""
 
     benchmark_sampler: ClassVar[SamplerName] = "pooled"
+    can_replay: ClassVar[bool] = True
+    late_options = Penalized.late_options
     stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS | {"kernel_width"}
 
     def penalty(self, step: Step) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from ...datasets.core.errors import InputError
 from .base import require_environments
 from .parts import Shapes
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
 
 KERNEL_SCALES = (1e-3, 1e-2, 0.1, 1, 10, 100, 1000)
@@ -20,6 +20,9 @@ class MMD(Penalized):
     needs_learned_features: ClassVar[bool] = True
     needs_mixed_classes: ClassVar[bool] = True
 
+    can_replay: ClassVar[bool] = True
+    late_options = Penalized.late_options
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS
     search_space: ClassVar[dict[str, Any]] = {"penalty_weight": {"loguniform": [0.1, 10]}}
 
     def penalty(self, step: Step) -> Tensor:

@@ -6,7 +6,7 @@ from torch import Tensor
 
 from ...datasets.loading.samplers import SamplerName
 from ..models.small import OneLogit
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
 
 
@@ -17,6 +17,9 @@ class SD(Penalized):
     """The penalty's weight after the warm-up."""
 
     benchmark_sampler: ClassVar[SamplerName] = "pooled"
+    can_replay: ClassVar[bool] = True
+    late_options = Penalized.late_options
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS
     search_space: ClassVar[dict[str, Any]] = {"penalty_weight": {"loguniform": [1e-5, 0.1]}}
 
     def penalty(self, step: Step) -> Tensor:

@@ -5,7 +5,7 @@ from torch.nn.functional import mse_loss
 
 from ...datasets.loading.samplers import SamplerName
 from .parts import Shapes
-from .penalized import Penalized
+from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
 
 FEATURE_WEIGHT = 0.3
@@ -16,6 +16,8 @@ class SelfReg(Penalized):
 
     benchmark_sampler: ClassVar[SamplerName] = "pooled"
     needs_learned_features: ClassVar[bool] = True
+    late_options = Penalized.late_options
+    stack_options: ClassVar[set[str] | None] = WEIGHT_OPTIONS
 
     def build_modules(self, shapes: Shapes) -> dict[str, nn.Module]:
         width = shapes.features

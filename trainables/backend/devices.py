@@ -97,7 +97,7 @@ class GpuOptions(NamedTuple):
     resident_data: bool | Literal["auto"] = False
     """Copy the data to the GPU once, and not batch by batch."""
     cuda_graphs: bool | Literal["auto"] = False
-    """Replay training passes as CUDA graphs. `auto` does so only where `training/replay.py` knows it to be sound."""
+    """Replay training passes as CUDA graphs. `auto` does so only for a small built-in model."""
 
     def only_asked_for(self) -> "GpuOptions":
         """Without what `auto` would turn on, which takes memory."""

@@ -1,5 +1,6 @@
 """What all code in a process shares: torch's global settings, and the random generators that dropout draws from."""
 
+import pickle
 import random
 import sys
 from collections.abc import Callable
@@ -34,6 +35,11 @@ def seed_globals(seed: int, device: torch.device) -> None:
     torch.default_generator.manual_seed(seed)
     if device.type == "cuda":
         torch.cuda.manual_seed(seed)
+
+
+def host_generators() -> object:
+    """Changes with each draw from Python's or NumPy's global generator."""
+    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def remember_generators(device: torch.device, own: np.random.Generator | None = None) -> Callable[[], None]:

@@ -1,5 +1,6 @@
 """Refuses code that would silently train something else than it says: lost state, and gradients that are cut off."""
 
+import sys
 from collections import OrderedDict, deque
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -95,6 +96,15 @@ def unsaved_attributes(network: nn.Module) -> list[object]:
     values: list[Any] = [buffer for name, buffer in network.named_buffers() if name not in saved]
     for module in network.modules():
         values += [value for name, value in vars(module).items() if name not in MODULE_ATTRIBUTES]
+    return [fingerprint for value in values for _, fingerprint in _contents(value)]
+
+
+def python_state(algorithm: Algorithm) -> list[object]:
+    """A fingerprint of its attributes, and of the variables of its classes and of their files."""
+    kinds = [kind for kind in type(algorithm).__mro__ if kind not in Algorithm.__mro__]
+    spaces = [vars(algorithm), algorithm.__pydantic_private__ or {}, *map(vars, kinds)]
+    spaces += [vars(module) for kind in kinds if (module := sys.modules.get(kind.__module__))]
+    values = [value for space in spaces for name, value in space.items() if not name.startswith("__")]
     return [fingerprint for value in values for _, fingerprint in _contents(value)]
 
 

@@ -72,11 +72,11 @@ def train(
             # Checkpoints may be of different steps. Whoever is ahead waits.
             step = min(training.step for training in trainings)
             due = {training.position: training for training in trainings if training.step == step}
+            is_scored = any(training.scores_at(step + 1) for training in due.values())
             if stack:
-                is_scored = any(training.scores_at(step + 1) for training in due.values())
                 all_terms = stack.update({position: training.trainer for position, training in due.items()}, is_scored)
             else:
-                all_terms = [training.trainer.update() for training in due.values()]
+                all_terms = [training.trainer.update(is_scored) for training in due.values()]
             for training, terms in zip(due.values(), all_terms, strict=True):
                 training.count(terms)
             for training in due.values():
@@ -95,7 +95,7 @@ def _resume(
             )
             if trainings:
                 engine.feed = next(iter(trainings.values())).trainer.engine.feed
-            trainer = trainer_for(setup, engine)
+            trainer = trainer_for(setup, engine, hooks.warn)
             hooks.resume(state := RunState(trainer.checkpointed))
             if training := trainings.get(place := (position, state.trainer.step, state.trained_with)):
                 state.trainer = training.trainer.checkpointed

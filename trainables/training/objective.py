@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any, SupportsFloat
+from typing import Any, SupportsFloat, cast
 
 import torch
 from torch import Tensor, nn
@@ -10,7 +10,6 @@ from torch import Tensor, nn
 from ...datasets.core.errors import InputError
 from ...datasets.loading.batches import Batch
 from ..algorithms import Environment, Loss, Step, Trainer, View
-from ..code_tracking.user_code import sources_of
 from .guards import StateCheck
 from .setup import Setup
 
@@ -50,6 +49,22 @@ def make_step(trainer: Trainer, batch: Batch, outputs: Sequence[Tensor]) -> Step
     return step
 
 
+def part_of(trainer: Trainer, allowed: set[str], place: str, **replaced: Any) -> Trainer:
+    """What a fast path gives a loss in place of the trainer. It refuses the attributes that would be wrong there."""
+    return cast(Trainer, _Part(trainer, allowed, place, replaced))
+
+
+class _Part:
+    def __init__(self, trainer: Trainer, allowed: set[str], place: str, replaced: dict[str, Any]) -> None:
+        self._trainer, self._allowed, self._place = trainer, allowed, place
+        vars(self).update(replaced)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self._allowed:
+            raise InputError(f"in {self._place}, a loss cannot use step.trainer.{name}")
+        return getattr(self._trainer, name)
+
+
 def total_loss(loss: Loss, l2: float, network_weights: Iterable[Tensor]) -> Tensor:
     total = loss.risk
     if loss.penalty is not None:
@@ -63,16 +78,15 @@ class Objective:
     """It also checks what the algorithm hands over, and raises InputError for what could not train as meant."""
 
     def __init__(self, setup: Setup, network_parameters: list[nn.Parameter], parameters: list[nn.Parameter]) -> None:
-        self._name, self._l2 = type(setup.algorithm).__name__, setup.spec.settings.l2
+        self._name, self.l2 = type(setup.algorithm).__name__, setup.spec.settings.l2
         self._network_parameters = network_parameters
-        self.has_user_code = bool(sources_of(setup.spec.model, setup.spec.algorithm))
-        self._state_check = StateCheck(setup.algorithm, setup.modules, parameters) if self.has_user_code else None
+        self._state_check = StateCheck(setup.algorithm, setup.modules, parameters) if setup.is_guarded else None
 
     def total(self, loss: Loss, must_learn: bool) -> Tensor:
         """The scalar to differentiate."""
         if self._state_check:
             self._check_loss(loss, must_learn)
-        total = total_loss(loss, self._l2, self._network_parameters)
+        total = total_loss(loss, self.l2, self._network_parameters)
         if self._state_check:
             self._state_check.check_loss(total)
         return total

@@ -9,12 +9,14 @@ import torch
 from torch import Tensor
 
 from ...datasets.core.errors import InputError
+from ...datasets.core.options import is_built_in
 from ...datasets.loading.batches import Batch
 from ..algorithms.base import Algorithm, defines
 from ..backend.devices import NO_GPU_OPTIONS
 from ..backend.engine import Engine, Outputs
-from ..code_tracking.user_code import sources_of
+from ..code_tracking.edited_code import ALGORITHMS
 from ..models.base import BATCH_NORM, Network
+from ..store.records import CodeDigests
 from .setup import Setup, sampler_for
 from .state import RunState
 from .trainer import RunTrainer
@@ -22,10 +24,15 @@ from .trainer import RunTrainer
 MAX_EXAMPLES = 8
 
 
-def try_one_step(setup: Setup) -> None:
-    """Raise InputError if the user's code could not train. It spoils `setup`'s weights."""
-    spec, needs_whole_batches = setup.spec, _needs_whole_batches(setup)
-    if not (sources_of(spec.model, spec.algorithm) or needs_whole_batches):
+def is_released(algorithm: Algorithm, code: CodeDigests) -> bool:
+    """Whether it is built in and unedited, so that our tests have tried it. `code` is the run's edited code."""
+    return is_built_in(type(algorithm)) and not any(name.startswith(ALGORITHMS) for name in code)
+
+
+def try_one_step(setup: Setup, code: CodeDigests) -> None:
+    """Raise InputError if custom or edited code could not train. It spoils `setup`'s weights."""
+    setup = replace(setup, is_guarded=setup.is_guarded or not is_released(setup.algorithm, code))
+    if not ((needs_whole_batches := _needs_whole_batches(setup)) or setup.is_guarded):
         return
     trainer = _cheap_trainer(setup, _WholeBatchTrainer if needs_whole_batches else RunTrainer)
     # The first step twice, so that the state check sees what lasts from one step to the next.
@@ -35,7 +42,8 @@ def try_one_step(setup: Setup) -> None:
     if needs_whole_batches:
         # An algorithm whose parts take turns may give the first turn to the whole batch.
         trainer.update()
-    if trainer.setup.sampler.leaves_some_out and sources_of(spec.algorithm) and (trainer.state or trainer.modules):
+    keeps_state = bool(trainer.state or trainer.modules)
+    if trainer.setup.sampler.leaves_some_out and keeps_state and not is_built_in(type(setup.algorithm)):
         _require_care_for_drawn_environments(trainer.setup)
 
 
@@ -55,18 +63,18 @@ def had_no_effect(
             state.step = step - 1
             terms.append((trainer.update(), state.penalty_weight))
         restarts = [step for step in range(1, last + 1) if trainer.algorithm.restarts_optimizer(step)]
-        return _fingerprint([terms, restarts, trainer.state, state.network.state_dict(), state.modules.state_dict()])
+        return fingerprint([terms, restarts, trainer.state, state.network.state_dict(), state.modules.state_dict()])
 
     first, *others = map(outcome, algorithms)
     return all(other == first for other in others)
 
 
-def _fingerprint(value: Any) -> object:
+def fingerprint(value: Any) -> object:
     if isinstance(value, Tensor):
         return hashlib.sha256(value.detach().flatten().contiguous().view(torch.uint8).numpy().data).digest()
     if isinstance(value, dict):
-        return {name: _fingerprint(part) for name, part in value.items()}
-    return list(map(_fingerprint, value)) if isinstance(value, list | tuple) else value
+        return {name: fingerprint(part) for name, part in value.items()}
+    return list(map(fingerprint, value)) if isinstance(value, list | tuple) else value
 
 
 def _cheap_trainer(setup: Setup, kind: type[RunTrainer] = RunTrainer) -> RunTrainer:

@@ -30,6 +30,7 @@ class Hooks:
     """It may write a checkpoint, or raise to interrupt."""
     offer: Callable[[RunState, bool], None] = lambda state, is_last: None
     """It gets each state from which another run could go on, and whether this run ends there."""
+    warn: Callable[[str], None] = lambda message: None
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,7 @@ from ...datasets.loading.splits import (
 )
 from ..algorithms import Algorithm, Shapes
 from ..algorithms.base import defines
+from ..algorithms.traits import Traits, traits_of
 from ..backend.chunks import chunks_are_exact
 from ..backend.isolation import probe_scoring
 from ..backend.process_state import seed_globals
@@ -97,6 +98,12 @@ class Setup:
     """By environment, the half of the validation data that `refit_head` gets. It is in none of the splits."""
     preprocessing: dict[str, Any] | None
     """What the dataset fitted on the training examples. The splits' inputs have it applied; those of `data` do not."""
+    is_guarded: bool
+    """Each step is checked for the mistakes in `guards.py`. That takes time, which built-in code is spared."""
+
+    @property
+    def traits(self) -> Traits:
+        return traits_of(self.spec.algorithm, self.spec.settings.max_steps)
 
     @property
     def scoring(self) -> Scoring:
@@ -212,11 +219,12 @@ def set_up(
     if not network.is_built_in:
         probe_scoring(network, kind)
     network.reads_batch |= bool(network.context_size)
-    whole = algorithm.whole_graph or not chunks_are_exact(network)
+    whole = not (traits_of(spec.algorithm, settings.max_steps).chunks and chunks_are_exact(network))
     one_thread, chunk, stages = bool(whole and chunk), None if whole else chunk, stages_of(algorithm, settings)
-    fitted = opened.preprocessing
     return Setup(
-        spec, data, splits, sampler, algorithm, network, modules, chunk, one_thread, stages, refit_examples, fitted
+        *(spec, data, splits, sampler, algorithm, network, modules, chunk, one_thread, stages, refit_examples),
+        preprocessing=opened.preprocessing,
+        is_guarded=not network.is_built_in,
     )
 
 

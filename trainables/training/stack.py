@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -18,20 +18,15 @@ from torch.overrides import TorchFunctionMode
 
 from ...datasets.core.errors import InputError
 from ...datasets.loading.batches import Batch
-from ..algorithms import Algorithm, Trainer
-from .objective import make_step, network_inputs, total_loss
-from .trainer import RunTrainer
+from ..algorithms import Algorithm
+from ..algorithms.traits import kept_beside_options
+from .comparison import FIRST_COMPARED_STEPS, FastPathDiffers, difference
+from .objective import make_step, network_inputs, part_of, total_loss
+from .trainer import Pass, RunTrainer
 
 Tensors = dict[str, Tensor]
 SHARED = {"number", "max_steps", "network", "modules", "random", "whole_graph"}
 """What of a trainer is right for every run of a stack."""
-FIRST_COMPARED_STEPS = 4
-RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-3, 1e-6
-"""Of the norm of a term, a state or the whole gradient."""
-
-
-class StackDiffers(Exception):
-    """A run's step in the stack is not its plain step. Those since the last comparison may be wrong too."""
 
 
 @dataclass(frozen=True)
@@ -89,17 +84,17 @@ class Stack:
     def update(self, trainers: dict[int, RunTrainer], is_scored: bool) -> list[Tensors]:
         """As `RunTrainer.update`, for each of these. They are given by position, and have trained the same steps.
 
-        A user's algorithm is compared with its plain step at first, and at every step that `is_scored`.
+        Each is compared with its plain step at first, and at every step that `is_scored`.
         """
         first = next(iter(trainers.values()))
         for trainer in reversed(trainers.values()):
             # A user's `lr_at` may draw. The first trainer comes last, and its draws go on into the shared pass.
-            if trainer is first or trainer.objective.has_user_code:
+            if trainer is first or trainer.is_guarded:
                 trainer.seed_step()
             trainer.start_step()
             if trainer not in self._networks:
                 self._networks[trainer] = _Networks(trainer)
-        if self._options and first.objective.has_user_code:
+        if self._options:
             require_only_options(first.algorithm)
         filled = [trainers.get(position, first) for position in range(self._size)]
         with torch.no_grad():
@@ -116,15 +111,16 @@ class Stack:
         gradients = {name: grad.contiguous() for name, grad in zip(trained, found, strict=True) if grad is not None}
         own_gradients, own_states, own_terms = map(self._unstacked, (gradients, outcome.state, outcome.terms))
         penalty_weights = outcome.penalty_weight[0].tolist() if outcome.penalty_weight else []
-        is_compared = first.objective.has_user_code and (is_scored or first.number <= FIRST_COMPARED_STEPS)
+        is_compared = is_scored or first.number <= FIRST_COMPARED_STEPS
         for position, trainer in trainers.items():
             networks, checkpointed = self._networks[trainer], trainer.checkpointed
+            buffers = {name: values[position] for name, values in statistics.items()}
             if is_compared:
-                self._compare(trainer, own_terms[position], own_states[position], own_gradients[position])
+                self._compare(trainer, own_terms[position], own_states[position], own_gradients[position], buffers)
             for name, weight in networks.weights.items():
                 weight.grad = own_gradients[position].get(name)
             for name, buffer in networks.statistics.items():
-                buffer.copy_(statistics[name][position])
+                buffer.copy_(buffers[name])
             trainer.optimizer_step()
             # Views keep the whole stack's gradients alive, also once their run has ended.
             for weight in networks.weights.values():
@@ -137,26 +133,17 @@ class Stack:
                 checkpointed.penalty_weight = penalty_weights[position]
         return [own_terms[position] for position in trainers]
 
-    def _compare(self, trainer: RunTrainer, terms: Tensors, state: Tensors, gradients: Tensors) -> None:
-        """Make the plain pass. The caller then overwrites the gradients, statistics and state that it leaves."""
-        trainer.seed_step()
-        trainer.start_step()
-        trainer.backward(trainer.next_batch())
-        weights = self._networks[trainer].weights
+    def _compare(self, trainer: RunTrainer, terms: Tensors, state: Tensors, grads: Tensors, buffers: Tensors) -> None:
+        def make_plain() -> None:
+            trainer.seed_step()
+            trainer.start_step()
+            trainer.backward(trainer.next_batch())
 
-        def joined(gradient_of: Callable[[str], Tensor | None]) -> Tensors:
-            found = [(gradient_of(name), weight) for name, weight in weights.items()]
-            return {"gradient": torch.cat([(0 * own if each is None else each).flatten() for each, own in found])}
-
-        for stacked, plain in [
-            (terms, trainer.terms),
-            (state, trainer.state),
-            (joined(gradients.get), joined(lambda name: weights[name].grad)),
-        ]:
-            for name in stacked.keys() | plain.keys():
-                if not (name in stacked and name in plain and _is_close(stacked[name], plain[name])):
-                    kind = type(trainer.algorithm).__name__
-                    raise StackDiffers(f"at step {trainer.number}, {kind}'s {name} in a stack is not what it is alone")
+        weights = {name: weight for name, weight in self._networks[trainer].weights.items() if weight.requires_grad}
+        stacked = Pass(terms, state, list(weights.values()), list(map(grads.get, weights)), list(buffers.values()))
+        if name := difference(trainer, stacked, trainer.try_pass(make_plain), make_plain):
+            kind = type(trainer.algorithm).__name__
+            raise FastPathDiffers(f"at step {trainer.number}, {kind}'s {name} in a stack is not what it is alone")
 
     def _loss(self, trainer: RunTrainer, batch: Batch, weights: Tensors, state: Tensors, options: Tensors) -> _Outcome:
         """That of one position. The trainer lends it its networks."""
@@ -165,10 +152,10 @@ class Stack:
             algorithm, network = trainer.algorithm.model_copy(update=options), trainer.network.train()
             with _WeightsFirst():
                 outputs = trainer.engine.whole_batch(network, *network_inputs(batch), algorithm.needs_layers)
-            step = make_step(shared_part(trainer, dict(state)), batch, outputs)
-            with WithoutRequiresGrad() if trainer.objective.has_user_code else nullcontext():
+            step = make_step(part_of(trainer, SHARED, "a stack", state=dict(state)), batch, outputs)
+            with WithoutRequiresGrad() if trainer.is_guarded else nullcontext():
                 loss = algorithm.loss(step)
-            total = total_loss(loss, trainer.settings.l2, network.parameters())
+            total = total_loss(loss, trainer.objective.l2, network.parameters())
             terms = trainer.objective.terms(loss, total, trainer.engine.device)
             weight = [] if loss.penalty is None else [torch.as_tensor(loss.weight, dtype=torch.float64)]
             return _Outcome({name: value.float().reshape(()) for name, value in terms.items()}, step.state, weight)
@@ -181,36 +168,13 @@ class Stack:
         return [{name: values[position] for name, values in parts.items()} for position in range(self._size)]
 
 
-def _is_close(stacked: Tensor, plain: Tensor) -> bool:
-    """A run that diverges is left to its readouts."""
-    stacked, plain = stacked.detach().double(), plain.detach().double()
-    if not (stacked.isfinite().all() and plain.isfinite().all()):
-        return bool(stacked.isfinite().all() == plain.isfinite().all())
-    limit = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * plain.norm()
-    return stacked.shape == plain.shape and bool((stacked - plain).norm() <= limit)
-
-
 def _stacked(parts: list[Tensors]) -> Tensors:
     return {name: torch.stack([part[name] for part in parts]) for name in parts[0]}
 
 
-class _SharedPart:
-    def __init__(self, trainer: Trainer, state: dict[str, Tensor]) -> None:
-        self._trainer, self.state = trainer, state
-
-    def __getattr__(self, name: str) -> Any:
-        if name not in SHARED:
-            raise InputError(f"in a stack, a loss cannot use step.trainer.{name}")
-        return getattr(self._trainer, name)
-
-
-def shared_part(trainer: Trainer, state: dict[str, Tensor]) -> Trainer:
-    return cast(Trainer, _SharedPart(trainer, state))
-
-
 def require_only_options(algorithm: Algorithm) -> None:
     """A private attribute or a cached property may have been computed from one run's value of an option."""
-    if kept := {*vars(algorithm), *(algorithm.__pydantic_private__ or ())} - type(algorithm).model_fields.keys():
+    if kept := kept_beside_options(algorithm):
         raise InputError(f"in a stack whose options differ, an algorithm cannot keep self.{min(kept)}")
 
 

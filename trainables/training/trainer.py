@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,9 +16,9 @@ from ...datasets.loading.batches import Batch
 from ..algorithms import Loss, Step, Trainer
 from ..algorithms.base import defines
 from ..backend.engine import Engine
-from ..backend.process_state import remember_generators, seed_globals
-from ..code_tracking.user_code import sources_of
+from ..backend.process_state import host_generators, remember_generators, seed_globals
 from ..models import Network
+from ..settings import Settings
 from .guards import guarded
 from .objective import Objective, make_step, network_inputs
 from .optimizers import (
@@ -31,19 +32,35 @@ from .setup import Setup
 from .state import TrainerState
 
 
+@dataclass(frozen=True)
+class Pass:
+    """What a forward and backward pass leaves behind."""
+
+    terms: dict[str, Tensor]
+    state: dict[str, Any]
+    weights: list[nn.Parameter]
+    gradients: list[Tensor | None]
+    buffers: list[Tensor]
+    """Copies of the network's and the modules'."""
+    penalty_weight: float | None = None
+    host_generators: object = None
+
+
 class RunTrainer(Trainer):
     def __init__(self, setup: Setup, engine: Engine) -> None:
-        self.setup, self.engine, self.settings, self.algorithm = setup, engine, setup.spec.settings, setup.algorithm
+        self._setup, self.engine, self._settings, self.algorithm = setup, engine, setup.spec.settings, setup.algorithm
+        self.is_guarded, self.is_scored = setup.is_guarded, False
         self.network, self.modules = engine.network, setup.modules
         self.number, self.whole_graph = 0, self.algorithm.whole_graph
         engine.adopt(self.modules)
-        engine.needs_capture &= self._makes_one_plain_pass()
-        if not sources_of(setup.spec.model, setup.spec.algorithm):
+        # A CUDA graph replays one pass of one shape, into the same memory.
+        engine.needs_capture &= setup.traits.one_pass and not (self._settings.sam or self._settings.head_only_steps)
+        if not self.is_guarded:
             engine.speed_up_frozen_batch_norm()
         self.parameters = engine.parameters + [weight for weight in self.modules.parameters() if weight.requires_grad]
         options = self.algorithm.optimizer_options()
         self.optimizer, self._lr_factors = make_optimizer(
-            self.network, self.modules, options, self.settings, engine.device
+            self.network, self.modules, options, self._settings, engine.device
         )
         self.checkpointed = TrainerState(self.network, self.modules, self.optimizer)
         self.objective = Objective(setup, engine.parameters, self.parameters)
@@ -53,10 +70,20 @@ class RunTrainer(Trainer):
         self._initial_weights = copy.deepcopy(self.network.state_dict()) if len(setup.stages) > 1 else {}
         self._random: np.random.Generator | None = None
         self._terms: dict[str, list[Tensor]] = {}
+        self._for_the_loss: Trainer | None = None
+
+    @property
+    def setup(self) -> Setup:
+        """It tells the run's length, so no longer run continues one whose algorithm has had it."""
+        self.checkpointed.read_max_steps = True
+        return self._setup
+
+    @property
+    def settings(self) -> Settings:
+        return self.setup.spec.settings
 
     @property
     def max_steps(self) -> int:
-        self.checkpointed.read_max_steps = True
         return self.settings.max_steps
 
     @property
@@ -66,11 +93,15 @@ class RunTrainer(Trainer):
     @property
     def random(self) -> np.random.Generator:
         # Made on first use, since most algorithms draw nothing and a small model's step is short.
-        self._random = self._random or stream(self.setup.spec.seed, "algorithm", self.number)
+        self._random = self._random or stream(self._setup.spec.seed, "algorithm", self.number)
         return self._random
 
-    def update(self) -> dict[str, Tensor]:
-        """Train one step, without waiting for the device. Returns its `loss`, `risk`, any `penalty` and any logs."""
+    def update(self, is_scored: bool = False) -> dict[str, Tensor]:
+        """Train one step, without waiting for the device. Returns its `loss`, `risk`, any `penalty` and any logs.
+
+        A fast path is compared with the plain pass at a step that `is_scored`.
+        """
+        self.is_scored = is_scored
         self.seed_step()
         self.start_step()
         self.algorithm.train_step(self, self.next_batch())
@@ -88,21 +119,21 @@ class RunTrainer(Trainer):
         }
 
     def seed_step(self) -> None:
-        seed_globals(stream_seed(self.setup.spec.seed, "step", self.checkpointed.step + 1), self.engine.device)
+        seed_globals(stream_seed(self._setup.spec.seed, "step", self.checkpointed.step + 1), self.engine.device)
 
     def start_step(self) -> None:
         """Set the step's number, its stage and its learning rates."""
         self.number, self._random, self._terms = self.checkpointed.step + 1, None, {}
         self._enter_stage()
         scheduled = schedule_factor(self._stage.settings, self.number - self._stage.steps_before)
-        lr = self.algorithm.lr_at(self.number, self.settings.lr) * scheduled
+        lr = self.algorithm.lr_at(self.number, self._settings.lr) * scheduled
         for group, factor in zip(self.optimizer.param_groups, self._lr_factors, strict=True):
             group["lr"] = lr * factor
         if self.algorithm.restarts_optimizer(self.number):
             self.optimizer.state.clear()
 
     def next_batch(self) -> Batch:
-        batch = self.setup.batch(self.setup.spec.seed, self.number, self.engine.feed)
+        batch = self._setup.batch(self._setup.spec.seed, self.number, self.engine.feed)
         if not defines(self.algorithm, "transform_batch"):
             return batch
         return self.objective.checked_batch(self.algorithm.transform_batch(batch, self.random))
@@ -116,9 +147,9 @@ class RunTrainer(Trainer):
     ) -> None:
         def one_pass(first: bool) -> None:
             def total_loss(*outputs: Tensor) -> Tensor:
-                needs_guard = self.objective.has_user_code and not (self.whole_graph or inputs.requires_grad)
+                needs_guard = self.is_guarded and not (self.whole_graph or inputs.requires_grad)
                 with guarded(outputs, self.network) if needs_guard else nullcontext(outputs) as given:
-                    result = (loss or self.algorithm.loss)(make_step(self, batch, given))
+                    result = (loss or self.algorithm.loss)(make_step(self._for_the_loss or self, batch, given))
                 total = self.objective.total(result, must_learn=loss is None and not fixed)
                 if record and first:
                     self._record(result, total)
@@ -132,8 +163,8 @@ class RunTrainer(Trainer):
 
         (inputs, sizes), fixed = network_inputs(batch), self._fixed_parameters(only)
         with _without_gradients(fixed) if fixed else nullcontext():
-            if self.settings.sam:
-                _sharpness_aware(one_pass, self, self.settings.sam)
+            if self._settings.sam:
+                _sharpness_aware(one_pass, self, self._settings.sam)
             else:
                 one_pass(first=True)
 
@@ -142,18 +173,19 @@ class RunTrainer(Trainer):
         if not isinstance(network, Network):
             raise InputError("trainer.forward takes the network or a frozen_copy of it. Call any other module itself")
         inputs, sizes = network_inputs(batch)
-        return make_step(self, batch, self.engine.forward(network, inputs, sizes, self.algorithm.needs_layers))
+        outputs = self.engine.forward(network, inputs, sizes, self.algorithm.needs_layers)
+        return make_step(self._for_the_loss or self, batch, outputs)
 
     def optimizer_step(self) -> None:
         # An algorithm may have set these gradients by hand.
         for parameter in self._fixed_parameters(None):
             parameter.grad = None
-        if self.settings.clip_grad_norm:
-            nn.utils.clip_grad_norm_(self.parameters, self.settings.clip_grad_norm)
+        if self._settings.clip_grad_norm:
+            nn.utils.clip_grad_norm_(self.parameters, self._settings.clip_grad_norm)
         match_gradient_layouts(self.parameters)
         fill_missing_momentum(self.optimizer)
         # A user's code may have registered one of torch's hooks.
-        if self.objective.has_user_code:
+        if self.is_guarded:
             self.optimizer.step()
         else:
             step_without_hooks(self.optimizer)
@@ -166,14 +198,42 @@ class RunTrainer(Trainer):
     def log(self, **values: Tensor | float) -> None:
         self._add_terms(self.objective.logs(values, self.engine.device))
 
+    def try_pass(self, make_pass: Callable[[], None]) -> Pass:
+        """What that pass would leave. The trainer and the random generators stay as they are."""
+        before, rewind = self._latest_pass(), remember_generators(self.engine.device, self.random)
+        self.checkpointed.algorithm_state, self._terms = _copied(self.state), {}
+        try:
+            make_pass()
+            return self._latest_pass()
+        finally:
+            self.keep_pass(before)
+            rewind()
+
+    def keep_pass(self, result: Pass) -> None:
+        self._terms = {name: [value] for name, value in result.terms.items()}
+        self.checkpointed.algorithm_state, self.checkpointed.penalty_weight = result.state, result.penalty_weight
+        for weight, gradient in zip(self.parameters, result.gradients, strict=True):
+            weight.grad = gradient
+        for buffer, value in zip(self._buffers(), result.buffers, strict=True):
+            # Through `data`, so that it does not count as a change to the buffer.
+            buffer.data.copy_(value)
+
+    def _latest_pass(self) -> Pass:
+        gradients, buffers = [weight.grad for weight in self.parameters], [each.clone() for each in self._buffers()]
+        penalty_weight = self.checkpointed.penalty_weight
+        return Pass(self.terms, self.state, self.parameters, gradients, buffers, penalty_weight, host_generators())
+
+    def _buffers(self) -> list[Tensor]:
+        return [*self.network.buffers(), *self.modules.buffers()]
+
     def _enter_stage(self) -> None:
-        self._stage = next(stage for stage in reversed(self.setup.stages) if stage.steps_before < self.number)
+        self._stage = next(stage for stage in reversed(self._setup.stages) if stage.steps_before < self.number)
         if self.number == self._stage.steps_before + 1 > 1:
             self.network.load_state_dict(self._initial_weights)
             self.optimizer.state.clear()
 
     def _fixed_parameters(self, only: Sequence[nn.Module] | None) -> list[nn.Parameter]:
-        body_is_fixed = self.number - self._stage.steps_before <= self.settings.head_only_steps
+        body_is_fixed = self.number - self._stage.steps_before <= self._settings.head_only_steps
         if only is None and not body_is_fixed:
             return []
         trained = set(self.parameters) if only is None else {weight for part in only for weight in part.parameters()}
@@ -189,12 +249,6 @@ class RunTrainer(Trainer):
     def _add_terms(self, terms: dict[str, Tensor]) -> None:
         for name, value in terms.items():
             self._terms.setdefault(name, []).append(value.detach().reshape(()) if value.ndim else value.detach())
-
-    def _makes_one_plain_pass(self) -> bool:
-        """A CUDA graph replays one pass of one shape, into the same memory."""
-        special = self.whole_graph or self.algorithm.needs_layers or self.settings.sam or self.settings.head_only_steps
-        hooks = ("train_step", "transform_batch", "adapt_network")
-        return not (special or any(defines(self.algorithm, hook) for hook in hooks))
 
 
 @contextmanager

@@ -17,10 +17,11 @@ from ..backend.devices import NO_GPU_OPTIONS, describe_device, find_gpus, take_d
 from ..store.layout import RunFile
 from ..store.records import HistoryPoint
 from ..store.writer import Writer
+from ..training.comparison import FastPathDiffers
 from ..training.loop import Member, train
 from ..training.readout import Hooks, TrainedRun
+from ..training.replay import ReplayDiffers
 from ..training.setup import Setup
-from ..training.stack import StackDiffers
 from ..training.state import RunState
 from .job import Job
 from .outputs import RunOutputs, make_record, outputs_of
@@ -38,16 +39,17 @@ def attempt(
     locate: Callable[[Path], Path] = lambda entry: entry,
     on_point: Callable[[HistoryPoint], None] | None = None,
     will_retry: Callable[[BaseException], bool] = lambda error: False,
+    warnings: tuple[str, ...] = (),
 ) -> str | None:
     """Train or rescore a job's runs, apart from those that are finished or that another launch has.
 
     Returns the traceback if that raised. A single run is then stored as failed, unless `will_retry` says otherwise.
     `locate` gives this node's copy of a cache entry. `on_point` gets each new point of the curves, before the
-    writer is asked whether to go on.
+    writer is asked whether to go on. `warnings` go into each record.
     """
     trial = _Trial(job, writer)
     try:
-        if trial.claim(on_point):
+        if trial.claim(on_point, warnings):
             trial.run(locate)
     except Interrupted:
         trial.release()
@@ -57,17 +59,22 @@ def attempt(
         device_is_full = isinstance(error, torch.OutOfMemoryError) and not 0 < job.gpu < 1
         if device_is_full:
             cause += "Out of memory with a whole device. Lower batch_size, or use a larger GPU.\n"
-        if isinstance(error, StackDiffers):
+        if isinstance(error, FastPathDiffers):
             trial.discard_checkpoints()
-        if not (device_is_full and job.gpu and "auto" in job.gpu_options):
+        if isinstance(error, ReplayDiffers):
+            options, warnings = job.gpu_options._replace(cuda_graphs=False), (f"{error}. It trained again without one",)
+        elif device_is_full and job.gpu and "auto" in job.gpu_options:
+            # What was kept on the card unasked must not be what fails a run.
+            options = job.gpu_options.only_asked_for()
+        else:
             trial.release(None if will_retry(error) else cause)
             return cause
         trial.release()
     else:
         return None
-    # What was kept on the card unasked must not be what fails a run. The trial holds this attempt's networks.
+    # The trial holds this attempt's networks.
     del trial
-    return attempt(replace(job, gpu_options=job.gpu_options.only_asked_for()), writer, locate, on_point, will_retry)
+    return attempt(replace(job, gpu_options=options), writer, locate, on_point, will_retry, warnings)
 
 
 class _Trial:
@@ -78,11 +85,12 @@ class _Trial:
         self._claiming: str | None = None
         self._unfinished = Reporters(job.checkpoint_seconds)
 
-    def claim(self, on_point: Callable[[HistoryPoint], None] | None) -> bool:
+    def claim(self, on_point: Callable[[HistoryPoint], None] | None, warnings: tuple[str, ...]) -> bool:
         for key, metadata in self._metadata.items():
             self._claiming = key
             if claim := self._writer.claim(metadata, len(self._job.companions)):
                 self._claimed[key] = Reporter(key, self._writer, claim, self._job.checkpoint_seconds, on_point)
+                self._claimed[key].warnings += warnings
         self._claiming = None
         return bool(self._claimed)
 
@@ -131,7 +139,7 @@ class _Trial:
 
         reporter = self._claimed[job.spec.key]
         trained_with = digest([self._device_name, self._threads, torch.__version__, job.provenance.code])
-        shared = SharedStates(job.sharing, setup, setup_with, reporter, self._device, trained_with)
+        shared = SharedStates(job.sharing, setup, setup_with, reporter, self._device, trained_with, job.provenance.code)
 
         def resume(state: RunState) -> None:
             shared.start(state)
@@ -144,9 +152,8 @@ class _Trial:
             reporter.announce(run.history)
             self._store(job, setup, outputs_of(run, setup, seconds, shared.reused))
 
-        return Member(
-            setup, Hooks(resume, lambda state: self._unfinished.heartbeat(), shared.offer), finish, job.position
-        )
+        hooks = Hooks(resume, lambda state: self._unfinished.heartbeat(), shared.offer, reporter.warnings.append)
+        return Member(setup, hooks, finish, job.position)
 
     def _store(self, job: Job, setup: Setup, outputs: RunOutputs) -> None:
         reporter = self._claimed[job.spec.key]

@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import torch
 
-from ...datasets.core.options import digest, is_built_in
+from ...datasets.core.options import digest
 from ..algorithms import Algorithm
 from ..store.layout import StateFile
-from ..store.records import Reused
+from ..store.records import CodeDigests, Reused
 from ..training import checkpoints
 from ..training.checkpoints import DamagedCheckpoint
 from ..training.guards import unsaved_attributes
-from ..training.preflight import had_no_effect
+from ..training.preflight import had_no_effect, is_released
 from ..training.setup import Setup
 from ..training.state import RunState
 from ..training.trajectory import Trajectory
@@ -41,13 +41,14 @@ class SharedStates:
         reporter: Reporter,
         device: torch.device,
         trained_with: str,
+        code: CodeDigests,
     ) -> None:
         """Without `sharing`, the run trains alone. `trained_with` identifies this attempt's code and hardware.
 
         `setup_with` sets the run up afresh, with other options of its algorithm.
         """
         self._sharing, self._setup, self._setup_with, self._reporter = sharing, setup, setup_with, reporter
-        self._device, self._trained_with = device, trained_with
+        self._device, self._trained_with, self._code = device, trained_with, code
         self._stored_step = 0
         self.reused: Reused | None = None
 
@@ -65,7 +66,7 @@ class SharedStates:
         if not (sharing := self._sharing):
             return
         step, trajectory = state.trainer.step, sharing.trajectory
-        # The text of the user's files does not show what a library that they call reads.
+        # The algorithm may not have declared `reads_max_steps`.
         if trajectory.any_length and state.trainer.read_max_steps:
             state.trained_with = None
         # A run that passes its threshold before a branch ends where those that wait for it will.
@@ -100,15 +101,14 @@ class SharedStates:
             )
 
     def _would_have_reached(self, path: str, key: str) -> bool:
-        """Whether this run comes to that state. The built-in algorithms' claims have tests, and a user's are tried."""
-        ours = self._setup.spec.algorithm
-        if is_built_in(type(ours)) or "late_options" not in vars(type(ours)):
+        """Whether this run comes to that state. A released algorithm's claim has tests, and any other is tried."""
+        ours, late = self._setup.spec.algorithm, self._setup.traits.late_options
+        if not late or is_released(ours, self._code):
             return True
         # A state of format 1 does not say whose options trained it.
         if (stored := checkpoints.options_in(key, path)) is None:
             raise DamagedCheckpoint
         options = ours.model_dump(mode="json")
-        late = ours.late_options(self._setup.spec.settings.max_steps)
         if not (changes := {name: stored[name] for name in late if stored[name] != options[name]}):
             return True
         theirs, cpu = type(ours).model_validate(dict(ours) | changes), torch.device("cpu")
@@ -122,6 +122,4 @@ class SharedStates:
         return self._unsaved_attributes() == self._attributes
 
     def _unsaved_attributes(self) -> list[object]:
-        spec = self._setup.spec
-        is_own = not (is_built_in(type(spec.model)) and is_built_in(type(spec.algorithm)))
-        return unsaved_attributes(self._setup.network) if is_own else []
+        return unsaved_attributes(self._setup.network) if self._setup.is_guarded else []
