@@ -1,5 +1,6 @@
 """`check_algorithm` on every algorithm in the registry, and on some that are wrong on purpose."""
 
+import doctest
 import itertools
 import re
 from typing import ClassVar
@@ -15,6 +16,7 @@ from shiftsweep.trainables import check_algorithm
 from shiftsweep.trainables.algorithms import ALGORITHMS, DFR, ERM, Algorithm, Loss, VREx
 from shiftsweep.trainables.algorithms.traits import traits_of
 from shiftsweep.trainables.models import MLP, LeNet
+from shiftsweep.trainables.training import contract
 
 PROMISES = {"can_replay", "stack_options", "late_options", "refit_is_stateless"}
 
@@ -40,6 +42,10 @@ def test_a_subclass_inherits_no_promise_and_every_need(name):
     ours, own = traits_of(ALGORITHMS[name](), 100), traits_of(Own(), 100)
     assert (own.replay, own.stack_options, own.late_options, own.shares_readouts) == (False, None, {}, name != "DFR")
     assert (own.chunks, own.one_pass, own.any_length) == (ours.chunks, ours.one_pass, ours.any_length)
+
+
+def test_the_example_in_its_docstring_is_right():
+    assert doctest.testmod(contract) == (0, 2)
 
 
 def test_it_takes_a_class_another_model_and_other_inputs():

@@ -36,7 +36,9 @@ def watched(algorithm="use: ERM", ways=WAYS):
 def updates(monkeypatch):
     steps, update = [], RunTrainer.update
     monkeypatch.setattr(
-        RunTrainer, "update", lambda trainer: steps.append(trainer.checkpointed.step) or update(trainer)
+        RunTrainer,
+        "update",
+        lambda trainer, is_scored: steps.append(trainer.checkpointed.step) or update(trainer, is_scored),
     )
     return steps
 

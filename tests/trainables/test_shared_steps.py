@@ -1,5 +1,7 @@
 """Runs that start from another run's state, against the same runs trained alone."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +11,8 @@ from support import TINY, own_algorithm, plan
 from test_every_algorithm import cases_of
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.trainables.algorithms import ALGORITHMS
+from shiftsweep.trainables.algorithms import ALGORITHMS, IRMv1
+from shiftsweep.trainables.code_tracking.edited_code import EditedCode
 from shiftsweep.trainables.training.trajectory import trajectory_of
 
 SMALL = (*THREE_ENVIRONMENTS, "eval_every=3", "eval_sample=8")
@@ -205,6 +208,18 @@ def test_a_user_s_subclass_branches_only_if_it_says_so(tmp_path, body, reused):
     both = train_sharing(tmp_path, text, *SMALL, "max_steps=7")
     assert reused_steps(both) == [0, reused]
     assert_as_alone(both, text, *SMALL, "max_steps=7")
+
+
+@pytest.mark.parametrize(("acts_early", "reused"), [(False, 8), (True, 0)])
+def test_the_late_options_of_an_edited_built_in_algorithm_are_tried(tmp_path, monkeypatch, acts_early, reused):
+    monkeypatch.setattr(EditedCode, "of_run", lambda *components: {IRMv1.__module__: "edited"})
+    monkeypatch.setattr(IRMv1, "penalty", lambda self, step: step.risks.var() * self.penalty_weight**acts_early)
+    assert reused_steps(train_sharing(tmp_path, BRANCHING, *SMALL)) == [0, reused, reused]
+
+
+def test_an_algorithm_from_an_installed_package_is_not_continued(tmp_path):
+    spec = replace(plan(tmp_path)[0].spec, algorithm=type("Theirs", (IRMv1,), {"__module__": "theirs.methods"})())
+    assert [trajectory_of(spec, code).any_length for code in ({}, {"theirs.methods": "on the path"})] == [False, True]
 
 
 @pytest.mark.parametrize(("late", "message"), [("{'wieght': 3}", "names 'wieght'"), ("['weight']", "must return")])

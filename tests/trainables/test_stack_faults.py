@@ -7,7 +7,7 @@ import warnings
 import pytest
 from shared_steps import everything, first_job, reused_steps, train_sharing
 from support import TINY, own_algorithm, sweep_plan_of
-from test_stacks import RATES, SGD, SMALL, assert_as_alone_but_for_rounding
+from test_stacks import RATES, SGD, SMALL, assert_as_alone_but_for_rounding, four_that_differ, stack_sizes
 
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.sweeps.execution.in_process import InProcess
@@ -16,9 +16,12 @@ from shiftsweep.sweeps.planning.data_sources import DataSources
 from shiftsweep.sweeps.planning.jobs import JobFactory
 from shiftsweep.sweeps.process.driver_guard import SHOWN_AFTER_SECONDS
 from shiftsweep.sweeps.process.interrupts import StopRequest
+from shiftsweep.trainables.algorithms import VREx
 from shiftsweep.trainables.store import writer
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.writer import Writer
+from shiftsweep.trainables.training import comparison
+from shiftsweep.trainables.training.stack import Stack
 from shiftsweep.trainables.trial import reporter
 from shiftsweep.trainables.trial.attempt import attempt
 
@@ -89,6 +92,33 @@ def test_a_user_s_algorithm_is_stacked_only_where_that_changes_nothing(tmp_path,
         warnings.simplefilter("always")
         assert assert_as_alone_but_for_rounding(tmp_path, own_sweep(tmp_path, body), *SMALL, *SGD) == [size] * 4
     assert not [each.message for each in seen if "batching rule" in str(each.message)]
+
+
+def test_an_edit_to_a_built_in_algorithm_is_compared_too(tmp_path, monkeypatch, caplog):
+    def penalty(self, step):
+        return step.risks.var() * (1 + isinstance(self.penalty_weight, float))
+
+    monkeypatch.setattr(VREx, "penalty", penalty)
+    assert assert_as_alone_but_for_rounding(tmp_path, four_that_differ("V-REx"), *SMALL, *SGD) == [0] * 4
+    assert "is not what it is alone" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["Fishr", "SelfReg", "Mixup"])
+def test_a_comparison_changes_no_bit(tmp_path_factory, monkeypatch, name):
+    text, settings = four_that_differ(name), (*SMALL, "model.dropout=0.1")
+    # Without any tolerance, rounding is enough to make it nudge the weights.
+    monkeypatch.setattr(comparison, "_tolerance", lambda expected: 0 if expected.numel() > 1000 else 1e-3)
+    compared = train_sharing(tmp_path_factory.mktemp("compared"), text, *settings)
+    monkeypatch.setattr(Stack, "_compare", lambda *arguments: None)
+    trusted = train_sharing(tmp_path_factory.mktemp("trusted"), text, *settings)
+    for run in compared.runs():
+        assert everything(compared.results, run.key) == everything(trusted.results, run.key)
+
+
+def test_a_gap_that_rounding_can_open_keeps_the_stack(tmp_path):
+    """The last digits of the logits decide the factor, as they do for a ReLU whose input is all but 0."""
+    body = LOSS.format("((step.logits.detach() * 1e6).sin() * step.logits).mean()")
+    assert stack_sizes(train_sharing(tmp_path, own_sweep(tmp_path, body), *SMALL, *SGD)) == [4] * 4
 
 
 def test_a_declared_option_that_is_no_number_keeps_runs_apart(tmp_path):

@@ -29,7 +29,7 @@ def capture(function: Callable[[], None], device: torch.device) -> Callable[[], 
         with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             function()
         return graph.replay
-    with _Recording() as recording:  # type: ignore[no-untyped-call]
+    with _Recording() as recording:
         function()
     replay: Callable[[], None] = recording.replay
     return replay
@@ -44,7 +44,7 @@ def only_what_a_graph_holds(device: torch.device) -> Iterator[None]:
 
 class _OnTheDevice(TorchDispatchMode):
     def __init__(self, device: torch.device) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._device = device
 
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:
@@ -79,7 +79,7 @@ class _NothingToTheHost(TorchFunctionMode):
 
 class _Recording(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()  # type: ignore[no-untyped-call]
+        super().__init__()
         self._calls: list[tuple[Any, Any, Any, Any]] = []
 
     def __torch_dispatch__(self, function: Any, types: Any, arguments: Any = (), options: Any = None) -> Any:

@@ -11,8 +11,10 @@ from .trainer import Pass, RunTrainer
 FIRST_COMPARED_STEPS = 4
 RELATIVE_TOLERANCE, ABSOLUTE_TOLERANCE = 1e-3, 1e-6
 """Of the norm of a term, a state, all buffers or the whole gradient."""
-NUDGE, NUDGES, NUDGE_MARGIN = 1e-6, 4, 4
-"""Weights are moved by this share, about ten roundings, in so many directions. A gap may be this times the effect."""
+NUDGES = (1e-6, 3e-6, 3e-6, *[1e-5] * 5)
+"""The shares by which the weights are moved, each in a random direction and its opposite. One rounding is 6e-8."""
+NUDGE_MARGIN = 4
+"""A gap is put down to rounding if it is at most this times the effect of a nudge."""
 
 
 class FastPathDiffers(Exception):
@@ -69,8 +71,8 @@ def _tolerance(expected: Tensor) -> float:
 
 def _nudged_passes(trainer: RunTrainer, make_plain: Callable[[], None]) -> Iterator[Pass]:
     weights, generator = trainer.weights(), torch.Generator().manual_seed(0)
-    for _ in range(NUDGES):
-        moves = [NUDGE * each * torch.randn(each.shape, generator=generator).to(each) for each in weights]
+    for nudge in NUDGES:
+        moves = [nudge * each * torch.randn(each.shape, generator=generator).to(each) for each in weights]
         for sign in (1, -1):
             trainer.set_weights([weight + sign * move for weight, move in zip(weights, moves, strict=True)])
             try:

@@ -122,7 +122,7 @@ class _Random(Dataset):
 
 class _SmallMLP(Model):
     def build(self, shape: tuple[int, ...], classes: int) -> Network:
-        return MLP(width=16).build(shape, classes)
+        return MLP.model_validate({"width": 16}).build(shape, classes)
 
     def weights_name(self) -> str:
         """So that an algorithm that needs pretrained weights accepts it."""

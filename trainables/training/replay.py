@@ -78,16 +78,21 @@ class ReplayingTrainer(RunTrainer):
         self._python_state = self._python_state or self._outside_the_graph()
         if self._has_replayed and self._outside_the_graph() != self._python_state:
             raise ReplayDiffers(self._explained(CHANGES_OUTSIDE))
-        generators, plain = host_generators(), None
+        generators, plain = [host_generators()], None
+
+        def make_and_watch() -> None:
+            make_plain()
+            generators.append(host_generators())
+
         # The graph keeps its memory meanwhile. Without one, the pass below raises the same error.
         with suppress(torch.OutOfMemoryError):
-            plain = self.try_pass(make_plain)
+            plain = self.try_pass(make_and_watch)
         if plain is None:
             self._stop_replaying("the card has no room for the plain pass beside the graph")
             make_plain()
             return
         try:
-            if plain.host_generators != generators:
+            if generators[0] != generators[1]:
                 raise NotReplayable("it draws from NumPy's or Python's generator")
             if self._weight_versions() != weights:
                 raise NotReplayable("it changes a weight in place")
@@ -232,7 +237,7 @@ class _StepNumber(_Hidden):
             self.refuse()
         return self._answers.setdefault((compare, other), compare(self._value, other))
 
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (  # type: ignore[assignment]
+    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
         partialmethod(_compare, operator.eq),
         partialmethod(_compare, operator.ne),
         partialmethod(_compare, operator.lt),

@@ -16,7 +16,7 @@ from ...datasets.loading.batches import Batch
 from ..algorithms import Loss, Step, Trainer
 from ..algorithms.base import defines
 from ..backend.engine import Engine
-from ..backend.process_state import host_generators, remember_generators, seed_globals
+from ..backend.process_state import remember_generators, seed_globals
 from ..models import Network
 from ..settings import Settings
 from .guards import guarded
@@ -38,12 +38,11 @@ class Pass:
 
     terms: dict[str, Tensor]
     state: dict[str, Any]
-    weights: list[nn.Parameter]
+    weights: Sequence[Tensor]
     gradients: list[Tensor | None]
     buffers: list[Tensor]
     """Copies of the network's and the modules'."""
     penalty_weight: float | None = None
-    host_generators: object = None
 
 
 class RunTrainer(Trainer):
@@ -221,7 +220,7 @@ class RunTrainer(Trainer):
     def _latest_pass(self) -> Pass:
         gradients, buffers = [weight.grad for weight in self.parameters], [each.clone() for each in self._buffers()]
         penalty_weight = self.checkpointed.penalty_weight
-        return Pass(self.terms, self.state, self.parameters, gradients, buffers, penalty_weight, host_generators())
+        return Pass(self.terms, self.state, self.parameters, gradients, buffers, penalty_weight)
 
     def _buffers(self) -> list[Tensor]:
         return [*self.network.buffers(), *self.modules.buffers()]
