@@ -22,7 +22,7 @@ PROMISES = {"can_replay", "stack_options", "late_options", "refit_is_stateless"}
 
 
 # EQRM takes no `log_tail` beside a `quantile`.
-@pytest.mark.filterwarnings("error:check_algorithm (?!.*EQRM.log_tail)")
+@pytest.mark.filterwarnings("error:check_algorithm (?!.*EQRM.(log_tail|quantile) )")
 @pytest.mark.parametrize("name", ALGORITHMS)
 def test_a_built_in_algorithm_passes(name):
     kind = ALGORITHMS[name]

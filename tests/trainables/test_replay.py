@@ -1,12 +1,12 @@
 """Replayed passes against plain ones. On a CPU, a recording of torch's operations takes the place of a CUDA graph."""
 
-from dataclasses import replace
-
 import pytest
 import torch
-from reference import THREE_ENVIRONMENTS, sweep_of
-from support import TINY, bits, jobs_of, own_algorithm, train
+from reference import THREE_ENVIRONMENTS, setup_of, sweep_of
+from shared_steps import first_job
+from support import TINY, StopsAfter, bits, jobs_of, own_algorithm, train
 from test_every_algorithm import cases_of
+from test_stacks import RATES, SMALL
 
 from shiftsweep.trainables.algorithms import ALGORITHMS, VREx
 from shiftsweep.trainables.backend import graphs
@@ -49,7 +49,54 @@ def test_a_built_in_algorithm_gives_the_same_bits(tmp_path, name):
         assert not warning and replays >= 6
 
 
-def test_so_do_dropout_and_the_run_settings_across_the_end_of_a_warm_up(tmp_path):
+@pytest.mark.parametrize("name", REPLAYED)
+def test_its_captured_pass_has_no_tensor_on_the_host(tmp_path, name):
+    """The meta device is not the host, as a GPU is not. It holds no values, so nothing can be compared there."""
+    for text in cases_of(name):
+        setup = setup_of(tmp_path, text, *THREE_ENVIRONMENTS)
+        with running(setup.network, torch.device("meta"), "float32", None, 1) as engine:
+            trainer = ReplayingTrainer(setup, engine, pytest.fail)
+            trainer.checkpointed.step = 10
+            trainer.start_step()
+            assert trainer._capture(trainer.next_batch()).result.terms["loss"].is_meta
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """A trial on the CPU then follows its job's options for a GPU."""
+    run = attempt._Trial.run
+
+    def with_its_options(trial, locate):
+        monkeypatch.setattr(attempt, "NO_GPU_OPTIONS", trial._job.gpu_options)
+        run(trial, locate)
+
+    return lambda: monkeypatch.setattr(attempt._Trial, "run", with_its_options)
+
+
+@pytest.mark.parametrize("name", ["GroupDRO", "DFR", "Own"])
+def test_scoring_averaging_and_resuming_do_not_disturb_a_graph(tmp_path_factory, monkeypatch, as_on_a_gpu, name):
+    folders = [tmp_path_factory.mktemp(each) for each in ("plain", "replayed")]
+    [text] = {own(each, "1") if name == "Own" else sweep_of(name) for each in folders}
+    settings = (*THREE_ENVIRONMENTS, "average=ema", "model.dropout=0.2", "eval_every=7", "checkpoint_seconds=0")
+    plain, [record] = train(folders[0], text, *settings)
+    (sweep_plan, [job]), replayed, replay = jobs_of(folders[1], text, *settings), [], graphs._Recording.replay
+    monkeypatch.setattr(graphs._Recording, "replay", lambda recording: replayed.append(replay(recording)))
+    as_on_a_gpu()
+    for writer in (StopsAfter(sweep_plan.results.root, reports=8), Writer(sweep_plan.results.root)):
+        assert attempt.attempt(job, writer) is None
+    ours = sweep_plan.results.record(record["key"])
+    assert (len(replayed), ours.warnings, bool(ours.resumed_from)) == (20, [], True)
+    assert bits(sweep_plan.results, record["key"]) == bits(plain, record["key"])
+
+
+def test_a_stack_is_compared_with_no_graph(tmp_path, monkeypatch, as_on_a_gpu):
+    job = first_job(tmp_path, TINY, *SMALL, RATES)
+    monkeypatch.setattr(ReplayingTrainer, "_capture", lambda *arguments: pytest.fail("it captures a graph"))
+    as_on_a_gpu()
+    assert job.stack and attempt.attempt(job, Writer(tmp_path / "results")) is None
+
+
+def test_dropout_and_the_run_settings_give_the_same_bits_across_the_end_of_a_warm_up(tmp_path):
     text = sweep_of("IRMv1", "{warmup_steps: 7, penalty_weight: 50, rescale: true, reset_optimizer: true}")
     settings = ("model={use: mnist_cnn, width: 8, dropout: 0.5}", "augment=true", "l2=0.01", "clip_grad_norm=0.1")
     assert replayed_with_the_same_bits(tmp_path, text, *settings, "envs_per_step=2", "lr_schedule=cosine") == ("", 7)
@@ -166,21 +213,15 @@ def test_a_change_between_comparisons_is_noticed_also_if_the_graph_is_new_by_the
         replayed_with_the_same_bits(tmp_path, text)
 
 
-def test_a_run_whose_graph_fails_late_trains_again_without_one(tmp_path_factory, monkeypatch):
+def test_a_run_whose_graph_fails_late_trains_again_without_one(tmp_path_factory, as_on_a_gpu):
     # A closure, which no fingerprint sees.
     before = "NOW = (lambda kept: lambda: kept)({})"
     folders = [tmp_path_factory.mktemp(name) for name in ("plain", "replayed")]
     [text] = {own(each, "NOW()['late']", members=LATE.replace("NOW", "NOW()"), before=before) for each in folders}
     plain, [record] = train(folders[0], text)
     sweep_plan, [job] = jobs_of(folders[1], text, "checkpoint_seconds=0")
-    run = attempt._Trial.run
-
-    def as_on_a_gpu(trial, locate):
-        monkeypatch.setattr(attempt, "NO_GPU_OPTIONS", trial._job.gpu_options)
-        run(trial, locate)
-
-    monkeypatch.setattr(attempt._Trial, "run", as_on_a_gpu)
-    assert attempt.attempt(replace(job, gpu_options=GpuOptions(False, "auto")), Writer(sweep_plan.results.root)) is None
+    as_on_a_gpu()
+    assert attempt.attempt(job, Writer(sweep_plan.results.root)) is None
     assert bits(sweep_plan.results, record["key"]) == bits(plain, record["key"])
     [warning] = sweep_plan.results.record(record["key"]).warnings
     assert warning.startswith("at step 10, Own cannot be replayed")

@@ -63,6 +63,9 @@ def train(
     stack_plan: StackPlan | None = None,
 ) -> None:
     """Train each member to its end. Without a stack, all have one position."""
+    if stack_plan:
+        # A stack is compared with its runs' own passes, which must be the plain ones.
+        gpu_options = gpu_options._replace(cuda_graphs=False)
     with ExitStack() as engines:
         trainings = _resume(members, device, threads, gpu_options, engines)
         stack = Stack(stack_plan, device) if stack_plan else None

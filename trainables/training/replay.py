@@ -127,13 +127,16 @@ class ReplayingTrainer(RunTrainer):
             # A curve that is logged twice is averaged within the graph.
             self._terms = {name: [value] for name, value in self.terms.items()}
 
+        def rehearsed() -> None:
+            with only_what_a_graph_holds(self.engine.device):
+                one_pass()
+
         def captured() -> None:
             graph.replay = capture(one_pass, self.engine.device)
 
         # The plain pass has just succeeded, so any error comes from what a graph lacks.
         try:
-            with only_what_a_graph_holds(self.engine.device):
-                self.try_pass(one_pass)
+            self.try_pass(rehearsed)
             graph.result = self.try_pass(captured)
         except Exception as error:
             raise NotReplayable(str(error).partition("\n")[0]) from None
