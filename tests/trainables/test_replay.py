@@ -46,7 +46,7 @@ def replayed_with_the_same_bits(folder, text, *settings, cuda_graphs="auto", res
 def test_a_built_in_algorithm_gives_the_same_bits(tmp_path, name):
     for text in cases_of(name):
         warning, replays = replayed_with_the_same_bits(tmp_path, text)
-        assert not warning and replays >= 6
+        assert not warning and replays >= 5
 
 
 @pytest.mark.parametrize("name", REPLAYED)
@@ -99,7 +99,7 @@ def test_a_stack_is_compared_with_no_graph(tmp_path, monkeypatch, as_on_a_gpu):
 def test_dropout_and_the_run_settings_give_the_same_bits_across_the_end_of_a_warm_up(tmp_path):
     text = sweep_of("IRMv1", "{warmup_steps: 7, penalty_weight: 50, rescale: true, reset_optimizer: true}")
     settings = ("model={use: mnist_cnn, width: 8, dropout: 0.5}", "augment=true", "l2=0.01", "clip_grad_norm=0.1")
-    assert replayed_with_the_same_bits(tmp_path, text, *settings, "envs_per_step=2", "lr_schedule=cosine") == ("", 7)
+    assert replayed_with_the_same_bits(tmp_path, text, *settings, "envs_per_step=2", "lr_schedule=cosine") == ("", 6)
 
 
 def own(folder, factor, first="pass", members="", before=""):
@@ -120,9 +120,9 @@ NORM = "def build_modules(self, shapes): return {'norm': torch.nn.BatchNorm1d(sh
     ("parts", "replays"),
     [
         ({"factor": "1"}, 11),
-        ({"factor": "3 if step.number > 9 else 1"}, 7),
-        ({"factor": "3 if 9 == step.trainer.number else 1"}, 6),
-        ({"factor": "3 if step.trainer.forward(step.batch).number > step.trainer.max_steps / 2 else 1"}, 7),
+        ({"factor": "3 if step.number > 9 else 1"}, 6),
+        ({"factor": "3 if 9 == step.trainer.number else 1"}, 5),
+        ({"factor": "3 if step.trainer.forward(step.batch).number > step.trainer.max_steps / 2 else 1"}, 6),
         ({"factor": "torch.rand(())"}, 11),
         ({"factor": "step.recall('sum').max()", "first": "step.remember('sum', step.recall('sum') + step.risks)"}, 10),
         ({"factor": "step.state.setdefault('n', torch.zeros(())).add_(1).clone()"}, 10),
@@ -207,9 +207,9 @@ def lr_at(self, step, lr):
 """
 
 
-def test_a_change_between_comparisons_is_noticed_also_if_the_graph_is_new_by_then(tmp_path):
+def test_a_change_between_comparisons_is_noticed_before_a_new_graph_hides_it(tmp_path):
     text = own(tmp_path, "NOW['late'] + (step.number > 9)", members=LATE, before="NOW = {}")
-    with pytest.raises(ReplayDiffers, match="at step 10"):
+    with pytest.raises(ReplayDiffers, match="at step 9"):
         replayed_with_the_same_bits(tmp_path, text)
 
 

@@ -13,6 +13,7 @@ from test_every_algorithm import cases_of
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.trainables.algorithms import ALGORITHMS, IRMv1
 from shiftsweep.trainables.code_tracking.edited_code import EditedCode
+from shiftsweep.trainables.training.trainer import RunTrainer
 from shiftsweep.trainables.training.trajectory import trajectory_of
 
 SMALL = (*THREE_ENVIRONMENTS, "eval_every=3", "eval_sample=8")
@@ -215,6 +216,18 @@ def test_the_late_options_of_an_edited_built_in_algorithm_are_tried(tmp_path, mo
     monkeypatch.setattr(EditedCode, "of_run", lambda *components: {IRMv1.__module__: "edited"})
     monkeypatch.setattr(IRMv1, "penalty", lambda self, step: step.risks.var() * self.penalty_weight**acts_early)
     assert reused_steps(train_sharing(tmp_path, BRANCHING, *SMALL)) == [0, reused, reused]
+
+
+def test_a_fast_path_is_compared_where_other_runs_start_from_its_state(tmp_path, monkeypatch):
+    compared, update = set(), RunTrainer.update
+
+    def watched(trainer, is_scored):
+        compared.add((trainer.checkpointed.step + 1) * is_scored)
+        return update(trainer, is_scored)
+
+    monkeypatch.setattr(RunTrainer, "update", watched)
+    train_sharing(tmp_path, BRANCHING)
+    assert compared - {0} == {8, 10, 20}
 
 
 def test_an_algorithm_from_an_installed_package_is_not_continued(tmp_path):

@@ -30,6 +30,8 @@ class Hooks:
     """It may write a checkpoint, or raise to interrupt."""
     offer: Callable[[RunState, bool], None] = lambda state, is_last: None
     """It gets each state from which another run could go on, and whether this run ends there."""
+    shares_at: Callable[[int], bool] = lambda step: False
+    """Whether other runs wait for the state after that step."""
     warn: Callable[[str], None] = lambda message: None
 
 
@@ -100,7 +102,8 @@ class Readout:
         return None
 
     def scores_at(self, step: int) -> bool:
-        return any(self._due_at(step))
+        """Or hands its state to other runs, which relies on the step just as much."""
+        return any(self._due_at(step)) or self._hooks.shares_at(step)
 
     def _what_is_due(self) -> tuple[bool, bool]:
         """The rule's check, and a point of the curves."""

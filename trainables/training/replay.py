@@ -5,7 +5,7 @@ kernels of one pass without its Python. An algorithm promises with `can_replay` 
 
 - The pass is captured as a function of the batch's and the state's tensors. Whatever else changes from step to step is
   out of its reach, apart from comparisons of the step's number. When one of those changes, it is captured again.
-- A new graph is compared with the plain pass at its first steps, and then at every step that is scored.
+- A graph is compared with the plain pass at its first steps and its last, and at every step that is scored.
 """
 
 import operator
@@ -67,7 +67,7 @@ class ReplayingTrainer(RunTrainer):
             self._graph = None
         if not self._may_replay:
             super().backward(batch)
-        elif self._graph and self._graph.comparisons >= FIRST_COMPARED_STEPS and not self.is_scored:
+        elif self._graph and self._graph.is_trusted_at(self.number) and not self.is_scored:
             self._graph.is_relied_on = self._has_replayed = True
             self._replay(self._graph, batch)
         else:
@@ -191,6 +191,10 @@ class _Graph:
         self.state = {name: value.detach().clone() for name, value in state.items()}
         self.number, self._form = _StepNumber(number), _form(batch, state)
         self.comparisons, self.is_relied_on = 0, False
+
+    def is_trusted_at(self, number: int) -> bool:
+        """Not at its first steps, nor at its last, which is the last chance to find that it has gone wrong."""
+        return self.comparisons >= FIRST_COMPARED_STEPS and self.number.compares_like(number + 1)
 
     def fits(self, number: int, batch: Batch, state: dict[str, Any]) -> bool:
         return self.number.compares_like(number) and _form(batch, state) == self._form

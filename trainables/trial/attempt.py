@@ -152,7 +152,13 @@ class _Trial:
             reporter.announce(run.history)
             self._store(job, setup, outputs_of(run, setup, seconds, shared.reused))
 
-        hooks = Hooks(resume, lambda state: self._unfinished.heartbeat(), shared.offer, reporter.warnings.append)
+        hooks = Hooks(
+            resume,
+            lambda state: self._unfinished.heartbeat(),
+            shared.offer,
+            shared.is_awaited,
+            reporter.warnings.append,
+        )
         return Member(setup, hooks, finish, job.position)
 
     def _store(self, job: Job, setup: Setup, outputs: RunOutputs) -> None:

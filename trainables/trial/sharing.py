@@ -61,6 +61,9 @@ class SharedStates:
         if state.trained_with != self._trained_with:
             state.trained_with = None
 
+    def is_awaited(self, step: int) -> bool:
+        return bool(self._sharing and step in self._sharing.branch_steps)
+
     def offer(self, state: RunState, is_last: bool) -> None:
         """Save the state if another run may want it."""
         if not (sharing := self._sharing):
