@@ -63,6 +63,9 @@ def train(
     stack_plan: StackPlan | None = None,
 ) -> None:
     """Train each member to its end. Without a stack, all have one position."""
+    if stack_plan:
+        # A stack is compared with its runs' own passes, which must be the plain ones.
+        gpu_options = gpu_options._replace(cuda_graphs=False)
     with ExitStack() as engines:
         trainings = _resume(members, device, threads, gpu_options, engines)
         stack = Stack(stack_plan, device) if stack_plan else None
@@ -72,11 +75,11 @@ def train(
             # Checkpoints may be of different steps. Whoever is ahead waits.
             step = min(training.step for training in trainings)
             due = {training.position: training for training in trainings if training.step == step}
+            is_scored = any(training.scores_at(step + 1) for training in due.values())
             if stack:
-                is_scored = any(training.scores_at(step + 1) for training in due.values())
                 all_terms = stack.update({position: training.trainer for position, training in due.items()}, is_scored)
             else:
-                all_terms = [training.trainer.update() for training in due.values()]
+                all_terms = [training.trainer.update(is_scored) for training in due.values()]
             for training, terms in zip(due.values(), all_terms, strict=True):
                 training.count(terms)
             for training in due.values():
@@ -95,7 +98,7 @@ def _resume(
             )
             if trainings:
                 engine.feed = next(iter(trainings.values())).trainer.engine.feed
-            trainer = trainer_for(setup, engine)
+            trainer = trainer_for(setup, engine, hooks.warn)
             hooks.resume(state := RunState(trainer.checkpointed))
             if training := trainings.get(place := (position, state.trainer.step, state.trained_with)):
                 state.trainer = training.trainer.checkpointed
