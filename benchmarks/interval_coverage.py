@@ -8,8 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from shiftsweep.analysis.stats.bootstrap import Bootstrap, least
-from shiftsweep.analysis.stats.example_terms import metric_draws
+from shiftsweep.analysis.stats.bootstrap import Bootstrap, least, metric_draws
 from shiftsweep.trainables.metrics import ece, score, top_label
 
 POPULATION = 1_000_000

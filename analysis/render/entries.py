@@ -1,12 +1,13 @@
-"""A cell as text, with its mean, spread and marks, and the grid of such entries that every format prints."""
+"""A cell or a comparison as text, and the grid of such entries that every format prints."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
 
+from ..stats.paired import MAX_SEEDS, seeds_needed
 from ..summary.cells import DEFAULT_SPREAD, SPREADS, Cell, SeedValue, mean_of
-from ..summary.comparisons import Verdict
+from ..summary.comparisons import Comparison, Verdict
 
 EMPTY = "–"
 CHANGED_CODE_MARK = "‡"
@@ -83,22 +84,13 @@ def _mean_text(values: Sequence[SeedValue], std: float | None, planned: int, dec
     return text + (f" [{len(values)}/{planned}]" if len(values) < planned else "")
 
 
-def lacks_seeds(cell: Cell) -> bool:
-    """Whether it is marked [k/n]. If no seed was lost, `[0/n]` would mislead: the runs do not have this score."""
-    column = cell.column
-    if cell.is_infinite or (column.ensemble and not cell.values):
-        return False
-    has_no_such_score = not cell.values and len(column.usable) == len(column.runs) and not column.is_average
-    return len(cell.values) < len(column.runs) and not has_no_such_score
-
-
-def cell_entry(cell: Cell, verdict: Verdict | None) -> Entry:
+def cell_entry(cell: Cell, verdict: Verdict | None, spread: str = DEFAULT_SPREAD) -> Entry:
     column, decimals = cell.column, cell.row.decimals
     if cell.is_infinite:
         return Entry("infinite")
-    if not cell.values and not lacks_seeds(cell):
+    if not cell.values and not cell.lacks_seeds:
         return Entry(EMPTY)
-    text = _mean_text(cell.values, cell.plus_minus, len(column.runs), decimals)
+    text = _mean_text(cell.values, cell.plus_minus(spread), len(column.runs), decimals)
     text += f" ({interval_text(cell.interval, decimals)})" * bool(cell.interval) + " †" * (verdict == Verdict.WORSE)
     text += _marks(cell) + " [warm-up]" * cell.in_warmup
     if cell.floor is not None and cell.overconfidence is not None:
@@ -106,10 +98,10 @@ def cell_entry(cell: Cell, verdict: Verdict | None) -> Entry:
     return Entry(text, bold=verdict == Verdict.BETTER)
 
 
-def short_entry(cell: Cell) -> Entry:
+def short_entry(cell: Cell, spread: str = DEFAULT_SPREAD) -> Entry:
     if not cell.short:
         return Entry(EMPTY)
-    return Entry(spread_text(cell.short, len(cell.column.runs), cell.row.decimals, cell.spread) + _marks(cell))
+    return Entry(spread_text(cell.short, len(cell.column.runs), cell.row.decimals, spread) + _marks(cell))
 
 
 def published_entry(cell: Cell) -> Entry:
@@ -119,6 +111,31 @@ def published_entry(cell: Cell) -> Entry:
     if cell.mean is None:
         return Entry(text)
     return Entry(f"{text} ({number(cell.mean - cell.published[0], cell.row.decimals, signed=True)})")
+
+
+def verdict_sentence(comparison: Comparison) -> str:
+    difference = comparison.difference
+    direction = "higher" if difference.mean > 0 else "lower"
+    if comparison.holds:
+        return f"{direction} than {comparison.baseline.column.title} ({comparison.verdict}); the difference holds"
+    if difference.sd is None:
+        return "one paired seed cannot tell; run more" if comparison.is_paired else "one seed cannot tell; run more"
+    if difference.p is None:
+        return "neither varies over its seeds, so seeds cannot tell"
+    if comparison.adjusted_p is None:
+        return "not tested"
+    if not difference.sd:
+        tied = f"{direction} by the same amount in every seed, but the seeds are too few for a test"
+        return tied if comparison.is_inconclusive else "identical in every seed"
+    finding = "no detectable difference"
+    if comparison.is_inconclusive:
+        finding = f"{direction} by its own interval, but not once corrected"
+    if comparison.has_ensemble:
+        # More seeds would make another ensemble, with another difference.
+        return finding
+    needed = seeds_needed(difference.mean, difference.sd, comparison.family)
+    amount = f"about {max(needed, difference.n + 1)}" if needed else f"over {MAX_SEEDS:,}"
+    return f"{finding}; {amount} seeds would resolve one of this size"
 
 
 def _marks(cell: Cell) -> str:

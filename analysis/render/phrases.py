@@ -1,10 +1,8 @@
 """Lists and ranges as captions and notes word them."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable
 
-from ..summary.columns import Column
-
-MAX_LISTED = 12
+from ..summary.notes import MAX_LISTED
 
 
 def listed(items: Iterable[str], separator: str = ", ") -> str:
@@ -21,18 +19,3 @@ def value_range(values: Collection[float]) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
-
-
-def short_names(chosen: Sequence[Column], columns: Sequence[Column]) -> str:
-    """The shortest that tell the chosen columns from the rest: datasets, methods, or else both."""
-    taken = set(map(id, chosen))
-    for name in (lambda column: column.data.dataset, lambda column: column.title):
-        found = dict.fromkeys(map(name, chosen))
-        if not any(name(column) in found for column in columns if id(column) not in taken):
-            return listed(found)
-    return listed(dict.fromkeys(f"{column.data.dataset} {column.title}" for column in chosen))
-
-
-def for_each_column(lead: str, texts: list[tuple[Column, str]]) -> list[str]:
-    """The sentence `LEAD: TEXT (COLUMN); ...`, or none if there are no texts."""
-    return [f"{lead}: {listed((f'{text} ({column.name})' for column, text in texts), '; ')}."] if texts else []

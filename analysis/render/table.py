@@ -8,19 +8,18 @@ from dataclasses import asdict
 from ...trainables.store.files import Json
 from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
-from ..summary.cells import DEFAULT_SPREAD, Cell, mean_of, std_of
+from ..summary.cells import DEFAULT_SPREAD, Cell, SeedValue, mean_of, std_of
 from ..summary.columns import assignments
 from ..summary.comparisons import Comparison
 from ..summary.decisions import COVERAGE
 from ..summary.rows import Reduction
 from ..summary.runs import RunState
 from ..summary.summarize import Summary, View, summarize
-from .captions import caption
+from .entries import verdict_sentence
 from .formats import as_markdown, as_text
 from .latex import as_latex, default_label
 from .layouts import AUTO, comparison_grid, grids
-from .notes import notes, warnings
-from .verdicts import verdict_sentence
+from .wording import caption, notes, warnings
 
 LABEL_FIELDS = ["dataset", "held_out", "algorithm", "setting", "split", "scope", "metric"]
 CELL_FIELDS = ["mean", "std", "n", "planned", "excluded", "steps", "floor", "verdict", "published", "difference"]
@@ -82,15 +81,15 @@ def _labels(cell: Cell) -> Json:
 
 def _cell_json(cell: Cell, summary: Summary) -> Json:
     published, verdict = cell.published[0] if cell.published else None, summary.verdicts.get(cell.key)
-    short = {"mean": mean_of(cell.short), "std": std_of(cell.short), "runs": [asdict(value) for value in cell.short]}
-    excluded = [run for run in cell.column.runs if run.state != RunState.OK]
+    short = {"mean": mean_of(cell.short), "std": std_of(cell.short), "runs": _runs_json(cell.short)}
+    excluded, spread = [run for run in cell.column.runs if run.state != RunState.OK], summary.view.spread
     return _labels(cell) | {
         "mean": cell.mean,
         "std": cell.std,
-        **dict.fromkeys(_spread_fields(cell.spread), cell.plus_minus),
+        **dict.fromkeys(_spread_fields(spread), cell.plus_minus(spread)),
         "n": len(cell.values),
         "planned": len(cell.column.runs),
-        "runs": [asdict(value) for value in cell.values],
+        "runs": _runs_json(cell.values),
         "excluded": [{"key": run.key, "seed": run.seed, "state": run.state.value} for run in excluded],
         "short": short if cell.short else None,
         "floor": cell.floor,
@@ -104,6 +103,10 @@ def _cell_json(cell: Cell, summary: Summary) -> Json:
         **({"infinite": cell.is_infinite} if summary.has_infinite_cells else {}),
         **({"example_interval": cell.interval} if summary.view.intervals else {}),
     }
+
+
+def _runs_json(values: tuple[SeedValue, ...]) -> list[Json]:
+    return [{"key": each.key, "seed": each.seed, "step": each.step, "value": each.value} for each in values]
 
 
 def _posthoc_fields(cell: Cell, summary: Summary) -> Json:

@@ -11,8 +11,8 @@ import numpy as np
 from PIL import Image
 
 from ..render.entries import EMPTY, Entry, Grid, Heading
-from ..render.phrases import short_names
-from ..summary.columns import Column, without_added
+from ..render.phrases import listed
+from ..summary.columns import Column, short_names, without_added
 from ..summary.ids import DataAtHand
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import SplitEnv
@@ -71,7 +71,7 @@ def mistake_section(summary: Summary, display: ErrorDisplay, everything: bool) -
     choice, plain = FigureChoice(everything), without_added(summary.columns)
     all_data, environments, notes, withheld = chosen_data(summary, choice), [], [], []
     if lacking := [column for column in plain if len(runs_with_logits(summary, column)) < len(column.usable)]:
-        notes.append(f"Runs without saved logits are left out: {short_names(lacking, plain)}.")
+        notes.append(f"Runs without saved logits are left out: {listed(short_names(lacking, plain))}.")
     for title, columns in all_data:
         shown = _shown(columns, choice, len(all_data) <= MAX_DATA_IN_FULL)
         found = _lists(summary, columns, shown, display)

@@ -12,9 +12,8 @@ from ...trainables.store.launches import Launch
 from ...trainables.store.layout import RunFile
 from ...trainables.store.records import RunStatus
 from ...trainables.store.results import Results
-from ..render.captions import caption
 from ..render.layouts import AUTO, comparison_grid, grids
-from ..render.notes import details, warnings
+from ..render.wording import caption, details, warnings
 from ..summary.summarize import Summary, View, summarize
 from .class_tables import class_section
 from .figure_files import file_stem, write_figures

@@ -37,16 +37,6 @@ STYLE: dict[Any, Any] = {
     "pdf.fonttype": 42,
     "svg.hashsalt": "shiftsweep",
 }
-METRIC_WORDS = {
-    "acc": "accuracy",
-    "ece": "calibration error",
-    "nll": "negative log-likelihood",
-    "brier": "Brier score",
-    "overconfidence": "confidence minus accuracy",
-    "auroc": "area under the ROC curve",
-    "balanced_acc": "balanced accuracy",
-    "f1": "macro F1",
-}
 SETTING_WORDS = {
     "lr": "learning rate",
     "l2": "L2 penalty",
@@ -130,7 +120,7 @@ def add_series_legend(figure: Figure, labels: list[str], columns: int = 2) -> No
 
 def measure(row: Row) -> str:
     """Such as `OOD-Test accuracy, worst group`."""
-    words = f"{SPLIT_TITLES[row.split]} {METRIC_WORDS.get(row.metric, row.definition.title)}"
+    words = f"{SPLIT_TITLES[row.split]} {row.definition.words or row.definition.title}"
     return f"{words}, {row.scope}" if row.scope else words
 
 

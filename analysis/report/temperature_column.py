@@ -5,7 +5,7 @@ from dataclasses import replace
 from ...trainables.metrics.calibrators import TEMPERATURE
 from ..render.phrases import listed
 from ..summary.added_columns import NO_LOGITS, NO_VALIDATION
-from ..summary.columns import Column
+from ..summary.columns import Column, shifts_of
 from ..summary.comparisons import Comparison, compare
 from ..summary.runs import has_logits
 from ..summary.summarize import Summary, summarize
@@ -13,9 +13,8 @@ from ..summary.summarize import Summary, summarize
 
 def with_scaled_baseline(plain: Summary) -> tuple[Summary, list[str]]:
     """On each dataset where a temperature can be fitted, and the warnings that name the others."""
-    runs = [run for column in plain.columns for run in column.usable]
     # In a shift study the columns are networks, not calibration methods.
-    compares_networks = any(run.shifts for run in runs) and len({column.algorithm for column in plain.columns}) > 1
+    compares_networks = shifts_of(plain.columns) and len({column.algorithm for column in plain.columns}) > 1
     is_asked_for = any(column.calibrator == TEMPERATURE for column in plain.columns)
     if is_asked_for or plain.launch.is_imported or compares_networks:
         return plain, []

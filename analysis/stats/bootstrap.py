@@ -11,6 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ...trainables.metrics import ECE_BINS, equal_width_bins, top_label
+from ...trainables.metrics.example_terms import EXAMPLE_TERMS
+from .calibration import equal_mass_bins
 from .paired import ALPHA, t_quantile
 
 DRAWS = 2000
@@ -19,6 +22,8 @@ BLOCK_UNITS = 1024
 CACHED_BLOCKS = 16
 CLEAR_SIGN = 2.0
 """A bin's gap has a known sign if it is this many standard errors from zero."""
+BINNED_ESTIMATORS = {"equal-width": equal_width_bins, "equal-mass": equal_mass_bins}
+"""The ECE estimators that have an interval."""
 
 
 @dataclass(frozen=True)
@@ -119,3 +124,19 @@ class Bootstrap:
         if len(self._blocks) < CACHED_BLOCKS:
             self._blocks[block] = weights
         return weights
+
+
+def metric_draws(
+    bootstrap: Bootstrap,
+    metric: str,
+    logits: np.ndarray,
+    labels: np.ndarray,
+    units: np.ndarray,
+    estimator: str = "equal-width",
+    bins: int = ECE_BINS,
+) -> Draws:
+    """From logits (n, classes), labels (n,) and the number of each example's unit (n,). As fractions."""
+    if metric != "ece":
+        return bootstrap.mean(EXAMPLE_TERMS[metric](logits, labels), units)
+    confidence, correct = top_label(logits, labels)
+    return bootstrap.binned_error(confidence, correct, BINNED_ESTIMATORS[estimator](confidence, bins), units)

@@ -1,16 +1,18 @@
 """The columns that `--temperature`, `--calibrate` and `--ensemble` make of the same runs, and why any is left out."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...trainables.metrics.calibrators import CALIBRATORS, TEMPERATURE
+from ...trainables.metrics.temperature import BOUNDS
 from ...trainables.store.files import ResultsError
 from . import kept_scores
-from .columns import ENSEMBLE, Column, ColumnKey
+from .columns import ENSEMBLE, Column, ColumnKey, grouped, unique
 from .ensembles import Ensemble, shared_examples
 from .ids import DataAtHand
 from .launches import not_found
-from .runs import has_logits
+from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
+from .runs import class_counts, has_logits
 from .scoring import Scorer
 from .selection import ORACLE
 
@@ -39,6 +41,10 @@ class AllColumns:
     ensembles: dict[ColumnKey, Ensemble] = field(default_factory=dict)
     left_out: list[tuple[Column, str]] = field(default_factory=list)
     """Each with a clause that says why."""
+
+    def notes(self) -> Iterator[Note]:
+        for obstacle, columns in grouped((obstacle, column) for column, obstacle in self.left_out).items():
+            yield from naming("left_out", WARNING, columns, obstacle=obstacle)
 
 
 def with_baseline(additions: Additions, columns: Sequence[Column], baseline: str | None) -> Additions:
@@ -123,3 +129,32 @@ def _require_some(added: list[Column], left_out: list[tuple[Column, str]]) -> No
     for column, obstacle in left_out:
         if not any(each.ensemble if column.ensemble else each.calibrator == column.calibrator for each in added):
             raise ResultsError(f"there can be no {column.method} on {column.data_title}, where {obstacle}")
+
+
+def calibrator_notes(columns: Sequence[Column], scorer: Scorer) -> Iterator[Note]:
+    fitted = [
+        (column, list(filter(None, map(scorer.temperature, column.usable))))
+        for column in columns
+        if column.is_scaled_copy
+    ]
+    yield from per_column(
+        "temperatures", DETAIL, ((column, span(round(t, 2) for t in each)) for column, each in fitted)
+    )
+    if bounded := [column for column, each in fitted if any(temperature in BOUNDS for temperature in each)]:
+        yield note("temperature_at_bound", WARNING, bounded)
+    scaled = [column for column in columns if column.calibrator in (TEMPERATURE, "vector")]
+    zeros = [column for column in scaled if any(run.imported and run.imported.impossible for run in column.runs)]
+    yield from naming("scaled_zeros", WARNING, zeros, columns)
+    if flexible := [column for column in columns if column.calibrator not in (None, TEMPERATURE)]:
+        yield note("calibrated", METHOD, flexible)
+        yield note("calibrators", DETAIL, flexible, calibrators=unique(column.calibrator for column in flexible))
+    for data, own in grouped((column.data_title, column) for column in flexible).items():
+        if classes := unique(name for column in own for name in _unvalidated_classes(column, scorer)):
+            yield note("unvalidated_classes", WARNING, own, data=data, classes=classes)
+
+
+def _unvalidated_classes(column: Column, scorer: Scorer) -> Iterator[str]:
+    for run in column.usable:
+        if counts := class_counts(scorer.results, run):
+            by_class = zip(run.classes, *counts["id_valid"].values(), strict=True)
+            yield from (name for name, *sizes in by_class if not any(sizes))

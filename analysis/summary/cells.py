@@ -2,16 +2,18 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean, pstdev, stdev
 from typing import NamedTuple
 
 from ...trainables.store.launches import Launch
 from ..stats.ensembles import MIN_JACKKNIFE
-from .columns import Column, ColumnKey, titled
+from .columns import Column, ColumnKey, distinct_columns, grouped, titled
 from .decisions import CONFORMAL
 from .ensembles import Ensemble
+from .examples import ExampleIndex, Examples
+from .notes import DETAIL, MAX_LISTED, METHOD, WARNING, Note, naming, note, per_column, span
 from .published import PublishedValues
 from .rows import Reduction, Row
 from .runs import RunState, ScoredRun, has_logits
@@ -22,14 +24,14 @@ DEFAULT_SPREAD = "sd"
 AVERAGE = "Average"
 
 
-@dataclass(frozen=True)
-class SeedValue:
+class SeedValue(NamedTuple):
     """One seed's part of a cell. `key` and `step` are None in an average over several runs."""
 
     key: str | None
     seed: int
     step: int | None
     value: float
+    examples: Examples = Examples()
 
 
 @dataclass(frozen=True)
@@ -44,17 +46,8 @@ class Cell:
     overconfidence: float | None = None
     published: tuple[float, ...] | None = None
     """A paper's mean, and perhaps its spread."""
-    examples: object = None
-    """Equal for two cells that, seed by seed, were scored on the same examples. None if that is not known."""
-    changed_code: tuple[str, ...] = ()
-    in_warmup: bool = False
-    """Some of its runs never got as far as the method that names the column."""
-    saw_test_inputs: bool = False
-    """Its predictions drew on other unlabelled inputs of the held-out environment that they are for."""
     without_logits: frozenset[str] = frozenset()
     """The keys of the runs whose logits were needed but not kept."""
-    spread: str = "sd"
-    """Which of SPREADS a table prints."""
     interval: tuple[float, float] | None = None
     """Of its mean, over examples. Only if the view asks for it."""
     parts: tuple["Cell", ...] = ()
@@ -86,9 +79,37 @@ class Cell:
         count = 0 if self.has_unbounded_spread else len(self.values)
         return stdev(seed.value for seed in self.values) / math.sqrt(count) if count >= MIN_JACKKNIFE else None
 
+    def plus_minus(self, spread: str) -> float | None:
+        """Under one of SPREADS."""
+        return self.std if self.column.ensemble else SPREADS[spread].of(self.values)
+
     @property
-    def plus_minus(self) -> float | None:
-        return self.std if self.column.ensemble else SPREADS[self.spread].of(self.values)
+    def lacks_seeds(self) -> bool:
+        """If no seed was lost, a cell without values lacks none: its runs do not have this score."""
+        column = self.column
+        if self.is_infinite or (column.ensemble and not self.values):
+            return False
+        has_no_such_score = not self.values and len(column.usable) == len(column.runs) and not column.is_average
+        return len(self.values) < len(column.runs) and not has_no_such_score
+
+    @property
+    def changed_code(self) -> tuple[str, ...]:
+        return tuple(sorted({module for column in self._sources for module in column.changed_code}))
+
+    @property
+    def in_warmup(self) -> bool:
+        """Some of its runs never got as far as the method that names the column."""
+        return any(column.in_warmup for column in self._sources)
+
+    @property
+    def saw_test_inputs(self) -> bool:
+        """Its predictions drew on other unlabelled inputs of the held-out environment that they are for."""
+        return self.row.split.startswith("ood_") and any(column.reads_batch for column in self._sources)
+
+    @property
+    def _sources(self) -> list[Column]:
+        """Its own column, or those of which it is the average."""
+        return [column for part in self.parts for column in part._sources] or [self.column]
 
 
 def mean_of(seeds: Sequence[SeedValue]) -> float | None:
@@ -121,10 +142,11 @@ def make_cell(
     column: Column,
     row: Row,
     scorer: Scorer,
+    index: ExampleIndex,
     published: tuple[float, ...] | None = None,
     ensemble: Ensemble | None = None,
 ) -> Cell:
-    single = [] if ensemble else column.scored
+    single, examples = [] if ensemble else column.scored, index.of(column, row)
     scored = {run.key: scorer.scores(run, [row.metric], column.calibrator, row.estimator) for run in single}
     without_logits = {key for key, found in scored.items() if found.lacks_logits}
     if ensemble:
@@ -136,7 +158,11 @@ def make_cell(
             found = zip(ensemble.members, ensemble.values(row, score_name), strict=False)
         else:
             found = ((run, row.value(scored[run.key].scores, score_name)) for run in runs if run.key in scored)
-        return tuple(SeedValue(run.key, run.seed, run.step, value) for run, value in found if value is not None)
+        return tuple(
+            SeedValue(run.key, run.seed, run.step, value, examples[run.key])
+            for run, value in found
+            if value is not None
+        )
 
     values, floor, overconfidence = values_of(column.usable), None, None
     if scorer.floors and row.metric == "ece" and row.reduction != Reduction.SPREAD:
@@ -153,28 +179,10 @@ def make_cell(
         floor=floor,
         overconfidence=overconfidence,
         published=published,
-        examples=_examples(column, row),
-        changed_code=column.changed_code,
-        in_warmup=bool(column.in_warmup),
-        saw_test_inputs=row.split.startswith("ood_") and any(run.reads_batch for run in column.scored),
         without_logits=frozenset(without_logits),
         is_infinite=is_infinite,
         has_unbounded_spread=bool(ensemble and not is_infinite and ensemble.has_unbounded_spread(row)),
     )
-
-
-def _examples(column: Column, row: Row) -> object:
-    """Everything in the spec, besides the seed, that decides which examples this row is scored on."""
-    if not (spec := column.spec):
-        return None
-    data = spec.data_identity, spec.sorts_rows
-    if row.split == "ood_test":
-        share = spec.settings.get("oracle_fraction")
-        return data if share else spec.data_identity, row.environments or spec.test_envs, share
-    if row.split == "ood_valid":
-        return spec.data_identity, row.environments or spec.valid_envs, spec.test_envs
-    is_halved = row.split == "id_valid" and any(run.refits for run in column.runs)
-    return data, spec.train_envs, spec.copies, spec.valid_fraction, spec.eval_augment, is_halved
 
 
 def average_cells(cells: Sequence[Cell], launch: Launch, published: PublishedValues) -> list[Cell]:
@@ -235,15 +243,17 @@ def _over_datasets(columns: list[Column]) -> Column:
 
 
 def _seeds(column: Column) -> tuple[ScoredRun, ...]:
-    return tuple(
-        ScoredRun("", run.seed, RunState.OK, classes=run.classes, attributes=run.attributes, imported=run.imported)
-        for run in column.runs
-    )
+    return tuple(ScoredRun("", run.seed, RunState.OK, record=run.record, imported=run.imported) for run in column.runs)
+
+
+def _mean_value(parts: list[SeedValue]) -> SeedValue:
+    examples = Examples.of_all([part.examples for part in parts])
+    return SeedValue(None, parts[0].seed, None, fmean(part.value for part in parts), examples)
 
 
 def _average(column: Column, row: Row, parts: list[Cell], published: PublishedValues) -> Cell:
     """Taken within each seed that has all the parts."""
-    by_seed = [{value.seed: value.value for value in part.values} for part in parts]
+    by_seed = [{value.seed: value for value in part.values} for part in parts]
     seeds = [seed for seed in by_seed[0] if all(seed in values for values in by_seed)]
     if column.ensemble and any(len(values) > len(seeds) for values in by_seed):
         # Some of an ensemble's pseudo-values do not give its value.
@@ -252,15 +262,11 @@ def _average(column: Column, row: Row, parts: list[Cell], published: PublishedVa
     return Cell(
         column,
         row,
-        tuple(SeedValue(None, seed, None, fmean(values[seed] for values in by_seed)) for seed in seeds),
+        tuple(_mean_value([values[seed] for values in by_seed]) for seed in seeds),
         published=published.find(column, row),
-        examples=tuple(part.examples for part in parts),
         parts=tuple(parts),
         is_infinite=is_infinite,
         has_unbounded_spread=not is_infinite and any(part.has_unbounded_spread for part in parts),
-        in_warmup=any(part.in_warmup for part in parts),
-        saw_test_inputs=any(part.saw_test_inputs for part in parts),
-        changed_code=tuple(sorted({module for part in parts for module in part.changed_code})),
     )
 
 
@@ -271,3 +277,55 @@ def where_sets_exist(cells: Sequence[Cell]) -> list[Cell]:
     }
     lacking = {cell.column.data.dataset for cell in cells if cell.row.metric not in CONFORMAL} - with_sets
     return [cell for cell in cells if not (cell.row.metric in CONFORMAL and cell.column.data.dataset in lacking)]
+
+
+def mark_notes(cells: Sequence[Cell]) -> Iterator[Note]:
+    """What the marks in these cells mean, and how their averages were taken."""
+
+    def where(applies: Callable[[Cell], object]) -> list[Column]:
+        return distinct_columns(cell.column for cell in cells if applies(cell))
+
+    if found := where(lambda cell: cell.lacks_seeds):
+        yield note("seeds_mark", METHOD, found)
+    if found := where(lambda cell: cell.changed_code):
+        yield note("changed_code_mark", METHOD, found)
+    if found := where(lambda cell: cell.saw_test_inputs):
+        yield note("test_inputs_mark", WARNING, found)
+    if found := where(lambda cell: cell.in_warmup):
+        yield note("warmup_mark", METHOD, found)
+    if found := where(lambda cell: cell.floor is not None):
+        yield note("floor_mark", METHOD, found)
+        yield note("floor", DETAIL, found)
+    if found := where(lambda cell: cell.column.spans_datasets):
+        yield note("dataset_average", DETAIL, found)
+    yield from naming("infinite_nll", WARNING, where(lambda cell: cell.is_infinite))
+    yield from naming("unbounded_spread", WARNING, where(lambda cell: cell.has_unbounded_spread))
+
+
+def lost_seed_notes(columns: Sequence[Column], passed_over: Iterable[Column], no_logits: set[str]) -> Iterator[Note]:
+    """On each run that is not in its cell, and each setting that lost a run before selection passed it over."""
+    for lost, alike in grouped((_lost_seeds(column, no_logits), column) for column in columns).items():
+        # A large sweep that is under way lacks the same seeds in hundreds of columns.
+        for together in [alike] if len(alike) > MAX_LISTED else [[column] for column in alike]:
+            yield from naming("lost_seeds", WARNING, together if lost else (), lost=lost)
+    yield from per_column("lost_before_selection", WARNING, ((each, _lost_seeds(each, set())) for each in passed_over))
+    if incomplete := [column for column in columns if len(column.usable) < len(column.runs)]:
+        yield note("mean_of_the_rest", DETAIL, incomplete)
+
+
+class Lost(NamedTuple):
+    state: RunState
+    """OK for runs that lack only their logits."""
+    seeds: tuple[int, ...]
+    steps: tuple[float, ...]
+    """The span of those at which they ended."""
+
+
+def _lost_seeds(column: Column, no_logits: set[str]) -> tuple[Lost, ...]:
+    by_state = grouped((run.state, run) for run in column.runs if run.state != RunState.OK or run.key in no_logits)
+
+    def steps(state: RunState) -> tuple[float, ...]:
+        has_ended = state in (RunState.SHORT, RunState.DIVERGED)
+        return span(run.step for run in by_state[state] if has_ended and run.step is not None)
+
+    return tuple(Lost(state, tuple(run.seed for run in runs), steps(state)) for state, runs in by_state.items())

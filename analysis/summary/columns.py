@@ -1,10 +1,11 @@
 """A launch's runs, grouped into columns that differ only in the seed."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from ...trainables.metrics.calibrators import TEMPERATURE
 from ...trainables.store.launches import Launch, PlannedSoup
@@ -13,6 +14,20 @@ from ...trainables.store.results import Results
 from .runs import RunState, ScoredRun, read_run, step_metric
 
 ENSEMBLE = "ensemble"
+T = TypeVar("T")
+K = TypeVar("K", bound=Hashable)
+
+
+def grouped(pairs: Iterable[tuple[K, T]]) -> dict[K, list[T]]:
+    """The items under each key, both in their first order."""
+    groups = defaultdict(list)
+    for key, item in pairs:
+        groups[key].append(item)
+    return dict(groups)
+
+
+def unique(items: Iterable[K]) -> list[K]:
+    return list(dict.fromkeys(items))
 
 
 def titled(label: str, values: Mapping[str, str]) -> str:
@@ -43,18 +58,11 @@ class ColumnKey(NamedTuple):
     ensemble: bool
 
 
-@dataclass(frozen=True)
-class Selection:
-    """How a column's setting was chosen among several."""
+class Selection(NamedTuple):
+    """How a column's setting was chosen."""
 
     metric: str
-    among: int
-    provisional: bool
-    """Some runs of those settings are unfinished."""
-    saw_test: bool
-    """In one of those settings, a rule on the test environment chose the step whose score was ranked."""
-    counted_seeds: bool
-    """Those settings differed in how many seeds they lost."""
+    among: tuple["Column", ...]
 
 
 @dataclass(frozen=True)
@@ -155,7 +163,7 @@ class Column:
         """The usable runs and the short ones."""
         return [run for run in self.runs if run.scores]
 
-    @property
+    @cached_property
     def in_warmup(self) -> list[ScoredRun]:
         """The usable runs whose reported step lies within their algorithm's warm-up."""
         return [run for run in self.usable if run.spec and run.step and run.step <= run.spec.warmup_steps]
@@ -170,7 +178,11 @@ class Column:
         """Some of its runs are from a file of predictions."""
         return any(run.imported for run in self.runs)
 
-    @property
+    @cached_property
+    def reads_batch(self) -> bool:
+        return any(run.reads_batch for run in self.scored)
+
+    @cached_property
     def changed_code(self) -> tuple[str, ...]:
         return tuple(sorted({module for run in self.runs for module in run.changed_code}))
 
@@ -181,6 +193,42 @@ class Column:
     def is_scaled_as(self, other: "Column") -> bool:
         """The other is this one with a temperature."""
         return not self.is_added and other.is_scaled_copy and self.shares_runs_with(other)
+
+
+@dataclass(frozen=True)
+class SweepPart:
+    """One sweep's part of a table."""
+
+    launch: Launch
+    all_settings: tuple[Column, ...]
+    columns: tuple[Column, ...]
+    """Those that its own rule selected."""
+    selected_on: str | None
+
+    @property
+    def name(self) -> str:
+        return self.launch.name
+
+    @property
+    def labels(self) -> set[tuple[str, str]]:
+        """Each dataset, with its variant, and each algorithm on it."""
+        return {(column.data.dataset, column.algorithm) for column in self.columns}
+
+    def on(self, dataset: str) -> list[Column]:
+        return [column for column in self.columns if column.data.dataset == dataset]
+
+    def without(self, labels: set[tuple[str, str]]) -> "SweepPart":
+        def kept(columns: tuple[Column, ...], also: Collection[str] = ()) -> tuple[Column, ...]:
+            return tuple(
+                each for each in columns if (each.data.dataset, each.algorithm) not in labels or each.algorithm in also
+            )
+
+        columns = kept(self.columns)
+        # A soup's caption depends on the settings that it averages.
+        all_settings = kept(self.all_settings, {soup.algorithm for soup in map(soup_of, columns) if soup})
+        runs = [run for run in self.launch.runs if (titled(run.dataset, run.variant), run.algorithm) not in labels]
+        launch = self.launch.model_copy(update={"runs": runs})
+        return replace(self, launch=launch, all_settings=all_settings, columns=columns)
 
 
 def read_columns(results: Results, launch: Launch) -> list[Column]:
@@ -244,7 +292,8 @@ def with_soups(selected: Sequence[Column], as_read: Sequence[Column]) -> list[Co
 
 def shifts_of(columns: Sequence[Column]) -> dict[str, Shift]:
     """Each test environment's shift, in the dataset's order. Empty unless this is a shift study."""
-    return {env: shift for column in columns for run in column.runs for env, shift in run.shifts.items()}
+    records = (run.record for column in columns for run in column.runs if run.record and run.record.shifts)
+    return {env: record.shifts[env] for record in records for env in record.spec.test_envs}
 
 
 def shift_groups(columns: Sequence[Column]) -> dict[str, tuple[str, ...]]:
@@ -256,3 +305,17 @@ def shift_groups(columns: Sequence[Column]) -> dict[str, tuple[str, ...]]:
             kind = shift.kind + (" (generated)" if shift.generated else "")
             groups[kind] = (*groups.get(kind, ()), env)
     return groups
+
+
+def short_names(chosen: Sequence[Column], columns: Sequence[Column]) -> list[str]:
+    """The shortest that tell the chosen columns from the rest: datasets, methods, or else both."""
+    taken = set(map(id, chosen))
+    for name in (lambda column: column.data.dataset, lambda column: column.title):
+        found = dict.fromkeys(map(name, chosen))
+        if not any(name(column) in found for column in columns if id(column) not in taken):
+            return list(found)
+    return list(dict.fromkeys(f"{column.data.dataset} {column.title}" for column in chosen))
+
+
+def distinct_columns(columns: Iterable[Column]) -> list[Column]:
+    return list({column.key: column for column in columns}.values())

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -12,7 +12,17 @@ from ...trainables.metrics import Metric, Scores, Values, log_softmax, parse_met
 from ...trainables.metrics.groups import Pair
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
-from ..stats.decisions import covered_and_sizes, least_p_value, leave_one_out_thresholds, risk_at, risk_curve, threshold
+from ..stats.decisions import (
+    covered_and_sizes,
+    examples_needed,
+    least_p_value,
+    leave_one_out_thresholds,
+    risk_at,
+    risk_curve,
+    threshold,
+)
+from .columns import Column, without_added
+from .notes import DETAIL, METHOD, WARNING, Note, naming, note
 from .runs import Logits, ScoredRun, TopLabels, divided
 
 COVERAGE, SET_SIZE = CONFORMAL = ("coverage", "set_size")
@@ -42,6 +52,34 @@ class Decisions:
             title = "AURC" if name == AURC else f"Risk at {name.removeprefix(RISK)}% answered"
             metrics[name] = Metric(name, title, "lower", 0, 1, decimals=2)
         return metrics
+
+    def notes(
+        self, columns: Sequence[Column], with_sets: Sequence[Column], roughly: bool, joined: bool
+    ) -> Iterator[Note]:
+        """`roughly` if ID-Valid also chose one of `with_sets`, and `joined` if an ensemble is cross-conformal."""
+        if any(name.startswith(RISK) for name in self.abstention):
+            yield note("risk", DETAIL)
+        if AURC in self.abstention:
+            yield note("aurc", DETAIL)
+        if not self.level:
+            return
+        if with_sets:
+            yield note("conformal", METHOD, with_sets, level=self.level, roughly=roughly)
+            yield note("conformal_sets", DETAIL, with_sets)
+            if joined:
+                yield note("cross_conformal", DETAIL, [column for column in with_sets if column.ensemble])
+        plain, having = without_added(columns), {column.key for column in with_sets}
+        unvalidated = {each.key: each for each in plain if any("id_valid" not in run.scores for run in each.scored)}
+        unsaved = [each for each in plain if each.usable and each.key not in having and each.key not in unvalidated]
+        yield from naming("no_sets_without_validation", WARNING, unvalidated.values(), plain)
+        yield from naming("no_sets_without_logits", WARNING, unsaved, plain)
+
+        def validated_on(run: ScoredRun) -> float:
+            return sum(values["n"] for values in run.scores.get("id_valid", {}).values())
+
+        needed = examples_needed(self.level)
+        few = [column for column in with_sets if any(0 < validated_on(run) <= needed for run in column.usable)]
+        yield from naming("too_few_for_sets", WARNING, few, columns, needed=needed)
 
     def abstention_scores(self, top_labels: TopLabels) -> Scores:
         def values(confidence: np.ndarray, correct: np.ndarray) -> Values:

@@ -1,9 +1,13 @@
 """DomainBed's datasets, and the accuracies that it published for them (Gulrajani and Lopez-Paz 2021)."""
 
 import json
+from collections.abc import Iterator, Sequence
 from importlib import resources
 
 from ...trainables.store.launches import StoredProtocol, StoredPublished
+from ...trainables.store.records import StoredSpec
+from .columns import Column, soup_of, unique
+from .notes import DETAIL, METHOD, WARNING, Note, note
 
 SOURCE = "DomainBed's results at its commit 7df6f06"
 VALUES_FILE = "domainbed.json"
@@ -42,3 +46,30 @@ def published_under(rule: str, protocol: StoredProtocol) -> StoredPublished:
                     found["ood_test/acc"] = average if len(benchmark.held_out) > 1 else by_env[benchmark.held_out[0]]
                 values.setdefault(label, {})[algorithm] = found
     return StoredPublished(source=SOURCE, values=values)
+
+
+def protocol_notes(
+    protocol: StoredProtocol, columns: Sequence[Column], beside_published: Sequence[Column]
+) -> Iterator[Note]:
+    """Where a sweep under the protocol differs from DomainBed's own."""
+    imported = bool(protocol.imported)
+    yield note("protocol", METHOD, imported=imported, departs=bool(protocol.departures))
+    yield note("imported_protocol", DETAIL) if imported else note("trials", DETAIL)
+    if protocol.departures:
+        yield note("departures", DETAIL, departures=protocol.departures)
+    for text in protocol.notes:
+        yield note("import_gap", WARNING, text=text)
+    if cropping := [column for column in columns if column.spec and _crops_resized_files(column.spec)]:
+        yield note("crops", DETAIL, cropping, datasets=unique(column.dataset for column in cropping))
+    if soups := list(filter(soup_of, columns)):
+        yield note("soup_ranges", DETAIL, soups)
+    if beside_published and not imported:
+        names = {protocol.benchmarks[column.dataset].name for column in beside_published}
+        names |= {protocol.algorithms[column.algorithm] for column in beside_published}
+        yield note("published_runs_differ", DETAIL, beside_published, names=sorted(names))
+
+
+def _crops_resized_files(spec: StoredSpec) -> bool:
+    augment = spec.settings.get("augment")
+    crops = augment["crop"] < 1 if isinstance(augment, dict) else bool(augment)
+    return crops and "image_size" in spec.dataset.options

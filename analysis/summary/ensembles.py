@@ -4,7 +4,7 @@ It is scored on the very examples that each of its seeds is scored on, and so on
 """
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -19,8 +19,10 @@ from ...trainables.store.results import Results
 from ..stats.calibration import Estimator
 from ..stats.decisions import p_values
 from ..stats.ensembles import MIN_JACKKNIFE, agreement, mean_prediction, pseudo_values
+from .columns import Column, ColumnKey, grouped, short_names
 from .decisions import validation_scores
 from .ids import DataAtHand, Ids, NoIds, mixes_classes, only_counts_rows, read_ids
+from .notes import DETAIL, METHOD, Note, note, span
 from .rows import Row
 from .runs import Logits, ScoredRun, read_attributes, read_logits
 from .scoring import Scorer, merged
@@ -258,3 +260,26 @@ class Ensemble:
             return mean(values), members[index].labels[split][env]
 
         return {split: {env: pair(split, env) for env in envs} for split, envs in self.examples.positions.items()}
+
+
+def ensemble_notes(
+    columns: Sequence[Column], ensembles: Mapping[ColumnKey, Ensemble], shown: Collection[tuple[ColumnKey, str]]
+) -> Iterator[Note]:
+    """`shown` has each column with each split that it has a row of."""
+    if not (columns := [column for column in columns if column.ensemble]):
+        return
+    sizes = span(len(ensemble.members) for ensemble in ensembles.values())
+    yield note("ensemble", METHOD, columns, sizes=sizes, jackknife=max(sizes) >= MIN_JACKKNIFE)
+    if any((column.key, "id_train") in shown for column in columns):
+        yield note("ensemble_id_train", DETAIL, columns)
+    gaps = grouped(
+        ((split, obstacle), column)
+        for column in columns
+        for split, obstacle in ensembles[column.key].examples.obstacles.items()
+        if (column.key, split) in shown
+    )
+    for (split, obstacle), lacking in gaps.items():
+        names = short_names(lacking, columns) if len(lacking) < len(columns) else []
+        yield note("ensemble_gap", DETAIL, lacking, split=split, obstacle=obstacle, names=names)
+    if calibrated := [column for column in columns if column.calibrator]:
+        yield note("calibrated_members", DETAIL, calibrated)

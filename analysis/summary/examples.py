@@ -1,121 +1,219 @@
-"""Whether two cells were scored on the same examples.
+"""Which examples a score was computed on, and whether two scores can be compared.
 
-Between trained runs, their specs say so. Imported predictions have none, so there the examples are compared.
+A trained run's spec gives a digest of its examples. Imported predictions have no spec, so beside those the examples
+themselves are read. A file without ids may leave the answer unknown.
 """
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from enum import IntEnum
 from itertools import permutations
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ...trainables.metrics.definitions import Parts
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
-from .cells import Cell, SeedValue
-from .columns import Column, by_data
+from .columns import Column, DataKey, by_data
 from .ids import DataAtHand, Ids, id_texts, read_ids, telling_orders
+from .notes import WARNING, Note, naming
 from .rows import Reduction, Row
-from .runs import ExampleSet, Labels, ScoredRun, class_counts, read_labels
+from .runs import Labels, ScoredRun, class_counts, read_labels
 
 TESTED = "ood_test"
-Match = Callable[[ExampleSet, ExampleSet], bool]
-Comparable = tuple[list[SeedValue], list[SeedValue]]
 
 
-def with_examples(results: Results, columns: Sequence[Column], data: DataAtHand) -> list[Column]:
-    """It fills `ScoredRun.examples` beside imported predictions, and refuses those of other test examples."""
-    splits = {column.data: set[str]() for column in columns}
-    for column in filter(lambda column: column.is_imported, columns):
-        splits[column.data].update(*(run.class_counts or () for run in column.runs))
+class Match(IntEnum):
+    """That of a whole is the least of its parts'."""
 
-    def filled(run: ScoredRun, wanted: set[str]) -> ScoredRun:
-        return replace(run, examples=_example_sets(results, run, wanted, data)) if wanted and run.scores else run
-
-    columns = [replace(each, runs=tuple(filled(run, splits[each.data]) for run in each.runs)) for each in columns]
-    for _, members in by_data(column for column in columns if splits[column.data]):
-        for other, column in permutations(members, 2):
-            if column.is_imported and (pair := _other_test_examples(column, other)):
-                raise ResultsError(
-                    f"{column.name} cannot be compared with {other.title}, since its seed {pair[0].seed} was tested "
-                    f"on other examples: {_difference(results, *pair, other.title, data)}."
-                )
-    return columns
+    DIFFERENT = 0
+    UNKNOWN = 1
+    SAME = 2
 
 
-def comparable_values(cell: Cell, base: Cell) -> Comparable:
-    """Each side's seeds that were scored on examples which the other side has too."""
-    if not (cell.column.is_imported or base.column.is_imported):
-        return (list(cell.values), list(base.values)) if cell.examples == base.examples else ([], [])
-    return ([], []) if lacks_ids_to_compare(cell, base) else _matching_values(cell, base, ExampleSet.may_match)
+class ExampleSet(NamedTuple):
+    """Which examples one environment of one split holds."""
+
+    counts: tuple[tuple[str, int], ...]
+    """Each class that it has, by name, with its number of examples."""
+    digest: str | None
+    """Of each example's id and class, in any order. None without ids."""
+    orders: frozenset[str]
+    """The digests of `telling_orders`."""
+
+    def match(self, other: "ExampleSet") -> Match:
+        """The ids show it, or without them the order of the labels. Equal counts alone show nothing."""
+        if self.counts != other.counts:
+            return Match.DIFFERENT
+        if self.digest and other.digest:
+            return Match.SAME if self.digest == other.digest else Match.DIFFERENT
+        return Match.SAME if self.orders & other.orders else Match.UNKNOWN
 
 
-def lacks_ids_to_compare(cell: Cell, base: Cell) -> bool:
-    """Some of their seeds have as many examples of each class, but nothing shows that those are the same ones."""
-    if not (cell.column.is_imported or base.column.is_imported) or cell.column.shares_runs_with(base.column):
-        return False
-    return _matching_values(cell, base, ExampleSet.may_match) != _matching_values(cell, base, ExampleSet.matches)
+Sets = dict[str, dict[str, ExampleSet]]
+"""A run's, by split and environment."""
 
 
-def _matching_values(cell: Cell, base: Cell, match: Match) -> Comparable:
-    ours, theirs = (
-        {value: (_scored_on(side, value.seed), _group_sizes(side, value.seed)) for value in side.values}
-        for side in (cell, base)
-    )
-    pairs = [
-        (value, other)
-        for value, (sets, sizes) in ours.items()
-        for other, (other_sets, other_sizes) in theirs.items()
-        if sizes == other_sizes and _match(sets, other_sets, match)
-    ]
-    matched, other_matched = {value for value, _ in pairs}, {other for _, other in pairs}
-    return [value for value in ours if value in matched], [value for value in theirs if value in other_matched]
+class Examples(NamedTuple):
+    """Those of one score."""
+
+    digest: str | None = ""
+    """Equal for runs that, seed by seed, were scored on the same examples. None for imported predictions."""
+    sets: tuple[tuple[tuple[DataKey, str], ExampleSet], ...] = ()
+    """Beside imported predictions: each environment's."""
+    sizes: frozenset[tuple[DataKey, str, tuple[float, ...]]] = frozenset()
+    """There, a row of groups is the same measure only if each split is divided, and weighted, alike."""
+
+    def match(self, other: "Examples") -> Match:
+        if self.digest is not None and other.digest is not None:
+            return Match.SAME if self.digest == other.digest else Match.DIFFERENT
+        return _match(dict(self.sets), dict(other.sets)) if self.sizes == other.sizes else Match.DIFFERENT
+
+    @staticmethod
+    def of_all(parts: Sequence["Examples"]) -> "Examples":
+        """Those of an average."""
+        digests = [part.digest for part in parts]
+        return Examples(
+            None if None in digests else repr(digests),
+            tuple(each for part in parts for each in part.sets),
+            frozenset(each for part in parts for each in part.sizes),
+        )
 
 
-def _group_sizes(cell: Cell, seed: int) -> dict[object, list[float]]:
-    """A row of groups is the same measure only if the examples are divided, and weighted, alike."""
-    row = cell.row
-    if row.parts == Parts.ENVIRONMENTS:
-        return {}
-    splits = [row.split, "id_train"] if row.reduction == Reduction.WEIGHTED else [row.split]
-    return {(part.column.data, split): _sizes(run, row, split) for part, run in cell.runs_of(seed) for split in splits}
+def _match(ours: Mapping[Any, ExampleSet], theirs: Mapping[Any, ExampleSet]) -> Match:
+    if not ours or ours.keys() != theirs.keys():
+        return Match.DIFFERENT
+    return min(ours[env].match(theirs[env]) for env in ours)
 
 
-def _sizes(run: ScoredRun, row: Row, split: str) -> list[float]:
-    parts = run.scores.get(row.parts.entry(split), {})
-    return sorted(values["n"] for name, values in parts.items() if name in (row.environments or parts))
+class ExampleIndex:
+    """For the columns of one table. It refuses imported predictions of other test examples than their neighbours'."""
+
+    def __init__(self, results: Results, columns: Sequence[Column] = (), data: DataAtHand | None = None) -> None:
+        self._results, self._data = results, data or DataAtHand()
+        self._sets: dict[tuple[DataKey, str], Sets] = {}
+        for _, members in by_data(columns):
+            records = [run.record for column in members if column.is_imported for run in column.runs if run.record]
+            if splits := {split for record in records for split in record.class_counts or ()}:
+                for column in members:
+                    self._sets |= {(column.data, run.key): self._read(run, splits) for run in column.scored}
+                for other, column in permutations(members, 2):
+                    if column.is_imported:
+                        self._refuse_other_tests(column, other)
+
+    def of(self, column: Column, row: Row) -> dict[str, Examples]:
+        """By the key of each of the column's runs."""
+        alike = Examples(None if column.is_imported else _spec_digest(column, row))
+
+        def with_sets(run: ScoredRun, sets: Sets) -> Examples:
+            envs = sets.get(row.split, {})
+            shown = [env for env in envs if not row.names_environments or env in (row.environments or ())]
+            sizes = frozenset((column.data, *each) for each in _group_sizes(run, row))
+            return Examples(alike.digest, tuple(((column.data, env), envs[env]) for env in shown), sizes)
+
+        return {
+            run.key: with_sets(run, sets) if (sets := self._sets.get((column.data, run.key))) else alike
+            for run in column.runs
+        }
+
+    def notes(self, columns: Sequence[Column]) -> Iterator[Note]:
+        """On the seeds of imported predictions."""
+
+        def distinct(column: Column) -> int:
+            return len({run.imported.digest for run in column.runs if run.imported})
+
+        imported = [column for column in columns if column.is_imported]
+        fixed = [column for column in imported if distinct(column) == 1 < len(column.runs)]
+        repeating = [column for column in imported if 1 < distinct(column) < len(column.runs)]
+        yield from naming("identical_seeds", WARNING, fixed, columns)
+        yield from naming("repeated_seeds", WARNING, repeating, columns)
+        yield from naming("tests_by_seed", WARNING, filter(self._has_tests_by_seed, imported), columns)
+
+    def _read(self, run: ScoredRun, splits: set[str]) -> Sets:
+        counts, (ids, names) = class_counts(self._results, run) or {}, _ids_and_classes(self._results, run, self._data)
+
+        def example_set(split: str, env: str) -> ExampleSet:
+            classes = tuple(sorted((name, n) for name, n in zip(run.classes, counts[split][env], strict=True) if n))
+            orders = telling_orders(names[split][env], ids[split][env] if ids else None) if names else {}
+            return ExampleSet(classes, _digest(ids[split][env], names[split][env]) if ids else None, frozenset(orders))
+
+        return {split: {env: example_set(split, env) for env in counts[split]} for split in splits & counts.keys()}
+
+    def _tested(self, column: Column) -> dict[int, tuple[ScoredRun, dict[str, ExampleSet]]]:
+        """By seed, each run whose test examples are known, with those."""
+        found = ((run, self._sets.get((column.data, run.key), {})) for run in column.runs)
+        return {run.seed: (run, sets[TESTED]) for run, sets in found if TESTED in sets}
+
+    def _has_tests_by_seed(self, column: Column) -> bool:
+        tested = [sets for _, sets in self._tested(column).values()]
+        return any(_match(tested[0], each) == Match.DIFFERENT for each in tested)
+
+    def _refuse_other_tests(self, column: Column, other: Column) -> None:
+        ours, theirs = self._tested(column), self._tested(other)
+        odd = [
+            seed
+            for seed, (_, sets) in ours.items()
+            if all(_match(sets, others) == Match.DIFFERENT for _, others in theirs.values())
+        ]
+        if len(odd) < len(ours) and self._has_tests_by_seed(other):
+            # A seed that the other lacks has test examples of its own. It is shown, and left out of the comparison.
+            odd = [seed for seed in odd if seed in theirs]
+        if odd and theirs:
+            expected = theirs.get(odd[0]) or next(iter(theirs.values()))
+            raise ResultsError(
+                f"{column.name} cannot be compared with {other.title}, since its seed {odd[0]} was tested on other "
+                f"examples: {self._difference(*ours[odd[0]], *expected, other.title)}."
+            )
+
+    def _difference(
+        self, run: ScoredRun, ours: dict[str, ExampleSet], other: ScoredRun, theirs: dict[str, ExampleSet], title: str
+    ) -> str:
+        if ours.keys() != theirs.keys():
+            return f"it has the environments {_some(ours)}, and {title} has {_some(theirs)}"
+        env = next(env for env in ours if ours[env].match(theirs[env]) == Match.DIFFERENT)
+        if set(run.classes).isdisjoint(other.classes):
+            return f"its classes are named {_some(run.classes)}, and those of {title} {_some(other.classes)}"
+        if not (ours[env].digest and theirs[env].digest):
+            mine, other_counts = Counter(dict(ours[env].counts)), Counter(dict(theirs[env].counts))
+            name = next(name for name in mine | other_counts if mine[name] != other_counts[name])
+            return f"in {env}, it has {mine[name]:,} examples of {name!r}, and {title} has {other_counts[name]:,}"
+        labels, other_labels = (
+            dict(zip(id_texts(ids[TESTED][env]), names[TESTED][env], strict=True))
+            for ids, names in (_ids_and_classes(self._results, each, self._data) for each in (run, other))
+        )
+        found = {
+            f"that {title} lacks": [name for name in labels if name not in other_labels],
+            f"of {title} that it lacks": [name for name in other_labels if name not in labels],
+            "with another label": [name for name in labels if other_labels.get(name, labels[name]) != labels[name]],
+        }
+        clauses = [f"{len(ids):,} {what} ({_some(ids)})" for what, ids in found.items() if ids]
+        advice = "`analysis.predictions` gives a sweep's ids and labels"
+        return f"in {env}, the ids include {' and '.join(clauses)}. {advice}"
 
 
-def _scored_on(cell: Cell, seed: int) -> dict[object, ExampleSet]:
-    return {
-        (part.column.data, env): examples
-        for part, run in cell.runs_of(seed)
-        for env, examples in run.examples.get(cell.row.split, {}).items()
-        if not cell.row.names_environments or env in (cell.row.environments or ())
-    }
+def _spec_digest(column: Column, row: Row) -> str:
+    """Everything in the spec, besides the seed, that decides which examples this row is scored on."""
+    if not (spec := column.spec):
+        return ""
+    data = spec.data_identity, spec.sorts_rows
+    if row.split == "ood_test":
+        share = spec.settings.get("oracle_fraction")
+        return repr([data if share else spec.data_identity, row.environments or spec.test_envs, share])
+    if row.split == "ood_valid":
+        return repr([spec.data_identity, row.environments or spec.valid_envs, spec.test_envs])
+    is_halved = row.split == "id_valid" and any(run.refits for run in column.runs)
+    return repr([data, spec.train_envs, spec.copies, spec.valid_fraction, spec.eval_augment, is_halved])
 
 
-def _match(
-    ours: Mapping[Any, ExampleSet], theirs: Mapping[Any, ExampleSet], match: Match = ExampleSet.may_match
-) -> bool:
-    return bool(ours) and ours.keys() == theirs.keys() and all(match(ours[env], theirs[env]) for env in ours)
-
-
-def _example_sets(
-    results: Results, run: ScoredRun, splits: set[str], data: DataAtHand
-) -> dict[str, dict[str, ExampleSet]]:
-    counts, (ids, names) = class_counts(results, run) or {}, _ids_and_classes(results, run, data)
-
-    def example_set(split: str, env: str) -> ExampleSet:
-        classes = tuple(sorted((name, n) for name, n in zip(run.classes, counts[split][env], strict=True) if n))
-        orders = telling_orders(names[split][env], ids[split][env] if ids else None) if names else {}
-        return ExampleSet(classes, _digest(ids[split][env], names[split][env]) if ids else None, frozenset(orders))
-
-    return {split: {env: example_set(split, env) for env in counts[split]} for split in splits & counts.keys()}
+def _group_sizes(run: ScoredRun, row: Row) -> Iterator[tuple[str, tuple[float, ...]]]:
+    if row.parts != Parts.ENVIRONMENTS:
+        for split in [row.split, "id_train"] if row.reduction == Reduction.WEIGHTED else [row.split]:
+            parts = run.scores.get(row.parts.entry(split), {})
+            yield split, tuple(sorted(each["n"] for name, each in parts.items() if name in (row.environments or parts)))
 
 
 def _ids_and_classes(results: Results, run: ScoredRun, data: DataAtHand) -> tuple[Ids, Labels]:
@@ -132,46 +230,6 @@ def _ids_and_classes(results: Results, run: ScoredRun, data: DataAtHand) -> tupl
 def _digest(ids: np.ndarray, names: np.ndarray) -> str:
     lines = sorted(map("\t".join, zip(id_texts(ids), names, strict=True)))
     return hashlib.sha256("\n".join(lines).encode(errors="surrogateescape")).hexdigest()
-
-
-def _other_test_examples(column: Column, other: Column) -> tuple[ScoredRun, ScoredRun] | None:
-    """A run of the column whose test examples no run of the other has, with the run that it should have matched."""
-    theirs = {run.seed: run for run in other.runs if TESTED in run.examples}
-    ours = [run for run in column.runs if TESTED in run.examples]
-    odd = [run for run in ours if not any(_match(run.examples[TESTED], o.examples[TESTED]) for o in theirs.values())]
-    if len(odd) < len(ours) and has_tests_by_seed(other):
-        # A seed that the other lacks has test examples of its own. It is shown, and left out of the comparison.
-        odd = [run for run in odd if run.seed in theirs]
-    return (odd[0], theirs.get(odd[0].seed) or next(iter(theirs.values()))) if odd and theirs else None
-
-
-def has_tests_by_seed(column: Column) -> bool:
-    tested = [run.examples[TESTED] for run in column.runs if TESTED in run.examples]
-    return not all(_match(tested[0], each) for each in tested)
-
-
-def _difference(results: Results, run: ScoredRun, other: ScoredRun, title: str, data: DataAtHand) -> str:
-    ours, theirs = run.examples[TESTED], other.examples[TESTED]
-    if ours.keys() != theirs.keys():
-        return f"it has the environments {_some(ours)}, and {title} has {_some(theirs)}"
-    env = next(env for env in ours if not ours[env].may_match(theirs[env]))
-    if set(run.classes).isdisjoint(other.classes):
-        return f"its classes are named {_some(run.classes)}, and those of {title} {_some(other.classes)}"
-    if not (ours[env].digest and theirs[env].digest):
-        mine, other_counts = Counter(dict(ours[env].counts)), Counter(dict(theirs[env].counts))
-        name = next(name for name in mine | other_counts if mine[name] != other_counts[name])
-        return f"in {env}, it has {mine[name]:,} examples of {name!r}, and {title} has {other_counts[name]:,}"
-    labels, other_labels = (
-        dict(zip(id_texts(ids[TESTED][env]), names[TESTED][env], strict=True))
-        for ids, names in (_ids_and_classes(results, each, data) for each in (run, other))
-    )
-    found = {
-        f"that {title} lacks": [name for name in labels if name not in other_labels],
-        f"of {title} that it lacks": [name for name in other_labels if name not in labels],
-        "with another label": [name for name in labels if other_labels.get(name, labels[name]) != labels[name]],
-    }
-    clauses = [f"{len(ids):,} {what} ({_some(ids)})" for what, ids in found.items() if ids]
-    return f"in {env}, the ids include {' and '.join(clauses)}. `analysis.predictions` gives a sweep's ids and labels"
 
 
 def _some(names: Collection[str], most: int = 4) -> str:

@@ -8,17 +8,17 @@ from itertools import groupby
 
 import numpy as np
 
-from ...trainables.metrics import METRICS
 from ...trainables.metrics.definitions import Parts
+from ...trainables.metrics.example_terms import EXAMPLE_TERMS
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
-from ..stats.bootstrap import Bootstrap, Draws, greatest, least, mean_of
+from ..stats.bootstrap import BINNED_ESTIMATORS, Bootstrap, Draws, greatest, least, mean_of, metric_draws
 from ..stats.calibration import Estimator
-from ..stats.example_terms import BINNED_ESTIMATORS, metric_draws
 from .cells import Cell, CellKey, SeedValue
-from .columns import Column
+from .columns import Column, distinct_columns, unique
 from .comparisons import Comparison
 from .ids import DataAtHand, id_texts, order_digest, read_ids, telling_orders
+from .notes import DETAIL, METHOD, Note, note
 from .rows import Reduction, Row
 from .runs import Logits, ScoredRun, divided, read_attributes
 
@@ -135,7 +135,9 @@ def can_have_interval(row: Row, estimator: Estimator) -> bool:
     """Not on id_train, since other training examples would have given another model."""
     estimator = row.estimator or estimator
     is_binned = estimator.name in BINNED_ESTIMATORS and not estimator.batch
-    return row.split != "id_train" and row.metric in METRICS and not row.own and (row.metric != "ece" or is_binned)
+    return (
+        row.split != "id_train" and not row.own and (is_binned if row.metric == "ece" else row.metric in EXAMPLE_TERMS)
+    )
 
 
 @dataclass
@@ -166,6 +168,19 @@ class ExampleIntervals:
             tuple(replace(cell, interval=self._of_cell(cell)) for cell in cells),
             tuple(replace(each, example_interval=self._of_difference(each)) for each in comparisons),
         )
+
+    def notes(self, cells: Sequence[Cell]) -> Iterator[Note]:
+        """Of the cells that `added_to` gave."""
+        yield note("interval", METHOD, with_units=self.with_units)
+        yield note("bootstrap", DETAIL)
+        if any(cell.interval and cell.row.metric == "ece" for cell in cells):
+            yield note("ece_interval", DETAIL)
+        lacking = [cell for cell in cells if cell.values and not cell.interval]
+        if possible := [cell for cell in lacking if can_have_interval(cell.row, self.estimator)]:
+            places = unique((cell.column.name, cell.row.title) for cell in possible)
+            yield note("no_interval", DETAIL, distinct_columns(cell.column for cell in possible), places=places)
+        if len(possible) < len(lacking):
+            yield note("rows_without_intervals", DETAIL)
 
     def _draw(self, cells: list[Cell], bootstrap: Bootstrap) -> None:
         columns = list({cell.column.key: cell.column for cell in cells}.values())

@@ -4,7 +4,7 @@ Each sweep selects by its own rule first. Joining then only changes labels, so t
 only if they have the same test data, and an algorithm's only if they are the same runs.
 """
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations
 from typing import Any
@@ -13,46 +13,13 @@ from ...datasets.core.options import digest
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch, PlannedRun
 from ...trainables.store.results import Results
-from .columns import Column, soup_of, titled
+from .columns import Column, SweepPart, grouped, short_names, titled
 from .launches import JoinedLaunch, sweeps_of
+from .notes import DETAIL, METHOD, WARNING, Note, note
 from .runs import ScoredRun
 
 TestData = dict[str, object]
 """What must agree for two sweeps to share a dataset, by the words in which a note names it."""
-
-
-@dataclass(frozen=True)
-class SweepPart:
-    launch: Launch
-    all_settings: tuple[Column, ...]
-    columns: tuple[Column, ...]
-    """Those that its own rule selected."""
-    selected_on: str | None
-
-    @property
-    def name(self) -> str:
-        return self.launch.name
-
-    @property
-    def labels(self) -> set[tuple[str, str]]:
-        """Each dataset, with its variant, and each algorithm on it."""
-        return {(column.data.dataset, column.algorithm) for column in self.columns}
-
-    def on(self, dataset: str) -> list[Column]:
-        return [column for column in self.columns if column.data.dataset == dataset]
-
-    def without(self, labels: set[tuple[str, str]]) -> "SweepPart":
-        def kept(columns: tuple[Column, ...], also: Collection[str] = ()) -> tuple[Column, ...]:
-            return tuple(
-                each for each in columns if (each.data.dataset, each.algorithm) not in labels or each.algorithm in also
-            )
-
-        columns = kept(self.columns)
-        # A soup's caption depends on the settings that it averages.
-        all_settings = kept(self.all_settings, {soup.algorithm for soup in map(soup_of, columns) if soup})
-        runs = [run for run in self.launch.runs if (titled(run.dataset, run.variant), run.algorithm) not in labels]
-        launch = self.launch.model_copy(update={"runs": runs})
-        return replace(self, launch=launch, all_settings=all_settings, columns=columns)
 
 
 @dataclass(frozen=True)
@@ -219,3 +186,21 @@ def _separate_algorithms(parts: list[SweepPart]) -> tuple[list[SweepPart], list[
     return [
         Relabelling(algorithms={name: f"{name} [{part.name}]" for name in clashing})(part) for part in parts
     ], shared
+
+
+def join_notes(joined: Join, columns: Sequence[Column]) -> Iterator[Note]:
+    for dataset, what in joined.separated:
+        yield note("separated", WARNING, dataset=dataset, what=what)
+    datasets = {part.name: {column.dataset for column in part.columns} for part in joined.parts if part.columns}
+    for part in joined.parts if len(datasets) > 1 and not joined.separated else ():
+        others = {dataset for name, each in datasets.items() if name != part.name for dataset in each}
+        if part.columns and others.isdisjoint(own := datasets[part.name]):
+            yield note("no_shared_dataset", WARNING, part.columns, sweep=part.name, datasets=sorted(own))
+    if joined.shared:
+        yield note("shared_runs", DETAIL, algorithms=joined.shared)
+    if len(by_seeds := grouped((len(column.runs), column) for column in columns)) > 1:
+        yield note("seed_counts", DETAIL, counts=[(n, short_names(same, columns)) for n, same in by_seeds.items()])
+    for part in joined.parts:
+        if part.columns and (file := part.launch.imported_from):
+            sweep = part.name if len(datasets) > 1 else None
+            yield note("imported_predictions", METHOD, part.columns, sweep=sweep, file=file)

@@ -1,11 +1,14 @@
 """A paper's values beside ours, under the estimator that the sweep file names for them."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from ...trainables.metrics.definitions import Parts
-from ...trainables.store.launches import StoredPublished
+from ...trainables.store.launches import Launch, StoredPublished
 from ..stats.calibration import DEFAULT_ESTIMATOR, Estimator
 from .columns import Column
+from .domainbed import SOURCE
+from .notes import DETAIL, METHOD, Note, note
 from .rows import Reduction, Row
 
 
@@ -57,3 +60,24 @@ def published_values(published: StoredPublished | None, asked: Estimator) -> Pub
         return PublishedValues(published.values)
     estimator = Estimator(published.ece.estimator, published.ece.bins, published.ece.batch)
     return PublishedValues(published.values, None if estimator == asked else estimator)
+
+
+def source_notes(published: StoredPublished, rows: Sequence[Row]) -> Iterator[Note]:
+    """For a table that shows some of these values."""
+    yield note("published", METHOD, source=published.source)
+    if published.source == SOURCE:
+        yield note("published_spread", METHOD)
+    if published.ece and published.ece.inferred and any(row.estimator for row in rows):
+        yield note("inferred_estimator", METHOD)
+
+
+def estimator_notes(published: StoredPublished, rows: Sequence[Row]) -> Iterator[Note]:
+    if published.ece and (estimator := next((row.estimator for row in rows if row.estimator), None)):
+        name, described = estimator.short_name(), estimator.describe()
+        yield note("published_estimator", DETAIL, name=name, estimator=described, inferred=published.ece.inferred)
+
+
+def other_source_notes(shown: StoredPublished, sweeps: Sequence[Launch]) -> Iterator[Note]:
+    source = shown.source, shown.ece
+    if others := [sweep.name for sweep in sweeps if (own := sweep.published) and (own.source, own.ece) != source]:
+        yield note("other_sources", DETAIL, sweeps=others)

@@ -37,8 +37,6 @@ SPLIT_TITLES = {
     "ood_test": "OOD-Test",
     ORACLE_SPLIT: "Oracle-Valid",
 }
-SHOWN_ONLY_ON_REQUEST = ("nll", "brier", "overconfidence")
-"""A sweep often chooses its step by one of these without meaning to report it."""
 MAX_ENVIRONMENTS = 8
 """A split of more has only its worst, unless `--environments` is given."""
 
@@ -182,7 +180,7 @@ def default_rows(
     """Accuracy and ECE, the worst group's accuracy, and the other metrics that the sweep files name."""
     named = [name for launch in launches for name in _named_in_file(columns, launch)]
     named = [name for name in named if parse_metric(name).metric in metrics]
-    further = [metric for name in named if (metric := parse_metric(name).metric) not in SHOWN_ONLY_ON_REQUEST]
+    further = [metric for name in named if not metrics[(metric := parse_metric(name).metric)].on_request]
     further += [name for launch in launches for name in launch.own_metrics]
     shown = dict.fromkeys(["acc", *(name for name in metrics if name in further and name != "ece"), "ece"])
     if all(launch.is_imported for launch in launches):

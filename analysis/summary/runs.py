@@ -1,10 +1,10 @@
 """One run as a table sees it, with its saved logits and labels by split and environment."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
-from typing import NamedTuple
+from functools import cached_property
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from ...trainables.metrics.groups import Pair, by_attribute, group_name
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import CopyCounts, ImportedPredictions, PlannedRun, PlannedSoup
 from ...trainables.store.layout import RunFile
-from ...trainables.store.records import Milestone, Record, Shift, State, StoredSpec, libraries
+from ...trainables.store.records import Milestone, Record, State, StoredSpec
 from ...trainables.store.results import Results
 from .launches import not_found
 
@@ -42,27 +42,9 @@ class RunState(StrEnum):
     FAILED = "failed"
 
 
-class ExampleSet(NamedTuple):
-    """Which examples one environment of one split holds."""
-
-    counts: tuple[tuple[str, int], ...]
-    """Each class that it has, by name, with its number of examples."""
-    digest: str | None
-    """Of each example's id and class, in any order. None without ids."""
-    orders: frozenset[str] = frozenset()
-    """The digests of `telling_orders`."""
-
-    def may_match(self, other: "ExampleSet") -> bool:
-        return self.counts == other.counts and (None in (self.digest, other.digest) or self.digest == other.digest)
-
-    def matches(self, other: "ExampleSet") -> bool:
-        """The ids show it, or without them the order of the labels. Equal counts alone show nothing."""
-        return self.may_match(other) and bool((self.digest and other.digest) or self.orders & other.orders)
-
-
 @dataclass(frozen=True)
 class ScoredRun:
-    """A table needs only the first four fields. The others add to its caption, notes and figures."""
+    """A run at the step that a table shows. A cell needs only the first four fields."""
 
     key: str
     seed: int
@@ -71,37 +53,52 @@ class ScoredRun:
     """Empty for a run that diverged or is unfinished."""
     step: int | None = None
     penalty_weight: float | None = None
-    classes: tuple[str, ...] = ()
-    attributes: tuple[str, ...] = ()
-    """Empty for data without groups."""
-    class_counts: ClassCounts | None = None
-    shifts: dict[str, Shift] = field(default_factory=dict)
-    """For each test environment of a shift study, in the dataset's order."""
-    copies: CopyCounts | None = None
-    official_splits: tuple[str, ...] = ()
-    spec: StoredSpec | None = None
-    """How it was trained, where that is known."""
-    milestones: tuple[Milestone, ...] = ()
     is_milestone: bool = False
     """`step` and `scores` are a milestone's, so the logits are in the milestones' file."""
     has_logits: bool = True
     """False if `scores` come from the run's history, at a step whose logits were never stored."""
-    finished_at: float = 0
-    """Unix time. It tells one training of a key from another."""
+    record: Record | None = None
+    spec: StoredSpec | None = None
+    """How it was trained, where that is known."""
     changed_code: tuple[str, ...] = ()
     """Modules that differed between this run's training and the launch."""
-    trained_with: dict[str, str] = field(default_factory=dict)
-    """The device, the precision and each library's version, as far as they are known."""
-    reads_batch: bool = False
-    """As in `Record`."""
-    refits: bool = False
-    """Half of its validation examples refitted the head, so id_valid is the other half."""
+    copies: CopyCounts | None = None
     soup: PlannedSoup | None = None
     """Set for a mean of other runs' weights. `spec` is then that of one of them, and `step` their latest."""
     imported: ImportedPredictions | None = None
     """Set for a run from a file of predictions, which has no `spec` and no `step`."""
-    examples: dict[str, dict[str, ExampleSet]] = field(default_factory=dict)
-    """By split and environment. Only beside imported predictions, where no spec says which examples were scored."""
+
+    @cached_property
+    def classes(self) -> tuple[str, ...]:
+        return tuple(self.record.classes) if self.record else ()
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        """Empty for data without groups."""
+        return tuple(self.record.attributes) if self.record else ()
+
+    @property
+    def official_splits(self) -> Sequence[str]:
+        return self.record.official_splits if self.record else ()
+
+    @property
+    def milestones(self) -> Sequence[Milestone]:
+        return self.record.milestones if self.record else ()
+
+    @property
+    def finished_at(self) -> float:
+        """Unix time. It tells one training of a key from another."""
+        return self.record.finished if self.record else 0
+
+    @property
+    def reads_batch(self) -> bool:
+        """As in `Record`."""
+        return bool(self.record and self.record.reads_batch and not self.imported)
+
+    @property
+    def refits(self) -> bool:
+        """Half of its validation examples refitted the head, so id_valid is the other half."""
+        return bool(self.record and self.record.refit_examples)
 
     @property
     def is_finished(self) -> bool:
@@ -140,11 +137,6 @@ def step_metric(spec: StoredSpec, at: str | None) -> str | None:
     return None if at else spec.best
 
 
-def _trained_with(record: Record) -> dict[str, str]:
-    found = {"device": record.provenance.device, "precision": record.spec.settings.get("precision")}
-    return {name: value for name, value in (found | libraries(record.provenance.versions)).items() if value}
-
-
 def read_run(results: Results, planned: PlannedRun) -> ScoredRun:
     status = results.status(planned.key)
     if status.state == State.DAMAGED:
@@ -163,20 +155,11 @@ def read_run(results: Results, planned: PlannedRun) -> ScoredRun:
         record.scores,
         step=None if planned.imported else record.step,
         penalty_weight=record.penalty_weight,
-        classes=tuple(record.classes),
-        attributes=tuple(record.attributes),
-        class_counts=record.class_counts,
-        shifts={env: record.shifts[env] for env in record.spec.test_envs} if record.shifts else {},
-        copies=planned.copies,
-        official_splits=tuple(record.official_splits),
+        record=record,
         spec=None if planned.imported else record.spec,
-        trained_with=_trained_with(record),
-        reads_batch=record.reads_batch and not planned.imported,
-        refits=bool(record.refit_examples),
+        copies=planned.copies,
         soup=planned.soup,
         imported=planned.imported,
-        milestones=tuple(record.milestones),
-        finished_at=record.finished,
         changed_code=() if planned.code is None else tuple(results.changed_code(planned.key, status, planned.code)),
     )
 
@@ -245,8 +228,9 @@ def top_labels_of(logits: Logits) -> TopLabels:
 
 def class_counts(results: Results, run: ScoredRun) -> ClassCounts | None:
     """An older record lacks them, and then they are counted in the saved labels."""
-    if run.class_counts is not None or not run.classes:
-        return run.class_counts
+    counts = run.record.class_counts if run.record else None
+    if counts is not None or not run.classes:
+        return counts
     with suppress(ResultsError, KeyError):
         saved, classes = results.predictions(run.key, ending="/labels"), len(run.classes)
         return {

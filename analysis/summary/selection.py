@@ -1,21 +1,44 @@
-"""Choosing among an algorithm's settings, and under a protocol among each trial's draws and steps."""
+"""Selection: each algorithm's columns are grouped, and the best candidate of each group is shown.
 
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+Without a protocol, a candidate is a setting with all its seeds. Under one, each seed is a trial that chooses among its
+own draws and steps, by one of DomainBed's three rules or by a metric. Those serve trained and imported runs alike.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
 from ...trainables.metrics import METRICS, ORACLE_SPLIT, Metrics, Scores, as_minimized, find, lookup, parse_metric
+from ...trainables.metrics.calibrators import TEMPERATURE
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import DRAW, Launch
+from ...trainables.store.records import State
 from ...trainables.store.results import Results
-from .columns import Column, ColumnKey, DataKey, Selection, TrialChoice
+from .cells import Cell
+from .columns import (
+    Column,
+    Selection,
+    SweepPart,
+    TrialChoice,
+    distinct_columns,
+    grouped,
+    short_names,
+    soup_of,
+    step_metrics_in,
+    titled,
+    without_soups,
+)
 from .launches import not_found
+from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
+from .rows import Reduction
 from .runs import RunState, ScoredRun, step_metric
 from .scoring import Scorer
+from .steps import level_of_choice, step_notes, step_rule
 
 TRAINING_DOMAIN, LEAVE_ONE_OUT, ORACLE = RULES = ("training-domain", "leave-one-out", "oracle")
 NEAREST_METRIC = {TRAINING_DOMAIN: "id_valid/acc", ORACLE: "ood_test/acc"}
@@ -40,7 +63,9 @@ class Candidate(NamedTuple):
     loss: float
     """What the rule read, turned so that lower is better."""
     draw: int
-    step: int
+    step: int = 0
+    lost: tuple[int, ...] = ()
+    """As `_seeds_lost` gives it."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +95,7 @@ class Rule:
 
 def best(candidates: Iterable[Candidate]) -> Candidate | None:
     """As in DomainBed, a tie goes to the later draw, and within a draw to the earlier step."""
-    return min(candidates, key=lambda each: (each.loss, -each.draw, each.step), default=None)
+    return min(candidates, key=lambda each: (each.lost, each.loss, -each.draw, each.step), default=None)
 
 
 def _leave_one_out(draw: Draw) -> Iterator[tuple[int, float]]:
@@ -88,31 +113,45 @@ def _mean_accuracy(environments: Iterable[Mapping[str, float]]) -> float:
     return float(np.mean([scores["acc"] for scores in environments]))
 
 
-def select(results: Results, columns: Sequence[Column], metric: str, at: str | None, metrics: Metrics) -> list[Column]:
-    """For each dataset and algorithm, the setting whose mean over seeds is best. The first wins a tie.
-
-    A column's own `select` takes the place of `metric`.
-    """
-    groups: dict[tuple[DataKey, str], list[Column]] = defaultdict(list)
-    for column in columns:
-        groups[column.data, column.algorithm].append(column)
-    # With the default estimator, so that `--ece` changes the values shown and never which setting is shown.
-    scorer = Scorer(results)
-    return [_best(group, metric, at, scorer, metrics) if len(group) > 1 else group[0] for group in groups.values()]
-
-
-def _best(settings: list[Column], metric: str, at: str | None, scorer: Scorer, metrics: Metrics) -> Column:
-    metric = settings[0].select or metric
-    best = min(settings, key=lambda column: (_seeds_lost(column), _mean_loss(column, metric, scorer, metrics)))
-    step_metrics = {step_metric(spec, at) or "" for column in settings if (spec := column.spec)}
-    selection = Selection(
-        metric=metric,
-        among=len(settings),
-        provisional=not all(run.is_finished for column in settings for run in column.runs),
-        saw_test=any(name.startswith("ood_test/") for name in step_metrics),
-        counted_seeds=len(set(map(_seeds_lost, settings))) > 1,
+def select(
+    results: Results, launch: Launch, settings: Sequence[Column], asked: str | None, at: str | None
+) -> tuple[str | None, list[Column]]:
+    """The rule or metric that selects, and the columns that it leaves. A column's own `select` takes its place."""
+    choose: Callable[[list[Column]], Column]
+    if launch.protocol:
+        rule = _rule_for(launch, asked)
+        name, choose = asked and rule.name, _Trials(results, rule, settings, by_draw=not asked).choose
+    elif asked == LEAVE_ONE_OUT:
+        raise ResultsError(
+            f"{LEAVE_ONE_OUT} needs extra runs, and every check scored in full. "
+            f"Launch the sweep with `protocol: domainbed` and `select: {LEAVE_ONE_OUT}`."
+        )
+    else:
+        settings = [replace(column, runs=tuple(run.at(at) for run in column.runs)) for column in settings]
+        if not asked:
+            return None, settings
+        name = NEAREST_METRIC.get(asked, asked)
+        # With the default estimator, so that `--ece` changes the values shown and never which setting is shown.
+        choose = partial(_best_setting, Scorer(results), launch.metrics, name)
+    groups = grouped(
+        ((column.data, column.algorithm, None if asked else column.setting[DRAW]), column)
+        for column in settings
+        if not column.left_out
     )
-    return replace(best, selection=selection)
+    return name, list(map(choose, groups.values()))
+
+
+def _best_setting(scorer: Scorer, metrics: Metrics, metric: str, settings: list[Column]) -> Column:
+    if len(settings) == 1:
+        return settings[0]
+    metric = settings[0].select or metric
+    # They are numbered downwards, so that the first wins a tie.
+    chosen = best(
+        Candidate(_mean_loss(column, metric, scorer, metrics), -number, lost=_seeds_lost(column))
+        for number, column in enumerate(settings)
+    )
+    assert chosen
+    return replace(settings[-chosen.draw], selection=Selection(metric, tuple(settings)))
 
 
 def _mean_loss(column: Column, metric: str, scorer: Scorer, metrics: Metrics) -> float:
@@ -145,7 +184,7 @@ class _Slot(NamedTuple):
     held_out: frozenset[str]
 
 
-def rule_for(launch: Launch, select: str | None) -> Rule:
+def _rule_for(launch: Launch, select: str | None) -> Rule:
     """Without `select`, each draw is shown at its training-domain step."""
     name = TRAINING_DOMAIN if select in (None, NEAREST_METRIC[TRAINING_DOMAIN]) else str(select)
     if name == LEAVE_ONE_OUT and not any(run.left_out for run in launch.runs):
@@ -164,29 +203,30 @@ def rule_for(launch: Launch, select: str | None) -> Rule:
     return Rule(name, launch.is_imported, launch.metrics)
 
 
-def select_in_trials(results: Results, settings: Sequence[Column], rule: Rule, by_draw: bool = False) -> list[Column]:
-    """A column for each dataset, held-out environment and algorithm, and with `by_draw` for each draw."""
-    groups: dict[ColumnKey, tuple[Column, dict[int, list[tuple[Column, ScoredRun]]]]] = {}
-    extras: dict[_Slot, ScoredRun] = {}
-    for setting in settings:
-        if setting.left_out:
-            extras |= {_slot(setting, run, set(setting.left_out)): run for run in setting.runs}
-            continue
-        column = replace(setting, setting={DRAW: setting.setting[DRAW]} if by_draw else {}, runs=())
-        _, trials = groups.setdefault(column.key, (column, defaultdict(list)))
-        for run in setting.runs:
-            trials[run.seed].append((setting, run))
-    seeds = sorted({run.seed for setting in settings for run in setting.runs})
-    columns = []
-    for column, trials in groups.values():
-        selector = _Selector(results, replace(rule, name=column.select or rule.name), extras)
-        runs, choices = zip(*(selector.select(seed, trials[seed]) for seed in seeds), strict=True)
-        columns.append(replace(column, runs=runs, choices=tuple(filter(None, choices))))
-    return columns
-
-
 def _slot(setting: Column, run: ScoredRun, held_out: set[str]) -> _Slot:
     return _Slot(setting.data.dataset, setting.algorithm, run.seed, setting.setting[DRAW], frozenset(held_out))
+
+
+class _Trials:
+    """A protocol's. With `by_draw`, each draw has a column, and only its step is chosen."""
+
+    def __init__(self, results: Results, rule: Rule, settings: Sequence[Column], by_draw: bool) -> None:
+        self.results, self.rule, self.by_draw = results, rule, by_draw
+        self.seeds = sorted({run.seed for setting in settings for run in setting.runs})
+        self.extras = {
+            _slot(setting, run, set(setting.left_out)): run
+            for setting in settings
+            if setting.left_out
+            for run in setting.runs
+        }
+
+    def choose(self, draws: list[Column]) -> Column:
+        """The column that holds the run and step that each trial selected."""
+        first, trials = draws[0], grouped((run.seed, (draw, run)) for draw in draws for run in draw.runs)
+        selector = _Selector(self.results, replace(self.rule, name=first.select or self.rule.name), self.extras)
+        runs, choices = zip(*(selector.select(seed, trials.get(seed, [])) for seed in self.seeds), strict=True)
+        setting = {DRAW: first.setting[DRAW]} if self.by_draw else {}
+        return replace(first, setting=setting, runs=runs, choices=tuple(filter(None, choices)))
 
 
 class _Selector:
@@ -222,7 +262,7 @@ class _Selector:
         for env in run.spec.train_envs if run.spec else scores["id_valid"]:
             extra = self.extras.get(_slot(setting, run, {*scores["ood_test"], env}))
             without[env] = self._checks(extra) if extra else {}
-            if has_own_step(run):
+            if _has_own_step(run):
                 # Each of these runs ends at a step of its own, and only the draw is left to choose.
                 without[env] = {max(checks): each for each in without[env].values()}
         return Draw(number, checks, last_step, without)
@@ -231,16 +271,16 @@ class _Selector:
         """An unfinished run has none. One that diverged has those that it reached."""
         # Training has applied that rule to the run's own steps already, so its history need not be read.
         is_chosen = self.rule.name == TRAINING_DOMAIN and run.spec is not None and run.state == RunState.OK
-        if is_chosen or has_own_step(run):
+        if is_chosen or _has_own_step(run):
             return {run.step: run.scores} if run.state == RunState.OK and run.step is not None else {}
         if not run.is_finished:
             return {}
         if not (points := self.results.history(run.key)) and run.state == RunState.OK:
             raise ResultsError(f"the rules read each run's history, but {self.results.run_folder(run.key)} has none")
         start = -1
-        if run.spec and run.spec.average and (record := self.results.record(run.key)):
+        if run.spec and run.spec.average and run.record:
             # Until then, the weights are no mean yet.
-            start = record.first_stage_steps + run.spec.average.start_step
+            start = run.record.first_stage_steps + run.spec.average.start_step
         return {point.step: self._whole_splits(point.scores) for point in points if point.step > start}
 
     def _at_step(self, run: ScoredRun, step: int) -> ScoredRun:
@@ -263,7 +303,145 @@ class _Selector:
         return {entry: parts for entry, parts in scores.items() if not entry.startswith("id_train")}
 
 
-def has_own_step(run: ScoredRun) -> bool:
+def _has_own_step(run: ScoredRun) -> bool:
     """The sweep file gave it a step rule of its own, such as `stop` or SWAD, so no other step is a candidate."""
     spec = run.spec
     return bool(spec and not (spec.best == NEAREST_METRIC[TRAINING_DOMAIN] and spec.settings.get("eval_whole")))
+
+
+def selection_notes(results: Results, sweep: SweepPart, cells: Sequence[Cell], at: str | None) -> Iterator[Note]:
+    """What chose the sweep's steps and settings, which data that read, and what the choice lacked."""
+    if sweep.launch.protocol:
+        yield from _trial_notes(sweep, cells)
+        yield from _unread_runs(sweep)
+    else:
+        yield from step_notes(sweep.columns, at)
+    yield from _setting_notes(sweep.columns, at)
+    yield from _search_notes(results, sweep)
+    id_valid, ood_valid = (
+        distinct_columns(cell.column for cell in cells if cell.row.split == split)
+        for split in ("id_valid", "ood_valid")
+    )
+    swad = [column for column in id_valid if column.spec and column.spec.uses_swad]
+    chosen = [each for each in id_valid if each.calibrator == TEMPERATURE or chose_on("id_valid", each, sweep, at)]
+    if swad or chosen:
+        yield note("optimistic_id_valid", DETAIL, distinct_columns(swad + chosen), swad=bool(swad))
+    if chosen := [column for column in ood_valid if chose_on("ood_valid", column, sweep, at)]:
+        yield note("optimistic_ood_valid", DETAIL, chosen)
+
+
+def chose_on(split: str, column: Column, sweep: SweepPart, at: str | None) -> bool:
+    names = [column.spec and step_metric(column.spec, at), column.selection and column.selection.metric]
+    if soup := soup_of(column):
+        names += [soup.metric, *step_metrics_in(column, sweep.all_settings)]
+    # A search's winner trains on fresh seeds, but those draw other examples only for a split held out at random.
+    is_fixed = split == "ood_valid" or any(split in run.official_splits for run in column.runs)
+    if column.searched and sweep.launch.search and is_fixed:
+        names.append(column.select or sweep.launch.search.metric)
+    return any(name.startswith(f"{split}/") for name in names if name)
+
+
+def chosen_setting_notes(columns: Sequence[Column]) -> Iterator[Note]:
+    def named(column: Column) -> str:
+        return f"{column.data_title} {titled(column.algorithm, column.setting)}"
+
+    if selected := [(column, column.selection) for column in columns if column.selection]:
+        chosen = [(named(column), len(each.among), _is_provisional(each.among)) for column, each in selected]
+        yield note("chosen_settings", DETAIL, [column for column, _ in selected], chosen=chosen)
+    if winners := [column for column in columns if column.searched]:
+        yield note("search_winners", DETAIL, winners, names=list(map(named, winners)))
+
+
+def _by_rule(chosen: list[tuple[str, Column]]) -> Iterator[tuple[str, list[Column], list[str]]]:
+    """Each rule or metric that chose, with its columns, and with their names if there are several rules."""
+    every = [column for _, column in chosen]
+    for rule, members in grouped(chosen).items():
+        yield rule, members, short_names(members, every) if len(members) < len(every) else []
+
+
+def _is_provisional(settings: Iterable[Column]) -> bool:
+    return not all(run.is_finished for column in settings for run in column.runs)
+
+
+def _setting_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
+    for metric, members, names in _by_rule([(each.selection.metric, each) for each in columns if each.selection]):
+        among = [setting for column in members if column.selection for setting in column.selection.among]
+        oracle_steps = any(each.spec and level_of_choice(step_metric(each.spec, at)) == WARNING for each in among)
+        provisional = _is_provisional(among)
+        level = WARNING if oracle_steps or provisional else level_of_choice(metric)
+        yield note(
+            "setting_rule",
+            level,
+            members,
+            metric=metric,
+            names=names,
+            oracle_steps=oracle_steps,
+            provisional=provisional,
+        )
+    if ranked := [each for each in columns if each.selection and len(set(map(_seeds_lost, each.selection.among))) > 1]:
+        yield note("ranked_by_seeds", METHOD, ranked)
+
+
+def _search_notes(results: Results, sweep: SweepPart) -> Iterator[Note]:
+    if search := sweep.launch.search:
+        winners = [(column.select or search.metric, column) for column in sweep.columns if column.searched]
+        for metric, members, names in _by_rule(winners):
+            yield note(
+                "search_rule", level_of_choice(metric), members, metric=metric, names=names, trials=search.trials
+            )
+    shown = grouped(((column.dataset, column.algorithm, column.held_out), column) for column in sweep.columns)
+    trials = grouped(
+        ((run.dataset, run.algorithm, run.held_out), run.key) for run in sweep.launch.runs if run.searching
+    )
+    for labels, keys in trials.items():
+        name = " ".join(filter(None, labels))
+        if labels not in shown:
+            yield note("search_open", WARNING, name=name)
+        elif failed := sum(results.state(key) == State.FAILED for key in keys):
+            yield note("search_trials_failed", WARNING, shown[labels], name=name, failed=failed)
+
+
+def _trial_notes(sweep: SweepPart, cells: Sequence[Cell]) -> Iterator[Note]:
+    columns = sweep.columns
+    if selected_on := sweep.selected_on:
+        for rule, members, names in _by_rule([(each.select or selected_on, each) for each in without_soups(columns)]):
+            draws = span(choice.among for column in columns for choice in column.choices if choice.rule == rule)
+            level = level_of_choice(NEAREST_METRIC.get(rule, rule))
+            yield note("trial_rule", level, members, rule=rule, names=names, draws=draws)
+    else:
+        yield note("every_draw", METHOD)
+    own_steps = [
+        (step_rule(each.spec, None), each) for each in columns if each.spec and any(map(_has_own_step, each.runs))
+    ]
+    for own_rule, members in grouped(own_steps).items():
+        yield from naming("own_step", level_of_choice(own_rule.metric), members, rule=own_rule)
+
+    def trials(column: Column) -> list[tuple[TrialChoice, ScoredRun]]:
+        runs = {run.seed: run for run in column.runs}
+        return [(choice, runs[choice.seed]) for choice in column.choices]
+
+    def seeds_where(applies: Callable[[TrialChoice, ScoredRun], bool]) -> list[tuple[Column, list[int]]]:
+        return [(each, [choice.seed for choice, run in trials(each) if applies(choice, run)]) for each in columns]
+
+    chosen = [(each, [(choice.setting[DRAW], run.step) for choice, run in trials(each)]) for each in columns]
+    yield from per_column("chosen_draws", DETAIL, chosen)
+    yield from per_column("fewer_draws", WARNING, seeds_where(lambda choice, _: choice.among < choice.of))
+    yield from per_column("chose_diverged", WARNING, seeds_where(lambda choice, _: choice.diverged))
+    if not sweep.launch.is_imported and any(
+        cell.without_logits or cell.row.split == "id_train" or cell.row.reduction == Reduction.WEIGHTED
+        for cell in cells
+    ):
+        yield from per_column("step_without_logits", WARNING, seeds_where(lambda _, run: not run.has_logits))
+
+
+def _unread_runs(sweep: SweepPart) -> Iterator[Note]:
+    """Those that a trial's rule would have read in full."""
+    read = [column for column in sweep.all_settings if not column.left_out or sweep.selected_on == LEAVE_ONE_OUT]
+    runs, imported = [run for column in read for run in column.runs], sweep.launch.is_imported
+    if short := sum(run.state == RunState.SHORT for run in runs):
+        yield note("short_draws", WARNING, count=short)
+    if unfinished := Counter(run.state.value for run in runs if not run.is_finished):
+        yield note("provisional", METHOD)
+        yield note("unfinished_draws", WARNING, counts=list(unfinished.items()), imported=imported)
+    if diverged := sum(run.state == RunState.DIVERGED for run in runs):
+        yield note("diverged_draws", WARNING, count=diverged, imported=imported)

@@ -11,7 +11,7 @@ from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
 from ..stats.calibration import DEFAULT_ESTIMATOR, Estimator
-from .added_columns import Additions, add_columns, with_baseline
+from .added_columns import Additions, AllColumns, add_columns, calibrator_notes, with_baseline
 from .cells import (
     DEFAULT_SPREAD,
     SPREADS,
@@ -19,24 +19,41 @@ from .cells import (
     CellKey,
     average_cells,
     dataset_average_cells,
+    lost_seed_notes,
     make_cell,
+    mark_notes,
     where_sets_exist,
 )
-from .columns import Column, ColumnKey, read_columns, with_soups, without_added, without_soups
-from .comparisons import Comparison, Verdict, compare
-from .decisions import Decisions, decisions_for
-from .domainbed import published_under
-from .ensembles import Ensemble
-from .examples import with_examples
+from .columns import (
+    Column,
+    ColumnKey,
+    SweepPart,
+    distinct_columns,
+    grouped,
+    read_columns,
+    unique,
+    with_soups,
+    without_added,
+    without_soups,
+)
+from .comparisons import Comparison, Verdict, compare, comparison_notes
+from .decisions import CONFORMAL, Decisions, decisions_for
+from .domainbed import SOURCE, protocol_notes, published_under
+from .ensembles import Ensemble, ensemble_notes
+from .examples import ExampleIndex
 from .ids import DataAtHand
 from .intervals import ExampleIntervals
-from .joins import Join, SweepPart, join
-from .launches import not_found, sweeps_of
-from .published import PublishedValues, published_values
+from .joins import Join, join, join_notes
+from .launches import not_found, overrides_of, sweeps_of
+from .measures import measure_notes
+from .notes import METHOD, WARNING, Note, across_sweeps, note, span
+from .published import PublishedValues, estimator_notes, other_source_notes, published_values, source_notes
 from .rows import Row, default_rows, environments_of, fitted_to_data, named_rows, with_conformal_rows, with_environments
 from .runs import Logits, ScoredRun, TopLabels, has_logits, top_labels_of
 from .scoring import Scorer
-from .selection import LEAVE_ONE_OUT, NEAREST_METRIC, rule_for, select, select_in_trials
+from .selection import chose_on, chosen_setting_notes, select, selection_notes
+from .splits import data_notes, split_notes
+from .training import changed_file_notes, is_averaged, method_notes, run_notes
 
 FROM_FILE = "as in the sweep file"
 MANY_METHODS = 5
@@ -90,32 +107,36 @@ class Summary:
     selected_on: str | None
     baseline: str
     comparisons: tuple[Comparison, ...]
-    ensembles: Mapping[ColumnKey, Ensemble]
-    left_out: tuple[tuple[Column, str], ...]
-    """The calibrated columns and the ensembles that could not be made, each with a clause that says why."""
+    added: AllColumns
+    """With the ensembles, and the columns that could not be made."""
+    examples: ExampleIndex
     join: Join
-    """The sweeps that it shows. With several, `selected_on` is None, and each of `by_sweep` has its own."""
-    with_units: Sequence[str] = ()
-    """The datasets whose intervals resample whole units."""
+    """The sweeps that it shows. With several, `selected_on` is None, and each has its own."""
+    intervals: ExampleIntervals | None = None
 
     @cached_property
-    def by_sweep(self) -> list["Summary"]:
-        """Each sweep's columns and cells, with its own launch."""
-        if len(self.join.parts) == 1:
-            return [self]
-        return [self._of(part) for part in self.join.parts if part.columns]
+    def notes(self) -> list[Note]:
+        """All that its reader must know besides the numbers, in no particular order."""
+        by_sweep = {sweep.name: _sweep_notes(self, sweep, cells) for sweep, cells in self.sweeps}
+        found = [*across_sweeps(by_sweep), *_table_notes(self)]
+        return [*found, *_differences(self, found)]
 
-    def _of(self, part: SweepPart) -> "Summary":
-        own = {(column.data, column.algorithm) for column in part.columns}
-        return replace(
-            self,
-            launch=part.launch,
-            all_settings=part.all_settings,
-            columns=tuple(column for column in self.columns if (column.data, column.algorithm) in own),
-            cells=tuple(cell for cell in self.cells if (cell.column.data, cell.column.algorithm) in own),
-            selected_on=part.selected_on,
-            join=Join(part.launch, (part,)),
-        )
+    @cached_property
+    def sweeps(self) -> list[tuple[SweepPart, list[Cell]]]:
+        """Each that has columns, with those in the table's order, and its cells."""
+        if len(self.join.parts) == 1:
+            return [(self.join.parts[0], list(self.cells))]
+        found = []
+        for part in self.join.parts:
+            if own := {(column.data, column.algorithm) for column in part.columns}:
+                columns = tuple(each for each in without_added(self.columns) if (each.data, each.algorithm) in own)
+                cells = [cell for cell in self.cells if (cell.column.data, cell.column.algorithm) in own]
+                found.append((replace(part, columns=columns), cells))
+        return found
+
+    @property
+    def ensembles(self) -> Mapping[ColumnKey, Ensemble]:
+        return self.added.ensembles
 
     @cached_property
     def verdicts(self) -> dict[CellKey, Verdict]:
@@ -154,10 +175,7 @@ class Summary:
         return [found for run in column.usable if (found := self.scorer.top_labels(run, column.calibrator))]
 
     def cells_by_column(self) -> dict[ColumnKey, list[Cell]]:
-        grouped: dict[ColumnKey, list[Cell]] = {}
-        for cell in self.cells:
-            grouped.setdefault(cell.column.key, []).append(cell)
-        return grouped
+        return grouped((cell.column.key, cell) for cell in self.cells)
 
 
 def summarize(results: Results, launch: Launch, view: View) -> Summary:
@@ -165,7 +183,8 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     _check_view(launch, view)
     joined = join(results, launch, [_read_sweep(results, sweep, view) for sweep in sweeps_of(launch)])
     data = DataAtHand(view.data_dir)
-    launch, columns = joined.launch, with_examples(results, joined.columns, data)
+    launch, columns = joined.launch, joined.columns
+    examples = ExampleIndex(results, columns, data)
     scorer = Scorer(results, view.estimator, view.floors, decisions_for(launch, view.conformal, view.rows))
     added = add_columns(columns, with_baseline(view.additions, columns, view.baseline), scorer, data)
     columns = added.columns
@@ -173,7 +192,7 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     published = published_values(launch.published if view.published and view.at is None else None, view.estimator)
     rows = _rows_by_dataset(columns, joined, view, published, scorer.decisions)
     cells = [
-        make_cell(column, row, scorer, published.find(column, row), added.ensembles.get(column.key))
+        make_cell(column, row, scorer, examples, published.find(column, row), added.ensembles.get(column.key))
         for column in columns
         for row in rows[column.data.dataset]
     ]
@@ -183,7 +202,6 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     cells += average_cells(cells, launch, published)
     if view.average or (view.average is None and has_many_methods(without_added(columns)) and not joined.separated):
         cells += dataset_average_cells(cells, launch)
-    cells = [replace(cell, spread=view.spread) for cell in cells]
 
     baseline = _choose_baseline(columns, view.baseline, launch.baseline)
     summary = Summary(
@@ -197,25 +215,28 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
         selected_on=joined.parts[0].selected_on if len(joined.parts) == 1 else None,
         baseline=baseline,
         comparisons=compare(cells, baseline),
-        ensembles=added.ensembles,
-        left_out=tuple(added.left_out),
+        added=added,
+        examples=examples,
         join=joined,
     )
     if not view.intervals:
         return summary
     intervals = ExampleIntervals(results, view.estimator, data, summary.predictions)
     with_intervals, comparisons = intervals.added_to(summary.cells, summary.comparisons)
-    return replace(summary, cells=with_intervals, comparisons=comparisons, with_units=intervals.with_units)
+    return replace(summary, cells=with_intervals, comparisons=comparisons, intervals=intervals)
 
 
 def _read_sweep(results: Results, launch: Launch, view: View) -> SweepPart:
     all_settings = read_columns(results, launch)
     if not all_settings:
         raise ResultsError(f"{launch.name} has nothing to show until a search ends. See `shiftsweep status`.")
+    selected_on, columns = None, all_settings
     # Imported predictions have neither settings nor steps to choose among.
-    selected_on, columns = (
-        (None, all_settings) if launch.imported_from else _selected(results, launch, view, without_soups(all_settings))
-    )
+    if not launch.imported_from:
+        asked, settings = launch.select, without_soups(all_settings)
+        if view.select != FROM_FILE:
+            asked, settings = view.select, [each if each.searched else replace(each, select=None) for each in settings]
+        selected_on, columns = select(results, launch, settings, asked, view.at)
     if not view.at:
         columns = with_soups(columns, all_settings)
     if launch.protocol and selected_on and not launch.published:
@@ -240,27 +261,6 @@ def _check_view(launch: Launch, view: View) -> None:
             f"{launch.name} was imported from DomainBed, which records only accuracy. It has no logits, and so no "
             "ECE, temperature or other metric. To get those, train it with `protocol: domainbed`."
         )
-
-
-def _selected(results: Results, launch: Launch, view: View, settings: list[Column]) -> tuple[str | None, list[Column]]:
-    """The rule or metric that selects, and the columns that it leaves."""
-    asked = launch.select
-    if view.select != FROM_FILE:
-        asked = view.select
-        settings = [column if column.searched else replace(column, select=None) for column in settings]
-    if launch.protocol:
-        rule = rule_for(launch, asked)
-        return asked and rule.name, select_in_trials(results, settings, rule, by_draw=not asked)
-    if asked == LEAVE_ONE_OUT:
-        raise ResultsError(
-            f"{LEAVE_ONE_OUT} needs extra runs, and every check scored in full. "
-            f"Launch the sweep with `protocol: domainbed` and `select: {LEAVE_ONE_OUT}`."
-        )
-    columns = [replace(column, runs=tuple(run.at(view.at) for run in column.runs)) for column in settings]
-    if not asked:
-        return None, columns
-    metric = NEAREST_METRIC.get(asked, asked)
-    return metric, select(results, columns, metric, view.at, launch.metrics)
 
 
 def _rows_by_dataset(
@@ -317,3 +317,90 @@ def shown_keys(results: Results, launch: Launch) -> set[str]:
     except ResultsError:
         # Without a table, no run is known to be passed over.
         return launch.keys
+
+
+def _sweep_notes(summary: Summary, sweep: SweepPart, cells: list[Cell]) -> Iterator[Note]:
+    """Those that may be true of one sweep in a table and not of another."""
+    yield from selection_notes(summary.results, sweep, cells, summary.view.at)
+    yield from method_notes(sweep)
+    yield from split_notes(sweep.columns)
+    published, beside = sweep.launch.published, distinct_columns(cell.column for cell in cells if cell.published)
+    if published and beside:
+        yield from estimator_notes(published, [cell.row for cell in cells])
+    if protocol := sweep.launch.protocol:
+        yield from protocol_notes(protocol, sweep.columns, beside if published and published.source == SOURCE else [])
+
+
+def _table_notes(summary: Summary) -> Iterator[Note]:
+    results, launch, scorer, cells = summary.results, summary.launch, summary.scorer, summary.cells
+    plain, sweeps = without_added(summary.columns), [sweep for sweep, _ in summary.sweeps]
+    shown = {column.key for column in plain}
+    settings = [column for sweep in sweeps if not sweep.launch.protocol for column in sweep.all_settings]
+    yield _heading(summary)
+    yield from changed_file_notes(results, launch)
+    yield from join_notes(summary.join, plain)
+    yield from run_notes(plain, summary.all_settings)
+    yield from data_notes(results, plain)
+    yield from chosen_setting_notes(plain)
+    yield from summary.examples.notes(plain)
+    yield from lost_seed_notes(
+        summary.columns, (each for each in settings if each.key not in shown), summary.without_logits
+    )
+    yield from mark_notes(cells)
+    yield from measure_notes(cells, launch, scorer)
+    yield from summary.added.notes()
+    yield from calibrator_notes(summary.columns, scorer)
+    yield from ensemble_notes(summary.columns, summary.ensembles, {(cell.column.key, cell.row.split) for cell in cells})
+    yield from _decision_notes(summary)
+    yield from comparison_notes(cells, summary.baseline, summary.comparisons)
+    if summary.intervals:
+        yield from summary.intervals.notes(cells)
+    if launch.published and any(cell.published for cell in cells):
+        yield from source_notes(launch.published, [cell.row for cell in cells])
+    if launch.published and summary.view.published:
+        yield from other_source_notes(launch.published, [sweep.launch for sweep in sweeps])
+
+
+def _heading(summary: Summary) -> Note:
+    shown, known = (
+        {cell.row.metric for cell in summary.cells},
+        {**summary.launch.metrics, **summary.scorer.decisions.metrics},
+    )
+    return note(
+        "heading",
+        METHOD,
+        sweeps=[
+            (part.name, unique(column.algorithm for column in part.columns), overrides_of(part.launch))
+            for part in summary.join.parts
+        ],
+        spread=SPREADS[summary.view.spread].title,
+        seeds=span(len(column.runs) for column in without_added(summary.columns)),
+        not_in_percent=[metric.title for name, metric in known.items() if name in shown and not metric.percent],
+    )
+
+
+def _decision_notes(summary: Summary) -> Iterator[Note]:
+    def with_sets(cells: Iterable[Cell]) -> list[Column]:
+        having = {cell.column.key for cell in cells if cell.row.metric in CONFORMAL and cell.values}
+        return [column for column in summary.columns if column.key in having]
+
+    # Nothing is known of what chose an imported model.
+    roughly = any(
+        column.is_imported
+        or (column.spec and column.spec.uses_swad)
+        or chose_on("id_valid", column, sweep, summary.view.at)
+        for sweep, cells in summary.sweeps
+        for column in with_sets(cells)
+    )
+    joined = any(ensemble.is_cross_conformal for ensemble in summary.ensembles.values())
+    return summary.scorer.decisions.notes(summary.columns, with_sets(summary.cells), roughly, joined)
+
+
+def _differences(summary: Summary, notes: list[Note]) -> Iterator[Note]:
+    """What a reader would not guess from the columns' titles. Other notes have the details."""
+    codes = {each.code for each in notes}
+    kinds: list[str] = [code for code in ("other_settings", "other_test_envs", "separated") if code in codes]
+    if len({is_averaged(column) for column in without_added(summary.columns) if column.spec}) > 1:
+        kinds.append("averaged")
+    if kinds:
+        yield note("runs_differ", WARNING, kinds=kinds, some_imported=any(each.is_imported for each in summary.columns))

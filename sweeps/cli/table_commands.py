@@ -6,10 +6,9 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from ...analysis.render.captions import caption
 from ...analysis.render.layouts import AUTO, LAYOUTS
-from ...analysis.render.notes import notes
 from ...analysis.render.table import EXPORT_FORMATS, FORMATS, render
+from ...analysis.render.wording import caption, notes
 from ...analysis.stats.calibration import ESTIMATORS, MAX_BINS, Estimator
 from ...analysis.summary.cells import DEFAULT_SPREAD, SPREADS
 from ...analysis.summary.ids import DataAtHand, keep_ids

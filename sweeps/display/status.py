@@ -4,10 +4,11 @@ import json
 import logging
 from collections import Counter
 
-from ...analysis.render.changed_files import changed_file_notes
 from ...analysis.render.formats import aligned
+from ...analysis.render.wording import worded
 from ...analysis.summary.columns import titled
 from ...analysis.summary.launches import choose_launch
+from ...analysis.summary.training import changed_file_notes
 from ...trainables.store.launches import PlannedRun
 from ...trainables.store.own_files import changed_files
 from ...trainables.store.records import RunStatus, State
@@ -69,4 +70,4 @@ def show_status(results: Results, sweep_name: str | None, launch_id: str | None,
     for error, run in errors.items():
         print(f"\n{run_name(run)}:\n{error.rstrip()}")
     for note in changed_file_notes(results, launch):
-        print(f"\n{note}")
+        print(f"\n{worded(note)}")

@@ -8,10 +8,10 @@ from scipy import special, stats
 from sklearn import metrics
 from support import REPOSITORY
 
-from shiftsweep.analysis.stats.bootstrap import Bootstrap, greatest, least, mean_of
-from shiftsweep.analysis.stats.example_terms import example_terms, metric_draws
+from shiftsweep.analysis.stats.bootstrap import Bootstrap, greatest, least, mean_of, metric_draws
 from shiftsweep.analysis.stats.paired import unpaired_difference
 from shiftsweep.trainables.metrics import METRICS, score
+from shiftsweep.trainables.metrics.example_terms import EXAMPLE_TERMS
 
 SIMULATION = runpy.run_path(str(REPOSITORY / "benchmarks" / "interval_coverage.py"))
 LOGITS, LABELS, ROWS = SIMULATION["sample"](np.random.default_rng(1), 1500, 1)
@@ -36,7 +36,7 @@ def test_the_draws_are_of_the_value_that_a_table_shows(metric):
 )
 def test_an_example_s_term_is_the_slope_of_scikit_learn_s_metric_in_its_weight(metric, function):
     logits, labels = LOGITS[:60], LABELS[:60]
-    terms, change = example_terms(metric, logits, labels), np.random.default_rng(0).normal(size=60) * 1e-6
+    terms, change = EXAMPLE_TERMS[metric](logits, labels), np.random.default_rng(0).normal(size=60) * 1e-6
     before, after = (function(labels, special.softmax(logits, axis=1), 1 + each) for each in (0 * change, change))
     assert after - before == pytest.approx((terms - terms.mean()) @ change / 60, rel=1e-4)
 

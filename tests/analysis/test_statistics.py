@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from scipy import linalg, stats
 from simulated_tables import cells_of, share_that_finds_the_gap, share_with_a_false_claim
 
-from shiftsweep.analysis.render.verdicts import verdict_sentence
+from shiftsweep.analysis.render.entries import verdict_sentence
 from shiftsweep.analysis.stats.paired import holm, paired_difference, pooled_p, seeds_needed
 from shiftsweep.analysis.summary.comparisons import Verdict, compare
 

@@ -14,6 +14,7 @@ from shiftsweep.analysis import load
 from shiftsweep.analysis.summary.cells import make_cell
 from shiftsweep.analysis.summary.columns import Column
 from shiftsweep.analysis.summary.comparisons import Verdict, compare
+from shiftsweep.analysis.summary.examples import ExampleIndex
 from shiftsweep.analysis.summary.rows import Row
 from shiftsweep.analysis.summary.runs import RunState, ScoredRun
 from shiftsweep.analysis.summary.scoring import Scorer
@@ -190,9 +191,8 @@ def test_runs_with_scores_and_no_record_fill_cells_and_are_compared(tmp_path):
             ScoredRun(f"{algorithm}{seed}", seed, RunState.OK, {"ood_test": {"a": {"acc": accuracy}}})
             for seed, accuracy in enumerate(accuracies)
         )
-        return make_cell(
-            Column("data", {}, None, algorithm, {}, runs), Row("ood_test", "acc"), Scorer(Results(tmp_path))
-        )
+        column, results = Column("data", {}, None, algorithm, {}, runs), Results(tmp_path)
+        return make_cell(column, Row("ood_test", "acc"), Scorer(results), ExampleIndex(results))
 
     [comparison] = compare([cell_of("Old", [0.7, 0.72, 0.74]), cell_of("New", [0.8, 0.821, 0.839])], "Old")
     assert (comparison.cell.mean, comparison.verdict) == (pytest.approx(82), Verdict.BETTER)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import StrEnum
+from functools import partial
 from typing import Literal, TypeVar
 
 SPLITS = ("id_train", "id_valid", "ood_valid", "ood_test")
@@ -51,6 +52,14 @@ class Metric:
     """It depends only on the predicted class, so a temperature leaves it unchanged."""
     min_classes: int = 1
     """It is undefined on examples of fewer classes."""
+    over_classes: bool = False
+    """It is a mean over the classes that an environment has."""
+    only_ranks: bool = False
+    """It depends only on how the examples rank, each class against the rest."""
+    on_request: bool = False
+    """A sweep may choose its step by it without meaning to report it, so that alone gives it no row."""
+    words: str = ""
+    """For a figure's axis, if not its title."""
 
     def as_minimized(self, value: float) -> float:
         return -value if self.better == "higher" else abs(value) if self.better == "nearer zero" else value
@@ -69,17 +78,28 @@ class Metric:
 Metrics = Mapping[str, Metric]
 """By the name that a sweep file uses."""
 
+_RATE = partial(Metric, better="higher", low=0, high=1, decimals=1)
+_LOSS = partial(Metric, better="lower", low=0, decimals=3, percent=False, within_class=True, on_request=True)
 METRICS = {
     metric.key: metric
     for metric in [
-        Metric("acc", "Acc", "higher", 0, 1, decimals=1, within_class=True, ignores_confidence=True),
-        Metric("ece", "ECE", "lower", 0, 1, decimals=2),
-        Metric("nll", "NLL", "lower", 0, math.inf, decimals=3, percent=False, within_class=True),
-        Metric("brier", "Brier", "lower", 0, 2, decimals=3, percent=False, within_class=True),
-        Metric("overconfidence", "Conf − Acc", "nearer zero", -1, 1, decimals=2),
-        Metric("auroc", "AUROC", "higher", 0, 1, decimals=1, min_classes=2),
-        Metric("balanced_acc", "Balanced Acc", "higher", 0, 1, decimals=1, ignores_confidence=True),
-        Metric("f1", "Macro F1", "higher", 0, 1, decimals=1, ignores_confidence=True),
+        _RATE("acc", "Acc", words="accuracy", within_class=True, ignores_confidence=True),
+        Metric("ece", "ECE", "lower", 0, 1, decimals=2, words="calibration error"),
+        _LOSS("nll", "NLL", high=math.inf, words="negative log-likelihood"),
+        _LOSS("brier", "Brier", high=2, words="Brier score"),
+        Metric(
+            "overconfidence",
+            "Conf − Acc",
+            "nearer zero",
+            -1,
+            1,
+            decimals=2,
+            on_request=True,
+            words="confidence minus accuracy",
+        ),
+        _RATE("auroc", "AUROC", words="area under the ROC curve", min_classes=2, over_classes=True, only_ranks=True),
+        _RATE("balanced_acc", "Balanced Acc", words="balanced accuracy", ignores_confidence=True, over_classes=True),
+        _RATE("f1", "Macro F1", words="macro F1", ignores_confidence=True, over_classes=True),
     ]
 }
 """Every metric that `score` computes. A record from before a metric was added lacks it."""

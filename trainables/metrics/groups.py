@@ -6,7 +6,7 @@ import numpy as np
 
 from .blocks import Join, in_memory, row_blocks
 from .definitions import Values
-from .scores import outcomes_of
+from .scores import PER_EXAMPLE, outcomes_of
 
 Pair = tuple[np.ndarray, np.ndarray]
 """Two arrays with a row for each example, such as logits and labels."""
@@ -34,8 +34,7 @@ def _masked(arrays: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> Iterat
 def score_classes(logits: np.ndarray, labels: np.ndarray) -> dict[int, Values]:
     """For each class in `labels`: `n`, and the metrics that are means over examples."""
     outcomes = outcomes_of(logits, labels)
-    terms = {"acc": outcomes.predicted == labels, "nll": outcomes.nll, "brier": outcomes.brier}
-    sums = {name: np.bincount(labels, weights=values).tolist() for name, values in terms.items()}
+    sums = {name: np.bincount(labels, weights=terms(outcomes, labels)).tolist() for name, terms in PER_EXAMPLE.items()}
     return {
         label: {"n": n} | {name: sums[name][label] / n for name in sums}
         for label, n in enumerate(np.bincount(labels).tolist())

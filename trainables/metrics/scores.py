@@ -1,5 +1,6 @@
 """Accuracy and calibration of logits, in float64."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,14 @@ class Outcomes(NamedTuple):
     confidence: np.ndarray
     nll: np.ndarray
     brier: np.ndarray
+
+
+PER_EXAMPLE: dict[str, Callable[[Outcomes, np.ndarray], np.ndarray]] = {
+    "acc": lambda outcomes, labels: (outcomes.predicted == labels).astype(np.float64),
+    "nll": lambda outcomes, labels: outcomes.nll,
+    "brier": lambda outcomes, labels: outcomes.brier,
+}
+"""The metrics that are `within_class`, as each example's term (n,). That gives their means, groups and intervals."""
 
 
 def log_softmax(logits: np.ndarray) -> np.ndarray:
@@ -76,10 +85,8 @@ def score(logits: np.ndarray, labels: np.ndarray, with_auroc: bool = True) -> Va
     values: Values = {
         "n": len(labels),
         "classes": len(present),
-        "acc": float(correct.mean()),
+        **{name: float(terms(outcomes, labels).mean()) for name, terms in PER_EXAMPLE.items()},
         "ece": ece(confidence, correct),
-        "nll": float(outcomes.nll.mean()),
-        "brier": float(outcomes.brier.mean()),
         "overconfidence": float(confidence.mean() - correct.mean()),
         "balanced_acc": float((right / members[present]).mean()),
         "f1": float((2 * right / (members[present] + predicted)).mean()),

@@ -1,0 +1,224 @@
+"""What a reader must know of how the runs were trained, as their specs and records say it."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from ...trainables.store.launches import Launch
+from ...trainables.store.own_files import changed_files
+from ...trainables.store.records import Record, StoredAverage, StoredComponent, StoredSpec, libraries
+from ...trainables.store.results import Results
+from .columns import (
+    Column,
+    SweepPart,
+    distinct_columns,
+    grouped,
+    short_names,
+    soup_of,
+    step_metrics_in,
+    unique,
+    without_soups,
+)
+from .launches import sweeps_of
+from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
+from .runs import ScoredRun
+from .steps import level_of_choice
+
+NOTABLE_SHARE = 0.05
+"""A moving average gets a note if more than this share of it is still its first step."""
+QUICK_GELU_TAGS = {
+    "vit_base_patch16_clip_224": ("openai", "metaclip_400m", "metaclip_2pt5b"),
+    "vit_base_patch32_clip_224": ("openai", "metaclip_400m", "metaclip_2pt5b", "laion400m_e32"),
+    "vit_large_patch14_clip_224": ("openai", "metaclip_400m", "metaclip_2pt5b", "dfn2b"),
+    "vit_large_patch14_clip_336": ("openai",),
+    "vit_huge_patch14_clip_224": ("metaclip_2pt5b", "metaclip2_worldwide", "dfn5b"),
+    "vit_huge_patch14_clip_378": ("dfn5b",),
+    "vit_gigantic_patch14_clip_224": ("metaclip_2pt5b",),
+}
+NEEDED_ARGUMENT = {"fbnetc_100.rmsp_in1k": "bn_eps"} | {
+    f"{architecture}.{tag}": "act_layer" for architecture, tags in QUICK_GELU_TAGS.items() for tag in tags
+}
+"""Earlier releases built these without it. They are listed here since a table must not import timm."""
+
+
+def method_notes(sweep: SweepPart) -> Iterator[Note]:
+    """One sweep's: its backbones, batches and soups."""
+    trained = [column for column in sweep.columns if column.spec]
+    yield from _frozen(trained)
+    by_sampler = grouped((each, column) for column in trained for each in unique(map(_sampler, _specs(column))))
+    if by_sampler:
+        samplers = [(*each, short_names(same, trained) * (len(by_sampler) > 1)) for each, same in by_sampler.items()]
+        yield note("samplers", METHOD, samplers=samplers)
+    if trained and all(map(is_averaged, trained)):
+        yield note("all_averaged", METHOD)
+    yield from _soup_rules(sweep)
+
+
+def run_notes(columns: Sequence[Column], all_settings: Sequence[Column]) -> Iterator[Note]:
+    """The whole table's, from its columns as they were trained."""
+    stale = [(column, [run.seed for run in column.runs if run.changed_code]) for column in all_settings]
+    modules = sorted({module for column in all_settings for module in column.changed_code})
+    yield from per_column("changed_code", WARNING, stale, modules=modules)
+    yield from per_column("warmup", WARNING, ((column, [run.seed for run in column.in_warmup]) for column in columns))
+    for mixed, alike in grouped((_mixed_origins(column), column) for column in columns).items():
+        yield from naming("mixed_origins", WARNING, alike if mixed else (), mixed=mixed)
+    yield from _other_networks([*columns, *all_settings])
+    yield from _stages(columns)
+    yield from _averages(list(_by_average(columns)))
+    yield from _soup_contents(list(filter(soup_of, columns)))
+
+
+def changed_file_notes(results: Results, launch: Launch) -> list[Note]:
+    """On a user's files that were edited after the launch."""
+    return [
+        note("changed_files", WARNING, files=files, sweep=sweep.name)
+        for sweep in sweeps_of(launch)
+        if (files := changed_files(results.root, sweep.files))
+    ]
+
+
+def is_averaged(column: Column) -> bool:
+    return bool(column.spec and column.spec.average)
+
+
+def _specs(column: Column) -> list[StoredSpec]:
+    return [run.spec for run in column.runs if run.spec]
+
+
+def _records(runs: Sequence[ScoredRun]) -> list[Record]:
+    return [run.record for run in runs if run.record]
+
+
+def _sampler(spec: StoredSpec) -> tuple[str, int | None]:
+    """With the number of environments that a step draws, where that applies."""
+    by_environment = spec.sampler in ("per_environment", "class_balanced")
+    return spec.sampler, spec.settings.get("envs_per_step") if by_environment else None
+
+
+def _frozen(trained: list[Column]) -> Iterator[Note]:
+    def facts(spec: StoredSpec) -> Iterator[tuple[str, int]]:
+        options = spec.model.options
+        # In a user's own model, `frozen` may mean anything.
+        if spec.model.sources or not options.get("frozen"):
+            return
+        yield "head", 0
+        if not options["pretrained"]:
+            yield "random", 0
+        if views := options.get("views"):
+            yield "views", views
+        if spec.algorithm.class_name == "Mixup":
+            yield "mixup", 0
+
+    found = [(fact, each) for each in trained for fact in unique(fact for spec in _specs(each) for fact in facts(spec))]
+    for (fact, views), same in grouped(found).items():
+        names = short_names(same, trained) if len(same) < len(trained) else []
+        yield note("frozen", METHOD, same, fact=fact, views=views, names=names)
+
+
+def _mixed_origins(column: Column) -> tuple[tuple[str, tuple[str, ...]], ...]:
+    """Seeds that were trained under other conditions differ in more than the seed."""
+
+    def origin(record: Record) -> dict[str, str | None]:
+        found = {"device": record.provenance.device, "precision": record.spec.settings.get("precision")}
+        return found | libraries(record.provenance.versions)
+
+    found = grouped((what, value) for each in _records(column.scored) for what, value in origin(each).items() if value)
+    return tuple((what, tuple(sorted(set(values)))) for what, values in found.items() if len(set(values)) > 1)
+
+
+def _other_networks(columns: list[Column]) -> Iterator[Note]:
+    """Those that are not the network that their pretrained weights were trained in."""
+    found = [
+        (spec.model.options["name"], each) for each in columns for spec in _specs(each) if _lacks_argument(spec.model)
+    ]
+    for model, same in grouped(found).items():
+        names = unique(f"{column.dataset} {column.algorithm}" for column in same)
+        yield note(
+            "other_network", WARNING, distinct_columns(same), model=model, argument=NEEDED_ARGUMENT[model], names=names
+        )
+
+
+def _lacks_argument(model: StoredComponent) -> bool:
+    if model.class_name != "Timm" or not model.options.get("pretrained"):
+        return False
+    argument = NEEDED_ARGUMENT.get(model.options.get("name", ""))
+    return argument is not None and argument not in model.options
+
+
+def _stages(columns: Sequence[Column]) -> Iterator[Note]:
+    # Under a protocol, each trial's run has settings of its own.
+    records = [(column, _records(column.scored if column.choices else column.scored[:1])) for column in columns]
+    lengths = [(column, span(record.first_stage_steps for record in each)) for column, each in records]
+    yield from per_column("first_stage", DETAIL, ((column, steps) for column, steps in lengths if any(steps)))
+    refitted = [column for column, each in records if any(record.refit_examples for record in each)]
+    yield from naming("refitted", DETAIL, refitted)
+
+
+def _by_average(columns: Sequence[Column]) -> Iterator[tuple[Column, StoredAverage]]:
+    """Under a protocol, each trial may have chosen another average. A column is then divided, and its seeds named."""
+    for column in without_soups(columns):
+        by_average = grouped((run.spec.average, run) for run in column.runs if run.spec)
+        for average, runs in by_average.items():
+            if average:
+                seeds = {"seed": " and ".join(str(run.seed) for run in runs)}
+                part = replace(column, runs=tuple(runs), setting={**column.setting, **seeds})
+                yield part if len(by_average) > 1 else column, average
+
+
+def _averages(averaged: list[tuple[Column, StoredAverage]]) -> Iterator[Note]:
+    def windows(runs: list[ScoredRun]) -> list[tuple[int, int]]:
+        return [record.averaged_steps for record in _records(runs) if record.averaged_steps]
+
+    methods = grouped(
+        ((average.every if average.use == "swad" else None, average.decay, average.start_step), column)
+        for column, average in averaged
+        if windows(column.scored)
+    )
+    for (swad_every, decay, start), same in methods.items():
+        yield from naming("averaged", DETAIL, same, swad_every=swad_every, decay=decay, start=start)
+    swad = [(column, windows(column.usable)) for column, average in averaged if average.use == "swad"]
+    yield from per_column(
+        "swad_windows", DETAIL, ((each, list(map(span, zip(*found, strict=True)))) for each, found in swad)
+    )
+    unopened = [(each, len(each.usable) - len(found)) for each, found in swad]
+    yield from per_column(
+        "swad_unopened", WARNING, ((each, (count, len(each.usable))) for each, count in unopened if count)
+    )
+    for column, average in averaged:
+        spans = [
+            (average.start_step + run.record.first_stage_steps, run.step)
+            for run in column.scored
+            if run.record and run.step is not None
+        ]
+        if average.decay and spans:
+            start, step = min(spans, key=lambda ends: ends[1] - ends[0])
+            if (share := average.decay ** (step - start)) > NOTABLE_SHARE:
+                yield note("slow_average", WARNING, [column], name=column.name, start=start, step=step, share=share)
+
+
+def _soup_rules(sweep: SweepPart) -> Iterator[Note]:
+    if not (soups := list(filter(soup_of, sweep.columns))):
+        return
+    protocol = bool(sweep.launch.protocol)
+    yield note("soup", METHOD, soups, protocol=protocol)
+    rules = [(column, step_metrics_in(column, sweep.all_settings)) for column in soups]
+    if mixed := [(column, metrics) for column, metrics in rules if len(metrics) > 1]:
+        names = sorted({metric or "" for _, metrics in mixed for metric in metrics})
+        yield note("soup_steps", METHOD, [column for column, _ in mixed], metrics=names, protocol=protocol)
+    for metric, same in grouped(
+        (soup.metric, each) for each in soups if (soup := soup_of(each)) and soup.metric
+    ).items():
+        yield note("greedy_soup", level_of_choice(metric), same, metric=metric)
+    if oracles := [column for column, metrics in rules if WARNING in map(level_of_choice, metrics)]:
+        yield note("oracle_soup", WARNING, oracles)
+
+
+def _soup_contents(soups: list[Column]) -> Iterator[Note]:
+    contents = [(column, [record.soup for record in _records(column.scored) if record.soup]) for column in soups]
+    sizes = [
+        (column, (span(len(soup.members) for soup in each), span(len(soup.offered) for soup in each)))
+        for column, each in contents
+        if each
+    ]
+    yield from per_column("soup_sizes", DETAIL, sizes)
+    if measured := [column for column, each in contents if any(soup.measured_batch_norm for soup in each)]:
+        yield note("soup_batch_norm", DETAIL, measured)
