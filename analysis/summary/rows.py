@@ -165,7 +165,9 @@ def _one_row(name: str, columns: Sequence[Column], metrics: Metrics) -> Row:
     if env == WORST:
         return replace(row, scope=WORST, reduction=Reduction.WORST)
     if not row.definition.within_class:
-        raise ResultsError(f"{name}: a mean over groups is only for acc, nll and brier, since a group has one class")
+        *others, last = (key for key, each in METRICS.items() if each.within_class)
+        only = f"{', '.join(others)} and {last}"
+        raise ResultsError(f"{name}: a mean over groups is only for {only}, since a group has one class")
     return row.weighted()
 
 

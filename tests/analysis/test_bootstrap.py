@@ -12,13 +12,19 @@ from shiftsweep.analysis.stats.bootstrap import Bootstrap, greatest, least, mean
 from shiftsweep.analysis.stats.paired import unpaired_difference
 from shiftsweep.trainables.metrics import METRICS, score
 from shiftsweep.trainables.metrics.example_terms import EXAMPLE_TERMS
+from shiftsweep.trainables.metrics.scores import PER_EXAMPLE
 
 SIMULATION = runpy.run_path(str(REPOSITORY / "benchmarks" / "interval_coverage.py"))
 LOGITS, LABELS, ROWS = SIMULATION["sample"](np.random.default_rng(1), 1500, 1)
 BOOTSTRAP = Bootstrap()
 
 
-@pytest.mark.parametrize("metric", METRICS)
+def test_each_metric_is_scored_and_has_terms_just_if_it_is_within_class():
+    assert score(LOGITS, LABELS).keys() == {"n", "classes", *METRICS}
+    assert PER_EXAMPLE.keys() == {name for name, metric in METRICS.items() if metric.within_class}
+
+
+@pytest.mark.parametrize("metric", ["ece", *EXAMPLE_TERMS])
 def test_the_draws_are_of_the_value_that_a_table_shows(metric):
     # The third class is predicted, but is no example's label.
     for rows in (ROWS, np.flatnonzero(LABELS < 2)):

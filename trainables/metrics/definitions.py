@@ -102,7 +102,10 @@ METRICS = {
         _RATE("f1", "Macro F1", words="macro F1", ignores_confidence=True, over_classes=True),
     ]
 }
-"""Every metric that `score` computes. A record from before a metric was added lacks it."""
+"""Every metric that `score` computes. A record from before a metric was added lacks it.
+
+To add one, define it here and compute it in scores.py: in PER_EXAMPLE if it is `within_class`, and else in `score`.
+"""
 
 
 def by_environment(scores: Mapping[str, T]) -> dict[str, T]:
