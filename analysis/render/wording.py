@@ -440,6 +440,9 @@ WARNINGS: Templates = {
     ),
     "other_examples": _other_examples,
     "left_out": lambda names, obstacle: f"A column is left out where {obstacle}: {_clauses(names)}.",
+    "no_scaled_baseline": lambda algorithm, datasets, obstacle: (
+        f"{algorithm} + temperature is left out for {listed(datasets)}, where {obstacle}."
+    ),
     "unvalidated_classes": lambda data, classes: (
         f"{data}: some run's ID-Valid has no {listed(map(repr, classes))}, so its calibrator is unreliable there."
     ),

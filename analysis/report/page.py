@@ -13,7 +13,7 @@ from ...trainables.store.layout import RunFile
 from ...trainables.store.records import RunStatus
 from ...trainables.store.results import Results
 from ..render.layouts import AUTO, comparison_grid, grids
-from ..render.wording import caption, details, warnings
+from ..render.wording import caption, details, warnings, worded
 from ..summary.summarize import Summary, View, summarize
 from .class_tables import class_section
 from .figure_files import file_stem, write_figures
@@ -78,7 +78,7 @@ def write_report(
         table=leading,
         other_splits=[grid for grid in table if grid not in leading],
         caption=caption(summary),
-        warnings=[*warnings(summary), *left_out],
+        warnings=[*warnings(summary), *map(worded, left_out)],
         details=details(summary),
         sections=sections,
         classes=class_section(summary, all_figures),

@@ -3,15 +3,15 @@
 from dataclasses import replace
 
 from ...trainables.metrics.calibrators import TEMPERATURE
-from ..render.phrases import listed
 from ..summary.added_columns import NO_LOGITS, NO_VALIDATION
-from ..summary.columns import Column, shifts_of
+from ..summary.columns import Column, grouped, shifts_of
 from ..summary.comparisons import Comparison, compare
+from ..summary.notes import DETAIL, Note, note
 from ..summary.runs import has_logits
 from ..summary.summarize import Summary, summarize
 
 
-def with_scaled_baseline(plain: Summary) -> tuple[Summary, list[str]]:
+def with_scaled_baseline(plain: Summary) -> tuple[Summary, list[Note]]:
     """On each dataset where a temperature can be fitted, and the warnings that name the others."""
     # In a shift study the columns are networks, not calibration methods.
     compares_networks = shifts_of(plain.columns) and len({column.algorithm for column in plain.columns}) > 1
@@ -25,9 +25,15 @@ def with_scaled_baseline(plain: Summary) -> tuple[Summary, list[str]]:
             by_dataset.setdefault(column.data.dataset, []).append(column)
     obstacles = {dataset: _obstacle(plain, columns) for dataset, columns in by_dataset.items()}
     warnings = [
-        f"{algorithm} + temperature is left out for "
-        f"{listed(dataset for dataset in obstacles if obstacles[dataset] == obstacle)}, where {obstacle}."
-        for obstacle in dict.fromkeys(filter(None, obstacles.values()))
+        note(
+            "no_scaled_baseline",
+            DETAIL,
+            [column for dataset in lacking for column in by_dataset[dataset]],
+            algorithm=algorithm,
+            datasets=lacking,
+            obstacle=obstacle,
+        )
+        for obstacle, lacking in grouped((why, dataset) for dataset, why in obstacles.items() if why).items()
     ]
     if not (datasets := [dataset for dataset, obstacle in obstacles.items() if not obstacle]):
         return plain, warnings

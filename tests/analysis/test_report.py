@@ -10,6 +10,7 @@ from published.manual import RESULTS
 from support import TINY, train
 from table_support import edit_record, invented, table
 
+from shiftsweep.analysis.render.wording import worded
 from shiftsweep.analysis.report.curve_figures import curve_plots
 from shiftsweep.analysis.report.difference_figures import difference_plots
 from shiftsweep.analysis.report.figure_choice import FigureChoice
@@ -125,7 +126,9 @@ def test_the_plot_of_differences_has_the_intervals_and_verdicts_of_compare(sweep
 def test_a_dataset_without_logits_does_not_cost_another_its_temperature():
     summary, warnings = with_scaled_baseline(plain := summary_of(RESULTS, "table1"))
     assert [column.name for column in summary.columns if column.is_scaled_copy] == ["PACS ERM + temperature"]
-    assert warnings == ["ERM + temperature is left out for RotatedMNIST, where its runs have no saved logits."]
+    assert list(map(worded, warnings)) == [
+        "ERM + temperature is left out for RotatedMNIST, where its runs have no saved logits."
+    ]
     assert [pair for pair in summary.comparisons if not pair.cell.column.is_scaled_copy] == list(plain.comparisons)
 
 

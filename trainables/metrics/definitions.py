@@ -80,6 +80,7 @@ Metrics = Mapping[str, Metric]
 
 _RATE = partial(Metric, better="higher", low=0, high=1, decimals=1)
 _LOSS = partial(Metric, better="lower", low=0, decimals=3, percent=False, within_class=True, on_request=True)
+_GAP = partial(Metric, better="nearer zero", low=-1, high=1, decimals=2, on_request=True)
 METRICS = {
     metric.key: metric
     for metric in [
@@ -87,16 +88,7 @@ METRICS = {
         Metric("ece", "ECE", "lower", 0, 1, decimals=2, words="calibration error"),
         _LOSS("nll", "NLL", high=math.inf, words="negative log-likelihood"),
         _LOSS("brier", "Brier", high=2, words="Brier score"),
-        Metric(
-            "overconfidence",
-            "Conf − Acc",
-            "nearer zero",
-            -1,
-            1,
-            decimals=2,
-            on_request=True,
-            words="confidence minus accuracy",
-        ),
+        _GAP("overconfidence", "Conf − Acc", words="confidence minus accuracy"),
         _RATE("auroc", "AUROC", words="area under the ROC curve", min_classes=2, over_classes=True, only_ranks=True),
         _RATE("balanced_acc", "Balanced Acc", words="balanced accuracy", ignores_confidence=True, over_classes=True),
         _RATE("f1", "Macro F1", words="macro F1", ignores_confidence=True, over_classes=True),
