@@ -133,7 +133,6 @@ class Arrays(ArrayDataset):
         "not_units",
         "skip_unlabelled",
     )
-    cache_salt: ClassVar[str] = "shiftsweep.datasets.arrays"
 
     def read(self) -> ExampleArrays:
         return read_npz(self.path, self.columns, self.ignore_split, self.not_units or ())

@@ -245,8 +245,6 @@ class Dataset(Component):
     """Run settings that suit this dataset. A sweep file overrides them."""
     pools_environments: ClassVar[bool] = False
     """Whether its published baselines draw from all training environments together, as `sampler: pooled` does."""
-    cache_salt: ClassVar[str] = "shiftsweep"
-    """Hashed into the names of a built-in dataset's cache entries. Keep it when the class moves: it is only text."""
 
     @abstractmethod
     def environments(self) -> list[str]:
@@ -352,5 +350,5 @@ class Dataset(Component):
     def _entry_name(self, identity: str) -> str:
         kind = type(self)
         # A user's module is named after a hash of its text, so an edit to the file gives a new entry.
-        salt = self.cache_salt if is_built_in(kind) else kind.__module__
-        return f"{kind.__name__}-{digest([salt, self.version, self.decoding_options(), identity])}"
+        source = None if is_built_in(kind) else kind.__module__
+        return f"{kind.__name__}-{digest([source, self.version, self.decoding_options(), identity])}"

@@ -38,13 +38,11 @@ from .planning.expansion import expand_sweep
 from .planning.features import FeatureCache
 from .planning.jobs import JobFactory
 from .planning.kept_weights import delete_unselected_weights
-from .planning.launch_file import describe_launch, write_launch
-from .planning.metric_check import check_metrics_are_defined
-from .planning.own_code import note_code_of, with_own_files
+from .planning.launch_file import describe_launch, note_code_of, with_own_files, write_launch
 from .planning.own_scores import OwnScorer
 from .planning.review import resolve_changed_code, set_aside_damaged, set_aside_outdated
 from .planning.soups import check_soups_exist, check_soups_share_a_start
-from .planning.start_check import check_runs_can_start
+from .planning.start_check import check_metrics_are_defined, check_runs_can_start
 from .planning.sweep_plan import SweepPlan, prepare_data
 from .process.collector import collecting_rarely
 from .process.interrupts import Signalled, StopRequest, handled_by

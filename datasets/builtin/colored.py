@@ -75,7 +75,6 @@ class ColoredMNIST(Colored):
     colour_flip_rates: ClassVar = {"+80%": 0.2, "+90%": 0.1, "-90%": 0.9}
     parts = ("train",)
     side = 14
-    cache_salt: ClassVar[str] = "shiftsweep.datasets.colored"
 
     def deal(self, random: np.random.Generator) -> list[np.ndarray]:
         order = random.permutation(TRAINING_DIGITS)

@@ -41,7 +41,6 @@ class PACS(ClassFolders):
     published_content = "d36d2be8f0574e14"
 
     defaults: ClassVar[dict[str, Any]] = OwnImages.defaults | {"augment": True, "max_steps": 1500}
-    cache_salt: ClassVar[str] = "shiftsweep.datasets.pacs"
 
     def usual_test_envs(self) -> list[str]:
         return ["sketch"]

@@ -34,7 +34,6 @@ class Rotated(Dataset):
     )
     """One environment for each of these angles, in degrees counter-clockwise."""
 
-    cache_salt: ClassVar[str] = "shiftsweep.datasets.rotated"
     source_shape: ClassVar[tuple[int, int, int] | None] = None
     """Of the images that `digits` returns."""
 

@@ -167,7 +167,6 @@ class ImageFolder(OwnImages, DividedData):
     """Accept folders such as `train` and `test`, and read them alike."""
 
     not_in_key: ClassVar[tuple[str, ...]] = (*OwnImages.not_in_key, "splits", "ignore_split")
-    cache_salt: ClassVar[str] = "shiftsweep.datasets.image_folder"
 
     def for_environments(self, named: Collection[str]) -> Self:
         # With `test_envs: [test]`, the folders of root/split/class are environments.

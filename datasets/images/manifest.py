@@ -47,7 +47,6 @@ class Manifest(OwnImages, SheetData):
     """Removed from the start of each listed path, such as the folder on the machine where the list was made."""
 
     not_in_key: ClassVar[tuple[str, ...]] = (*OwnImages.not_in_key, *SHEET_OPTIONS, "strip_prefix")
-    cache_salt: ClassVar[str] = "shiftsweep.datasets.manifest"
 
     def annotations(self) -> Annotations:
         listed = self._annotate(read_files(self.path, self._read), self.columns, numbers_as_names=True)

@@ -34,7 +34,6 @@ class Table(FeatureOptions, SheetData):
     """What the file calls its label, environment, group, unit and split."""
 
     not_in_key: ClassVar[tuple[str, ...]] = (*OwnData.not_in_key, *SHEET_OPTIONS, *FeatureOptions.model_fields)
-    cache_salt: ClassVar[str] = "shiftsweep.datasets.table"
     decoding_version: ClassVar[int] = 3
 
     def annotations(self) -> Annotations:

@@ -18,6 +18,9 @@ from .registry import BUILT_IN
 from .search_space import axis_of
 from .yaml_input import config_error, key_of, parse
 
+EVERY = {"PACS": 100, "VLCS": 50, "OfficeHome": 100, "TerraIncognita": 100, "DomainNet": 500}
+TOLERANCE_RATIO = {"VLCS": 0.2}
+
 
 class Benchmark(NamedTuple):
     name: str
@@ -163,3 +166,16 @@ def completed(settings: Settings, run: dict[str, Any]) -> Settings:
     if "eval_augment" not in run and settings.augment and not uses_swad:
         changes["eval_augment"] = True
     return settings.model_copy(update=changes)
+
+
+def with_swad_defaults(given: dict[str, Any], dataset: Dataset) -> dict[str, Any]:
+    """`given` holds the run settings, before they are checked. What it says about SWAD stays."""
+    average, benchmark = given.get("average"), benchmark_of(type(dataset))
+    average = average if isinstance(average, dict) else {"use": average}
+    if average.get("use") != "swad" or not benchmark or benchmark.name not in EVERY:
+        return given
+    authors: dict[str, Any] = {"tolerance_ratio": ratio} if (ratio := TOLERANCE_RATIO.get(benchmark.name)) else {}
+    # DomainBed's own interval is too coarse for the window. Any other was chosen for this sweep's length.
+    if str(given.get("eval_every")) == str(benchmark.eval_every):
+        authors["every"] = EVERY[benchmark.name]
+    return given | {"average": authors | average}

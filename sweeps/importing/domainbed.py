@@ -12,11 +12,9 @@ from ...datasets.core.errors import InputError
 from ...trainables.store.launches import DRAW, Launch, PlannedRun, StoredBenchmark, StoredProtocol
 from ...trainables.store.results import Results
 from ..planning.launch_file import store_launch
-from .domainbed_endings import with_endings
 from .domainbed_files import SWAD_LOG, Attempt, read_sweep_folder
-from .domainbed_labels import departures, planned_runs
-from .domainbed_runs import ImportedRun, grouped
-from .domainbed_setups import run_labels, varying
+from .domainbed_labels import departures, planned_runs, run_labels, varying
+from .domainbed_runs import ImportedRun, grouped, with_endings
 from .sweep_name import checked_name
 
 log = logging.getLogger("shiftsweep")

@@ -22,8 +22,7 @@ from ...trainables.store.launches import ImportedPredictions, PlannedRun
 from ...trainables.store.layout import RunFile
 from ...trainables.store.records import Record, State, StoredSpec
 from ...trainables.store.results import Results
-from .prediction_file import PredictionFile, as_ids
-from .prediction_numbers import outputs_of
+from .prediction_file import PredictionFile, as_ids, outputs_of
 
 ORIGIN = "imported"
 Part = dict[str, np.ndarray]

@@ -9,12 +9,12 @@ from typing import Any, Self
 from ...datasets.loading.samplers import SamplerName
 from ...trainables.algorithms import ERM
 from ...trainables.code_tracking.edited_code import EditedCode
+from ...trainables.store.launches import DRAW
 from ..config.header import MAX_RUNS
 from ..config.merge import MergedConfig, merge
 from ..config.search_space import Axis, Location, axes, grid_size, random_draw
 from ..config.sweep_file import SweepFile
 from ..config.yaml_input import LocatedStr, config_error, key_of
-from .draws import trial_templates
 from .runs import RunTemplate, dataset_name
 from .templates import TemplateBuilder, changes_data
 
@@ -201,3 +201,16 @@ def _check_same_test_envs(sweep: SweepFile, templates: list[RunTemplate]) -> Non
                     "algorithms are compared on the same test_envs, but their train_envs would test "
                     f"{first} on {lists[0]} and {other} on {lists[1]}. Set `test_envs` in this dataset",
                 )
+
+
+def trial_templates(builder: TemplateBuilder, config: MergedConfig, seed: int) -> Iterator[RunTemplate]:
+    """Each is for this seed alone. With a grid, each of its points in each draw has a number of its own."""
+    defaults = merge(builder.sweep, config.dataset_label, config.algorithm_label, drawn=False)
+    defaults = replace(defaults, control_for=config.control_for)
+    numbers: dict[str, dict[tuple[int, str], int]] = defaultdict(dict)
+    for sample in range(builder.sweep.header.num_samples or 1):
+        for template in builder.build(config if sample else defaults, random_draw(sample, seed)):
+            labels = template.labels
+            taken = numbers[repr(labels.variant)]
+            number = taken.setdefault((sample, repr(labels.setting)), len(taken))
+            yield replace(template, labels=replace(labels, setting={DRAW: str(number)} | labels.setting), seed=seed)

@@ -1,17 +1,40 @@
 """The launch file: which runs a sweep consists of, under which labels. Tables are built from it."""
 
 import time
+from collections import defaultdict
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
+from ...analysis.summary.domainbed import DRAWS, TRIALS
+from ...datasets.core.options import digest
+from ...trainables.algorithms import ALGORITHMS
+from ...trainables.code_tracking.edited_code import own_module_file
+from ...trainables.code_tracking.launched_code import note_launched
+from ...trainables.code_tracking.stored_code import store_copy
+from ...trainables.code_tracking.user_code import sources_of
+from ...trainables.settings import ActsOn, settings_acting_on
 from ...trainables.store.files import json_bytes, write_atomically
-from ...trainables.store.launches import Launch, StoredMetric, StoredPublished, StoredSearch
+from ...trainables.store.launches import (
+    Launch,
+    StoredBenchmark,
+    StoredMetric,
+    StoredProtocol,
+    StoredPublished,
+    StoredSearch,
+)
+from ...trainables.store.own_files import OwnFile
 from ...trainables.store.results import Results
 from ...trainables.store.shared_runs import note_links
+from ..config.merge import MergedConfig, merge
+from ..config.placement import Placement
+from ..config.protocol import WHERE_POSSIBLE, benchmark_of
 from ..config.sweep_file import SweepFile
 from ..config.yaml_input import strip_locations
-from .own_code import keep_code, with_own_files
-from .protocol_record import describe_protocol
 from .runs import Run
+
+THEIR_NAMES = {"IRMv1": "IRM", "V-REx": "VREx"}
+NO_EFFECT = {*settings_acting_on(ActsOn.CURVES), *Placement.model_fields}
 
 
 def describe_launch(sweep: SweepFile, runs: list[Run]) -> Launch:
@@ -69,3 +92,107 @@ def _drop_earlier_stages(results: Results, launch: Launch) -> None:
     for earlier in results.launches(launch.name)[:-1]:
         if (earlier.sweep, earlier.forced) == (launch.sweep, launch.forced) and launch.keys >= earlier.keys:
             results.launch_file(earlier.id).unlink(missing_ok=True)
+
+
+def keep_code(results: Results, sweep: SweepFile, runs: list[Run]) -> None:
+    for source in sweep.paths.sources.values():
+        store_copy(results, source)
+    note_code_of(sweep, runs)
+
+
+def note_code_of(sweep: SweepFile, runs: Iterable[Run]) -> None:
+    """So that `predict` may build these runs' networks."""
+    read = {source.digest: source for source in sweep.paths.sources.values()}
+    parts = {
+        digest(described := run.spec.described[name]): (described, getattr(run.spec, name))
+        for run in (runs if read else ())
+        for name in ("model", "algorithm")
+    }
+    for described, component in parts.values():
+        for source in sources_of(component):
+            note_launched(read[source.digest], described["options"])
+
+
+def with_own_files(launch: Launch, results: Results, sweep: SweepFile, runs: Iterable[Run]) -> Launch:
+    """Those that `use:` names, those that travel with them, and the user's modules on Python's path."""
+    found = {
+        source.path_of(name): (source.shown_name(name), its_hash[:16])
+        for source in sweep.paths.sources.values()
+        for name, its_hash in source.file_hashes.items()
+    }
+    for module, its_digest in sorted({item for run in runs for item in run.code.items()}):
+        if path := own_module_file(module):
+            found[str(path)] = module, its_digest
+    files = [OwnFile.at(path, results.root, *described) for path, described in found.items()]
+    return launch.model_copy(update={"files": files}) if files else launch
+
+
+def describe_protocol(sweep: SweepFile, runs: list[Run]) -> StoredProtocol:
+    configs = [merge(sweep, data, method) for data in sweep.tree["datasets"] for method in sweep.tree["algorithms"]]
+    # Under a label of its own, an algorithm is usually a variation, to which the published values do not belong.
+    algorithms = {
+        str(config.algorithm_label): THEIR_NAMES.get(name, name)
+        for config in configs
+        for name, kind in ALGORITHMS.items()
+        if kind is config.algorithm and config.algorithm_label in (name, THEIR_NAMES.get(name))
+    }
+    benchmarks = {
+        str(label): benchmark
+        for label in sweep.tree["datasets"]
+        if (benchmark := _benchmark([run for run in runs if run.dataset == label and not run.left_out]))
+    }
+    return StoredProtocol(benchmarks=benchmarks, algorithms=algorithms, departures=_departures(sweep, configs))
+
+
+def _benchmark(runs: list[Run]) -> StoredBenchmark | None:
+    """Only if each run holds out one of DomainBed's environments, and trains on all the others."""
+    if not runs or not (benchmark := benchmark_of(type(runs[0].spec.dataset))):
+        return None
+    names = benchmark.environments
+    if any(len(run.spec.test_envs) > 1 or {*run.spec.train_envs, *run.spec.test_envs} != set(names) for run in runs):
+        return None
+    held_out = list(dict.fromkeys(run.spec.test_envs[0] for run in runs))
+    return StoredBenchmark(name=benchmark.name, environments=names, held_out=held_out)
+
+
+def _departures(sweep: SweepFile, configs: list[MergedConfig]) -> list[str]:
+    header, found = sweep.header, []
+    if len(header.seeds) != TRIALS:
+        found.append(f"seeds={_text(header.seeds)} (not {TRIALS} trials)")
+    if header.num_samples != DRAWS:
+        found.append(f"num_samples={header.num_samples} (not {DRAWS})")
+    others = dict.fromkeys(config.dataset_label for config in configs if not benchmark_of(config.dataset))
+    found += [f"{label} is not one of its datasets" for label in others]
+    affected: dict[str, list[MergedConfig]] = defaultdict(list)
+    for config in configs:
+        usual = WHERE_POSSIBLE | config.usual
+        for name, value in config.stated.items():
+            if name not in NO_EFFECT and (name not in usual or _text(value) != _text(usual[name])):
+                affected[f"{name}={_text(value)}"].append(config)
+    return found + [text + _scope(members, configs) for text, members in affected.items()]
+
+
+def _scope(members: list[MergedConfig], configs: list[MergedConfig]) -> str:
+    """Such as ` for PACS`, or nothing for the whole sweep."""
+    if len(members) == len(configs):
+        return ""
+    for name_of in (lambda config: config.dataset_label, lambda config: config.algorithm_label):
+        names = dict.fromkeys(map(name_of, members))
+        if sum(name_of(config) in names for config in configs) == len(members):
+            return f" for {' and '.join(names)}"
+    return f" for {' and '.join(f'{config.algorithm_label} on {config.dataset_label}' for config in members)}"
+
+
+def _text(value: Any) -> str:
+    """As in a sweep file, and the same for two spellings of one value."""
+    if isinstance(value, dict):
+        entries = ", ".join(f"{key}: {_text(inner)}" for key, inner in value.items())
+        return _text(value["use"]) if value.keys() == {"use"} else f"{{{entries}}}"
+    if isinstance(value, list | tuple):
+        return f"[{', '.join(map(_text, value))}]"
+    if value is None or str(value).lower() in ("true", "false"):
+        return "null" if value is None else str(value).lower()
+    try:
+        return str(value) if str(value).isdecimal() else f"{float(str(value)):g}"
+    except ValueError:
+        return str(value)

@@ -7,28 +7,34 @@ from typing import Any
 from ...analysis.summary.selection import LEAVE_ONE_OUT
 from ...datasets.base import Dataset
 from ...datasets.core.errors import InputError
+from ...datasets.loading.samplers import SamplerName
 from ...datasets.loading.splits import Roles
+from ...trainables.algorithms import Algorithm
 from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.metrics import WEIGHTED, WORST, parse_metric
 from ...trainables.models import Model
-from ...trainables.settings import ActsOn, MetricContext, Settings, settings_acting_on
+from ...trainables.models.backbones import frozen_backbone
+from ...trainables.settings import MAX_BATCH, ActsOn, MetricContext, Settings, settings_acting_on
 from ...trainables.training.setup import stages_of
 from ..config.environments import EACH, assignments, leaving_one_more_out
 from ..config.header import can_select
 from ..config.merge import MergedConfig
 from ..config.placement import Placement
-from ..config.protocol import completed, with_each_held_out
+from ..config.protocol import completed, with_each_held_out, with_swad_defaults
 from ..config.registry import resolve, user_errors
 from ..config.search_space import Choices, Draw, Location, expand, label
-from ..config.swad_defaults import with_swad_defaults
 from ..config.sweep_file import SweepFile
 from ..config.validation import unknown, validate
-from ..config.yaml_input import config_error, key_of
-from .freezing import with_freezing
+from ..config.yaml_input import LocatedStr, config_error, key_of
 from .runs import Labels, RunTemplate, dataset_name
-from .sampling import with_sampling
 
 DATA_SETTINGS = ("train_envs", "valid_envs", "test_envs", *settings_acting_on(ActsOn.DATA))
+DEFAULT_VIEWS = 4
+DECIDES_THE_SAMPLER = {"benchmark_sampler", "loss", "penalty", "train_step"}
+ATTRIBUTE_ADVICE = "To compare the attributes, name their column as the `environment` too"
+MAX_ENVS_IN_A_STEP = 64
+DRAWN_ENVS = 8
+"""The default `envs_per_step` with more training environments than MAX_ENVS_IN_A_STEP."""
 
 
 class TemplateBuilder:
@@ -165,3 +171,99 @@ def _environments_in(split: str, template: RunTemplate) -> list[str]:
 
 def changes_data(location: Location) -> bool:
     return location[0] == "dataset" or location[1] in DATA_SETTINGS
+
+
+def with_freezing(model: Model, settings: Settings, dataset: Dataset, run: dict[str, Any]) -> tuple[Model, Settings]:
+    """`run` holds the merged values. `views` is None where it changes nothing, so that equal runs have one key."""
+    if not (backbone := frozen_backbone(model)):
+        return model, settings
+    for name in ("backbone_lr_factor", "head_only_steps"):
+        if getattr(settings, name) != (default := Settings.model_fields[name].default):
+            raise config_error(key_of(run, name), f"a frozen backbone never trains, so set `{name}: {default}` for it")
+    usual = dataset.defaults.get("model")
+    if not (isinstance(usual, dict) and usual.get("frozen")):
+        if not backbone.pretrained and not _is_stated(run["model"], "pretrained"):
+            raise config_error(
+                key_of(run["model"], "frozen"),
+                "this dataset's usual model is not pretrained, so random weights would be frozen. "
+                "Write `pretrained: true` in the model, or `pretrained: false` if you mean that",
+            )
+        # A dataset's own rate is for fine-tuning, and would leave a new head far from trained.
+        if not _is_stated(run, "lr"):
+            settings = settings.model_copy(update={"lr": Settings.model_fields["lr"].default})
+    views = (backbone.views or DEFAULT_VIEWS) if settings.augment else None
+    return backbone.model_copy(update={"views": views}), settings
+
+
+def _is_stated(block: dict[str, Any], name: str) -> bool:
+    """By the sweep file, its protocol or `--set`, and not by the dataset's class."""
+    return isinstance(key_of(block, name), LocatedStr)
+
+
+def with_sampling(
+    settings: Settings, algorithm: Algorithm, dataset: Dataset, environments: int, usual: SamplerName | None = None
+) -> Settings:
+    """Each is None where it changes nothing, so that equal runs have one key. Raises ValueError.
+
+    `usual` takes the place of the algorithm's `benchmark_sampler`.
+    """
+    sampler = settings.sampler or _default_sampler(usual or _usual_sampler(algorithm), dataset)
+    if sampler == "group_balanced" and not dataset.has_groups():
+        raise ValueError("`sampler: group_balanced` needs data with groups. Name a `group` column in the dataset")
+    if sampler == "group_balanced" and algorithm.needs_mixed_classes:
+        raise ValueError(
+            "`sampler: group_balanced` divides a batch into parts of one class, so it would take a difference "
+            f"between classes for one between environments. {ATTRIBUTE_ADVICE}"
+        )
+    if environments == 1 and sampler == "pooled":
+        sampler = "per_environment"
+    drawn = environments if settings.envs_per_step == "all" else settings.envs_per_step
+    if drawn is None:
+        is_many = environments > MAX_ENVS_IN_A_STEP and settings.batch_size != "full"
+        drawn = DRAWN_ENVS if is_many and not algorithm.needs_every_environment else environments
+    drawn = min(drawn, environments)
+    if drawn < environments and algorithm.needs_every_environment:
+        raise ValueError("it needs every training environment at each step, so set `envs_per_step: all`")
+    _check_batches(settings, algorithm, dataset, sampler, drawn)
+    return settings.model_copy(
+        update={
+            "sampler": None if sampler == "per_environment" else sampler,
+            "envs_per_step": drawn if drawn < environments else None,
+        }
+    )
+
+
+def _usual_sampler(algorithm: Algorithm) -> SamplerName:
+    # A subclass with a loss of its own may compare environments, whatever its base did.
+    own = next(vars(kind) for kind in type(algorithm).__mro__ if vars(kind).keys() & DECIDES_THE_SAMPLER)
+    sampler: SamplerName = own.get("benchmark_sampler", "per_environment")
+    return sampler
+
+
+def _default_sampler(usual: SamplerName, dataset: Dataset) -> SamplerName:
+    """All algorithms see the same batches, unless one is defined on groups, or a benchmark's papers pool."""
+    applies = {
+        "pooled": dataset.pools_environments,
+        "group_balanced": dataset.has_groups(),
+        "class_balanced": dataset.has_groups() or bool(dataset.official_splits()),
+    }
+    return usual if applies.get(usual) else "per_environment"
+
+
+def _check_batches(
+    settings: Settings, algorithm: Algorithm, dataset: Dataset, sampler: SamplerName, drawn: int
+) -> None:
+    """A full batch, and the groups, are checked once their sizes are known."""
+    size = MAX_BATCH if settings.batch_size == "full" else settings.batch_size
+    try:
+        if sampler == "pooled":
+            algorithm.check(size * drawn, 1)
+        elif sampler != "group_balanced":
+            algorithm.check(size, drawn)
+    except ValueError as error:
+        if sampler == "pooled":
+            raise ValueError(f"{error}, but `sampler: pooled` joins all environments in one") from None
+        if drawn == 1 and dataset.has_groups():
+            advice = "With `sampler: group_balanced`, the groups take their place"
+            raise ValueError(f"{error}. {ATTRIBUTE_ADVICE if algorithm.needs_mixed_classes else advice}") from None
+        raise

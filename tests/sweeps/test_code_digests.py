@@ -52,7 +52,7 @@ def test_a_helper_that_is_loaded_by_its_path_is_found(tmp_path, kept):
 
 
 def test_a_built_in_run_has_no_code_of_its_own_wherever_the_libraries_are_installed(tmp_path, monkeypatch):
-    monkeypatch.setattr("shiftsweep.trainables.code_tracking.libraries._installed_from_source", lambda: {"pydantic"})
+    monkeypatch.setattr("shiftsweep.trainables.code_tracking.own_imports._installed_from_source", lambda: {"pydantic"})
     assert plan(tmp_path)[0].code == {}
 
 

@@ -13,7 +13,7 @@ from sklearn.metrics import balanced_accuracy_score, f1_score, roc_auc_score
 from support import TINY, arrays_sweep, blobs, plan, sweep_plan_of, train
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.sweeps.planning.metric_check import check_metrics_are_defined
+from shiftsweep.sweeps.planning.start_check import check_metrics_are_defined
 from shiftsweep.trainables.metrics import blocks, find, lookup, score
 from shiftsweep.trainables.metrics.auroc import log_odds
 from shiftsweep.trainables.metrics.scoring import Scoring

@@ -18,7 +18,7 @@ from ..models import Model
 from ..models.backbones import frozen_backbone
 from ..store.syntax import plain_tree
 from .checkout import ROOT, checkout
-from .libraries import is_library, place_of
+from .own_imports import is_library, place_of
 from .user_code import PREFIX, loaded_with, source_of
 
 PACKAGE = "shiftsweep"

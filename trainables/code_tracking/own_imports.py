@@ -1,15 +1,21 @@
-"""Finds the files that a user's file imports from around it, by reading import statements. Nothing is run."""
+"""Finds what a user's file imports, and tells their own modules from libraries. Nothing is run."""
 
 import ast
+import csv
+import importlib.util
+import json
 import logging
 import os
+import sys
 from collections.abc import Callable, Iterator
-from importlib.machinery import FileFinder, SourceFileLoader
+from contextlib import suppress
+from functools import cache
+from importlib import metadata
+from importlib.machinery import FileFinder, ModuleSpec, SourceFileLoader
 from itertools import takewhile
 from pathlib import Path
 
 from ...datasets.core.errors import InputError
-from .libraries import is_installed, is_library, spec_of
 from .user_code import INIT, Source
 
 log = logging.getLogger("shiftsweep")
@@ -17,6 +23,8 @@ MAX_HELPERS = 300
 MAX_HELPER_BYTES = 3_000_000
 """Every job carries the text."""
 NEVER_TRUE = {"__name__ == '__main__'", "TYPE_CHECKING", "typing.TYPE_CHECKING"}
+LIBRARIES = {"torch", "torchvision", "numpy", "scipy"}
+"""Too large to read at each launch, wherever they are installed."""
 
 
 def gather(main: Path, read: Callable[[Path], str]) -> Source:
@@ -168,3 +176,45 @@ def _exported(tree: ast.Module) -> Iterator[str]:
     for statement in tree.body:
         if any(isinstance(node, ast.Name) and node.id == "__all__" for node in ast.walk(statement)):
             yield from (str(node.value) for node in ast.walk(statement) if isinstance(node, ast.Constant))
+
+
+def is_library(top: str) -> bool:
+    """Whether this top-level name is a standard module's, or a package index installed it."""
+    return top in sys.stdlib_module_names or top in LIBRARIES or (spec_of(top) is not None and place_of(top) is None)
+
+
+def spec_of(top: str) -> ModuleSpec | None:
+    with suppress(ImportError, ValueError):
+        return importlib.util.find_spec(top)
+    return None
+
+
+def place_of(top: str) -> Path | None:
+    """The file or folder of a top-level module, unless a package index installed it."""
+    if (spec := spec_of(top)) is None:
+        return None
+    place = Path(next(iter(spec.submodule_search_locations or []), spec.origin or ""))
+    return place if place.is_absolute() and (not is_installed(place) or top in _installed_from_source()) else None
+
+
+def is_installed(path: Path) -> bool:
+    if not {"site-packages", "dist-packages"}.isdisjoint(path.parts):
+        return True
+    return any(place.name in _installed_in(place.parent) for place in (path, *path.parents) if place.name)
+
+
+@cache
+def _installed_in(folder: Path) -> set[str]:
+    """The files and folders that an installer lists as its own, as after `pip install --target`."""
+    records = (distribution.read_text("RECORD") for distribution in metadata.distributions(path=[str(folder)]))
+    return {row[0].partition("/")[0] for record in records for row in csv.reader((record or "").splitlines()) if row}
+
+
+@cache
+def _installed_from_source() -> set[str]:
+    names = set()
+    for distribution in metadata.distributions():
+        origin = json.loads(distribution.read_text("direct_url.json") or "{}")
+        if origin.keys() & {"dir_info", "vcs_info"} and "conda" not in (distribution.read_text("INSTALLER") or ""):
+            names |= {file.parts[0].partition(".")[0] for file in distribution.files or []}
+    return names

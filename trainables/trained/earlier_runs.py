@@ -21,8 +21,7 @@ from ..models import MLP, Model
 from ..settings import Settings
 from ..store.files import ResultsError
 from ..store.layout import RunFile
-from ..store.networks import Adaptation
-from ..store.records import Record
+from ..store.records import Adaptation, Record
 from ..store.results import Results
 from ..training.setup import sampler_for
 from .classes import Rebuilder

@@ -23,8 +23,7 @@ from ..models import MODELS, Model, Network
 from ..models.backbones import frozen_backbone
 from ..store.files import ResultsError
 from ..store.layout import RunFile
-from ..store.networks import Adaptation
-from ..store.records import Record
+from ..store.records import Adaptation, Record
 from ..store.results import Results
 from ..trial.weights import load_weights
 from .classes import Rebuilder, require_same_code, with_options

@@ -5,26 +5,43 @@ import zipfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 from typing import IO, Any
 
 import numpy as np
 import torch
 
 from ...datasets.base import Examples
+from ...datasets.input_format import InputFormat
+from ...datasets.loading.feed import Feed
 from ...datasets.loading.splits import clusters_of, official_splits
 from ...datasets.storage.scratch import gathered
+from ..algorithms.base import defines
+from ..backend.isolation import reads_batch
 from ..metrics import Scores
 from ..metrics.blocks import row_blocks
 from ..store.files import json_bytes
 from ..store.layout import RunFile
-from ..store.records import History, Milestone, Outcome, Record, Reused, RunMetadata, Shift, SoupContents, State
+from ..store.records import (
+    Adaptation,
+    History,
+    Milestone,
+    Outcome,
+    Record,
+    Reused,
+    RunMetadata,
+    Shift,
+    SoupContents,
+    State,
+    StoredNetwork,
+)
 from ..training.evaluation import Predictions
 from ..training.readout import TrainedRun
 from ..training.setup import Setup
-from .description import describe_network
 from .transfer import Content
 
 IDS_AT_ONCE = 2**14
+TRIED_EXAMPLES = 16
 
 
 @dataclass(frozen=True)
@@ -166,3 +183,33 @@ def _save_npz(arrays: dict[str, Any], file: IO[bytes]) -> None:
             archive.compression = zipfile.ZIP_DEFLATED if array.dtype.kind == "U" else zipfile.ZIP_STORED
             with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                 np.lib.format.write_array(member, array, allow_pickle=False)
+
+
+def describe_network(setup: Setup) -> StoredNetwork:
+    """For a built-in network it reads no example and no file, since this node may have neither."""
+    spec, sampler = setup.spec, setup.sampler
+    adapts = defines(spec.algorithm, "adapt_network")
+    # The splits of a frozen backbone hold its features, and the data of a table is not yet encoded.
+    training = setup.splits["id_train"] if setup.preprocessing else setup.data.views or setup.data.environments
+    form = InputFormat.of(spec.dataset, training[spec.train_envs[0]].kind)
+    parts = {"model": spec.model, "algorithm": spec.algorithm} if adapts else {"model": spec.model}
+    return StoredNetwork(
+        inputs=form.model_dump(mode="json", exclude_defaults=True),
+        fitted=bool(setup.preprocessing),
+        reads_batch=_reads_batch(setup),
+        adapted=Adaptation(environments=len(sampler.pools), batch_size=sampler.smallest_part) if adapts else None,
+        files={
+            spec.described[part]["options"][name]: str(value)
+            for part, options in parts.items()
+            for name, value in options
+            if isinstance(value, Path) and name in spec.described[part]["options"]
+        },
+    )
+
+
+def _reads_batch(setup: Setup) -> bool:
+    """Tried again with the trained weights on real inputs, since a network may adapt only where it is confident."""
+    network, examples = setup.network, setup.splits["id_train"][setup.spec.train_envs[0]]
+    if network.is_built_in or network.reads_batch or not (count := min(len(examples) // 2, TRIED_EXAMPLES)):
+        return network.reads_batch
+    return reads_batch(network, Feed(next(network.parameters()).device)(examples.take(slice(2 * count))))

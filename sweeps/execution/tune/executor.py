@@ -3,12 +3,14 @@
 import logging
 import os
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any, NamedTuple, Self, cast
 
 import ray
 from ray import tune
+from ray.tune.search import Searcher
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from ....datasets.core.options import exact_name
@@ -25,7 +27,6 @@ from ...process.interrupts import Signalled, StopRequest
 from ..base import Executor, JobQueue
 from .capacity import Capacity
 from .private_api import on_local_workers
-from .queue_searcher import QueueSearcher
 from .session import RaySession
 from .supervisor import WHY_ABSENT, Supervisor
 
@@ -33,6 +34,35 @@ log = logging.getLogger("shiftsweep")
 
 RETRIES = 3
 """Lost workers that a run may cost without reaching a new checkpoint."""
+
+
+class QueueSearcher(Searcher):
+    def __init__(
+        self, queue: JobQueue, submit: Callable[[Job], TrialConfig], prune: Callable[[str], None], stop: StopRequest
+    ) -> None:
+        super().__init__()
+        self.queue, self.submit, self.prune, self.stop = queue, submit, prune, stop
+        self._keys: dict[str, str] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # Tune pickles its searcher for `Tuner.restore`, which is never used here.
+        return Searcher, ()
+
+    def suggest(self, trial_id: str) -> Any:
+        if self.stop or (job := self.queue.next_job()) is None:
+            return Searcher.FINISHED if self.stop or self.queue.exhausted else None
+        self._keys[trial_id] = job.spec.key
+        return self.submit(job)
+
+    def on_trial_result(self, trial_id: str, result: dict[str, Any]) -> None:
+        # The loop stops itself, so that the run is stored as pruned. Tune's own stop would end the process.
+        key = self._keys[trial_id]
+        if "value" in result and self.queue.should_prune(key, result["step"], result["value"]):
+            self.prune(key)
+
+    def on_trial_complete(self, trial_id: str, result: dict[str, Any] | None = None, error: bool = False) -> None:
+        if key := self._keys.pop(trial_id, None):
+            self.queue.job_ended(key)
 
 
 class MemoryClass(NamedTuple):
