@@ -87,11 +87,11 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
     set_aside_damaged(plan)
     if not options.stop:
         resolve_changed_code(plan, options.changed_code)
-        set_aside_outdated(plan)
     # The mirror ends last, so that the table never waits for it.
     with ExitStack() as after_table:
         if options.cluster:
             return _train_on_cluster(plan, options, after_table)
+        set_aside_outdated(plan)
         check_runs_can_start(plan.work(), data)
         check_metrics_are_defined(plan.work(), file.header, data)
         check_parents_have_weights(plan.reported(), plan.unfinished(), results)

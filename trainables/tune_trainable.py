@@ -109,6 +109,8 @@ def _with_this_node_s_code(job: Job) -> Job:
     """A module on Python's path does not travel, so this node's copy may not be the driver's."""
     _Worker.code = _Worker.code or EditedCode()
     code = _Worker.code.of_run(job.spec.dataset, job.spec.model, job.spec.algorithm)
+    if job.spec.parents:
+        code |= _Worker.code.of_transforms()
     if code == job.provenance.code:
         return job
     provenance, companions = (

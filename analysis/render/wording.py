@@ -289,6 +289,7 @@ CAPTION: Templates = {
         f"Settings{_for(names, 'of')} were found by {trials} trials each on {_reads(metric)}, and then trained on "
         "fresh seeds."
     ),
+    "derived": lambda names: f"The weights of {listed(names)} are derived from those of that step, and scored afresh.",
     "soup": lambda protocol: (
         "A soup is one network, the mean of the weights of one seed's "
         + ("draws, each at its training-domain step." if protocol else "settings, each at its reported step.")

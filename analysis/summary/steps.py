@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from ...trainables.store.records import StoredSpec
 from .columns import Column, grouped, unique, without_soups
-from .notes import DETAIL, METHOD, WARNING, Level, Note, note, per_column, span
+from .notes import DETAIL, METHOD, WARNING, Level, Note, naming, note, per_column, span
 from .runs import step_metric
 
 MAX_STEPS_LISTED = 5
@@ -57,6 +57,7 @@ def step_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
     for rule, names, members in in_full:
         if not any((rule, names) == said[:2] for said in in_brief):
             yield note("step_rule_in_full", DETAIL, members, rule=rule, names=names)
+    yield from naming("derived", METHOD, (column for column in trained if column.spec and column.spec.parents), columns)
     yield from _steps(trained)
     yield from _penalty_weights(columns)
 

@@ -318,10 +318,13 @@ def shown_keys(results: Results, launch: Launch) -> set[str]:
     if not all(results.record(run.key) for run in launch.runs if not run.searching):
         return launch.keys
     try:
-        return {run.key for column in summarize(results, launch, View()).columns for run in column.runs}
+        shown = [run for column in summarize(results, launch, View()).columns for run in column.runs]
     except ResultsError:
         # Without a table, no run is known to be passed over.
         return launch.keys
+    # A parent stays with what is derived from it, so that another value of the setting need not train it again.
+    parents = {key for run in shown if run.spec and not run.soup for key in run.spec.parents}
+    return {run.key for run in shown} | parents
 
 
 def _sweep_notes(summary: Summary, sweep: SweepPart, cells: list[Cell]) -> Iterator[Note]:

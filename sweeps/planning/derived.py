@@ -1,9 +1,11 @@
 """Planning derived runs: their parents must be in the plan, keep their weights, and still be what they were made of."""
 
+import math
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 
 from ...datasets.core.errors import InputError
+from ...trainables.spec import Spec
 from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
 from .runs import Run
@@ -30,12 +32,17 @@ def with_parents(runs: list[Run]) -> list[Run]:
 def outdated(runs: Iterable[Run], results: Results) -> list[str]:
     """The keys of finished runs with a parent that has been trained again since, or is about to be."""
     found: dict[str, None] = {}
-    for run in sorted((run for run in runs if run.spec.parents), key=lambda run: bool(run.spec.soup)):
+    for run in sorted((run for run in runs if run.spec.parents), key=lambda run: _depth(run.spec)):
         if record := results.record(run.key):
             parents = (results.record(key) for key in run.spec.parents if key not in found)
             if record.made_from != {parent.key: parent.finished for parent in parents if parent}:
                 found[run.key] = None
     return list(found)
+
+
+def _depth(spec: Spec) -> float:
+    """More than that of any of its parents."""
+    return math.inf if spec.soup else 1 + _depth(spec.parent) if spec.parent else 0
 
 
 def check_parents_have_weights(runs: list[Run], unfinished: list[Run], results: Results) -> None:

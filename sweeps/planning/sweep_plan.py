@@ -1,5 +1,7 @@
 """The runs of a sweep, as far as they are known. A search adds its trials, and then its winner."""
 
+from dataclasses import replace
+
 from ...trainables.store.results import Results
 from .data_sources import DataSources
 from .derived import with_parents
@@ -54,7 +56,10 @@ class SweepPlan:
         """Ordered so that each column has its first seed before any has its second."""
         seeds = self.file.header.seeds
         runs = [self.data.run(each, seed) for seed in seeds for each in templates if each.seed in (None, seed)]
-        return with_parents(runs) + soups_of(self.file, runs)
+        return [
+            replace(run, code=run.code | self.data.code.of_transforms()) if run.spec.parents else run
+            for run in with_parents(runs) + soups_of(self.file, runs)
+        ]
 
 
 def prepare_data(sweep: ExpandedSweep, data: DataSources, results: Results) -> None:

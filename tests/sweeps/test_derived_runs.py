@@ -15,6 +15,7 @@ from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.display.status import show_status
 from shiftsweep.sweeps.launch import launch
 from shiftsweep.trainables import load_model
+from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.records import State
 from shiftsweep.trainables.store.results import Results
 
@@ -76,6 +77,7 @@ def test_the_table_selects_among_derived_runs_which_name_their_parent(beside):
 
 
 def test_a_derived_run_never_passes_for_another_step(beside):
+    assert "are derived from those of that step" in flat(table(beside))
     assert "Blend" in table(beside) and "Blend" not in table(beside, "--at", "last")
 
 
@@ -117,6 +119,14 @@ def test_ray_derives_what_one_process_does_and_a_soup_may_average_derived_runs(t
     assert results.record(soup).scores == in_process.record(soup).scores
     mean = {name: (value + weights(results, another)[name]) / 2 for name, value in weights(results, one).items()}
     torch.testing.assert_close(weights(results, soup), mean)
+
+
+def test_the_parent_of_a_selected_run_keeps_its_weights(tmp_path):
+    text = ALONE.replace("0.5}", "0.5, lr: {grid_search: [1e-2, 2e-2]}, keep_weights: selected}")
+    results = launched(tmp_path, text)
+    kept = {key for key in results.started_keys() if results.has(key, RunFile.WEIGHTS)}
+    [selected] = kept.intersection(keys_of(results))
+    assert kept == {selected, *results.record(selected).parents}
 
 
 def test_it_diverges_with_its_parent(tmp_path):

@@ -194,6 +194,14 @@ def test_a_soup_is_not_given_the_step_rule_of_one_of_its_runs(tmp_path):
     assert "Those steps were chosen by id_train/acc or id_valid/nll" in shown
 
 
+def test_a_soup_is_short_only_if_all_of_its_runs_are(tmp_path):
+    never, seeds = "{metric: id_valid/acc, above: 0.999}", "seeds=[0, 1, 2, 3]"
+    results = launched(tmp_path, SOUPS.replace(RATES, f"ERM: {{stop: {{grid_search: [null, {never}]}}}}"), seeds)
+    assert cell(results, "ERM + uniform soup", "ood_test/acc")["n"] == 4
+    results = launched(tmp_path, SOUPS, f"stop={never}")
+    assert results.record(keys_of(results, "ERM + uniform soup")[0]).is_short
+
+
 def test_dropout_is_no_other_start(tmp_path):
     results = launched(tmp_path, SOUPS.replace(RATES, "ERM: {model: {dropout: {grid_search: [0, 0.5]}}}"))
     assert "2 of 2 (RotatedDigits ERM + uniform soup)" in flat(table(results))

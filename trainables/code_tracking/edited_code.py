@@ -26,6 +26,7 @@ MODELS_PACKAGE = f"{PACKAGE}.trainables.models"
 ALGORITHMS = f"{PACKAGE}.trainables.algorithms"
 TRAINING = (f"{PACKAGE}.trainables.training.loop", f"{PACKAGE}.trainables.training.checkpoints")
 """Every run depends on these modules and on what they import."""
+TRANSFORMS = f"{PACKAGE}.trainables.trial.transforms"
 EXTRACTION = f"{PACKAGE}.trainables.backend.extraction"
 STORE = f"{PACKAGE}.trainables.store"
 """Training imports its types, but it computes no number."""
@@ -50,6 +51,10 @@ class EditedCode:
         if type(model).__module__.startswith(PREFIX) and type(model).chunk is not Model.chunk:
             code[CHUNKS_CHECKED] = "checked"
         return code
+
+    def of_transforms(self) -> dict[str, str]:
+        """What a derived run depends on besides `of_run`."""
+        return self._closure((TRANSFORMS,))
 
     def of_network(self, component: Component) -> dict[str, str]:
         """The part of `of_run` that a model, or an algorithm that adapts one, may build a network with."""

@@ -203,6 +203,8 @@ class SoupContents(Stored):
     members: list[str]
     """The runs in the mean, for a greedy soup in the order of their entry."""
     measured_batch_norm: bool
+    short: bool | None = None
+    """Whether all of its runs missed their `stop`. None in a record whose spec is that of a run in the mean."""
 
 
 class Record(RunMetadata):
@@ -249,6 +251,8 @@ class Record(RunMetadata):
     @property
     def is_short(self) -> bool:
         """It reached `max_steps` without passing its threshold."""
+        if self.soup and self.soup.short is not None:
+            return self.soup.short
         return self.outcome == State.STEP_LIMIT and "stop" in self.spec.settings
 
     @property

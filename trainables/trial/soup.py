@@ -42,6 +42,7 @@ def make_soup(run: Derivation) -> RunOutputs:
     mixture = _greedy(run, candidates, soup.metric) if soup.metric else _uniform(run, candidates)
     contents = SoupContents(
         measured_batch_norm=_load(run, mixture),
+        short=candidates[0].is_short,
         members=list(mixture.members),
         offered={each.key: each.finished for each in run.parents},
     )
