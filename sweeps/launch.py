@@ -48,7 +48,7 @@ from .planning.start_check import check_runs_can_start
 from .planning.sweep_plan import SweepPlan, prepare_data
 from .process.collector import collecting_rarely
 from .process.interrupts import Signalled, StopRequest, handled_by
-from .tracking.mirror_process import mirroring
+from .tracking.follow import mirroring
 
 log = logging.getLogger("shiftsweep")
 

@@ -34,12 +34,19 @@ def in_drawing_order(environments: Iterable[SplitEnv]) -> list[SplitEnv]:
 def reliability_svg(predictions: Mapping[str, np.ndarray]) -> str:
     """From a run's saved arrays: `SPLIT/ENVIRONMENT/logits` (n, classes) and `SPLIT/ENVIRONMENT/labels` (n,).
 
-    It asks only for those that it draws, and holds one environment's at a time.
+    It asks only for those that it draws, and holds one environment's at a time. Those of `confidences.npz` do too.
     """
-    stored = [name.removesuffix("/logits").partition("/")[::2] for name in predictions if name.endswith("/logits")]
+    if kept := "finished" in predictions:
+        names = [name for name in predictions if "/" in name and name.split("/")[1:-1] != ["attributes"]]
+    else:
+        names = [name.removesuffix("/logits") for name in predictions if name.endswith("/logits")]
+    stored = [name.partition("/")[::2] for name in names]
     splits, panels = drawn_splits({split for split, _ in stored}), []
     for n, name in enumerate(f"{split}/{env}" for split, env in in_drawing_order(stored) if split in splits):
-        panel = _panel(name, *top_label(predictions[f"{name}/logits"], predictions[f"{name}/labels"]))
+        if kept:
+            panel = _panel(name, np.abs(signed := predictions[name]).astype(np.float64), signed > 0)
+        else:
+            panel = _panel(name, *top_label(predictions[f"{name}/logits"], predictions[f"{name}/labels"]))
         x, y = n % PER_ROW * CELL_WIDTH + LEFT, n // PER_ROW * CELL_HEIGHT + TOP
         panels.append(f'<g transform="translate({x} {y})">{panel}</g>')
     width, height = PER_ROW * CELL_WIDTH, -(-len(panels) // PER_ROW) * CELL_HEIGHT

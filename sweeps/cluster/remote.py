@@ -15,7 +15,7 @@ from ...trainables.store.results import Results
 from ..config.launch_options import LaunchOptions
 from ..planning.sweep_plan import SweepPlan
 from ..process.interrupts import Signalled
-from ..tracking.mirror_process import mirroring
+from ..tracking.follow import mirroring
 from .merging import merge_results
 from .protocol import FILES, INBOX, REPLY, RESULTS, HeadState
 from .ssh import SshClient, SshError

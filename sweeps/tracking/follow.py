@@ -1,25 +1,89 @@
-"""The mirror's process. It follows the results folder until its standard input closes, then makes a last pass.
+"""The mirror of a launch. It is a process of its own, so that no tracking server can stall or stop training.
 
-That also happens when the launch is killed, so runs do not stay RUNNING. Each line that it prints shows that it is
-alive, and one with text is a warning for the user, or after PROGRESS a count.
+It follows the results folder until its standard input closes, and then makes a last pass. That also happens when the
+launch is killed, so runs do not stay RUNNING. Each line that it prints shows that it is alive, and one with text is a
+warning for the user, or after PROGRESS a count.
 """
 
+import logging
 import os
+import subprocess
 import sys
 import threading
 import time
 import traceback
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 from ...trainables.store.results import Results
 from ..process.collector import collecting_rarely
-from .addresses import error_text, tracking_uri
-from .mirror import Mirror
-from .mirror_process import PROGRESS
+from ..process.interrupts import shielding_children
+from .addresses import MLFLOW_SETTINGS, error_text, tracking_uri
 
-FOLLOW_SECONDS = 2
-RETRY_SECONDS = 15
-DYING_SECONDS = 10
+log = logging.getLogger("shiftsweep")
+
+FOLLOW_SECONDS, RETRY_SECONDS, DYING_SECONDS, QUIET_SECONDS = 2, 15, 10, 3
+TIMEOUT_SECONDS = 90
+"""The longest that a launch waits for a mirror that shows no sign of life."""
+PROGRESS = "progress: "
+
+
+@contextmanager
+def mirroring(results: Results, sweep_name: str) -> Iterator[subprocess.Popen[str]]:
+    """Mirror the results folder, this sweep first, for as long as the block lasts."""
+    log_file = results.log_file("mlflow")
+    log_file.parent.mkdir(parents=True, exist_ok=True)
+    # -P keeps the working folder off the path: a user's `datasets` or `mlflow.py` may lie there.
+    command = [sys.executable, "-P", "-m", __name__, str(results.root), sweep_name]
+    with log_file.open("ab") as errors, shielding_children():
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=errors,
+            env=os.environ | MLFLOW_SETTINGS,
+            text=True,
+            process_group=0,
+        )
+    alive = threading.Event()
+    listener = threading.Thread(target=_listen, args=(process, alive), daemon=True)
+    listener.start()
+    try:
+        yield process
+    finally:
+        try:
+            _finish(process, listener, alive)
+        finally:
+            process.kill()
+        if process.wait():
+            log.warning("MLflow is not up to date; the next launch or `shiftsweep ui` fills it in. See %s", log_file)
+
+
+def _listen(process: subprocess.Popen[str], alive: threading.Event) -> None:
+    assert process.stdout is not None
+    for line in process.stdout:
+        alive.set()
+        if line.startswith(PROGRESS):
+            log.info("%s", line.removeprefix(PROGRESS).rstrip())
+        elif line.strip():
+            log.warning("%s", line.rstrip())
+
+
+def _finish(process: subprocess.Popen[str], listener: threading.Thread, alive: threading.Event) -> None:
+    assert process.stdin is not None
+    # The mirror may have died already.
+    with suppress(BrokenPipeError):
+        os.write(process.stdin.fileno(), b"\n")
+    process.stdin.close()
+    listener.join(QUIET_SECONDS)
+    if listener.is_alive():
+        log.info("Bringing MLflow up to date. Ctrl-C leaves that to the next launch or `shiftsweep ui`.")
+    alive.set()
+    while alive.is_set() and listener.is_alive():
+        alive.clear()
+        listener.join(TIMEOUT_SECONDS)
+    if not listener.is_alive():
+        process.wait()
 
 
 def _wait_for_locks(results: Results) -> None:
@@ -32,6 +96,8 @@ def _wait_for_locks(results: Results) -> None:
 
 @collecting_rarely()
 def _follow(root: str, sweep_name: str) -> int:
+    from .mirror import Mirror
+
     closed = threading.Event()
 
     def wait_for_the_end() -> None:
@@ -60,7 +126,7 @@ def _follow(root: str, sweep_name: str) -> int:
         try:
             mirror = mirror or Mirror(results, tracking_uri(results), sweep_name, on_progress)
             if last:
-                mirror.forget_own_scores()
+                mirror.read_own_scores_again()
             mirror.sync()
             failing = False
         except Exception as error:
@@ -72,7 +138,7 @@ def _follow(root: str, sweep_name: str) -> int:
         if last:
             return int(failing)
         # A large table is read less often, so that it takes at most a tenth of a core from training.
-        closed.wait(max(FOLLOW_SECONDS, 9 * mirror.table_seconds) if mirror else RETRY_SECONDS)
+        closed.wait(max(FOLLOW_SECONDS, 9 * mirror.reading_seconds) if mirror else RETRY_SECONDS)
 
 
 if __name__ == "__main__":

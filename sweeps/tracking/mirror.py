@@ -4,93 +4,130 @@ import os
 import secrets
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
+from dataclasses import dataclass
+from typing import NamedTuple
 
-from mlflow.entities import Experiment
+from mlflow import MlflowClient
 
 from ...datasets.core.options import digest
+from ...trainables.metrics import Metrics
 from ...trainables.store.files import ResultsError, write_atomically
+from ...trainables.store.launches import Launch, PlannedRun
+from ...trainables.store.records import State
 from ...trainables.store.results import Results
-from .addresses import experiment_name
-from .experiments import open_experiment
-from .listing import ListedSweep, list_sweeps
-from .local_store import LocalStore
-from .run_store import FOLDER, RunStore, StoredRun
-from .sweep_mirror import SweepMirror, start_time
-from .views import LOCAL_MARK, Views
+from .addresses import create_own_store, experiment_name, uses_own_store
+from .pages import ALL_RUNS, LOCAL_MARK, TABLE, Pages
+from .run_content import SOURCE, SUMMARY_SOURCE, Placement, Role, RunContent, start_time, training_run
+from .store import SYNCED, ExperimentStore
+from .table_content import HAS_REPORT, REPORT, TABLE_KEY, Table, report_page
 
+MAX_RUNS = 200
+"""Of a sweep's training runs. MLflow's client takes a tenth of a second for each, and its pages load 100 at a time."""
 PROGRESS_SECONDS = 5
+NOT_MIRRORED = (State.PENDING, State.DAMAGED)
+
+
+class ListedRun(NamedTuple):
+    entry: PlannedRun
+    current: bool
+    """Whether its sweep's latest launch lists it."""
+    metrics: Metrics
+    """Those of the last launch that listed it."""
+
+
+@dataclass(frozen=True)
+class Sweep:
+    launch: Launch
+    """The latest."""
+    runs: dict[str, ListedRun]
+    """Of all its launches."""
+    first_launched: float
 
 
 class Mirror:
     def __init__(self, results: Results, uri: str, sweep_name: str | None, on_progress: Callable[[], None]) -> None:
+        """The named sweep goes first. `on_progress` is called after each small piece of work."""
         self.results, self.uri, self.sweep_name, self.on_progress = results, uri, sweep_name, on_progress
-        self.own_store = not os.environ.get("MLFLOW_TRACKING_URI")
-        self.experiments: dict[str, SweepMirror] = {}
-        self.sweeps: dict[str, ListedSweep] = {}
-        self.launches_seen: object = None
-        self.last_writer_seen, self.is_last_writer = "", False
-        self.done, self.total, self.progress_said = 0, 0, time.monotonic()
-        self.table_seconds = 0.0
-        """What the last pass spent on tables."""
+        self.own_store = uses_own_store()
+        if self.own_store:
+            create_own_store(results)
         with results.lock("mlflow"):
-            mark = self._mark_as_last_writer
-            self.store = LocalStore(results, mark) if self.own_store else RunStore(uri, mark)
-            self.client, self.folder_id = self.store.client, self._folder_id()
+            self.client, self.folder_id = MlflowClient(uri), self._folder_id()
+        self.sweeps: dict[str, Sweep] = {}
+        self.experiments: dict[str, SweepMirror] = {}
+        self.reading_seconds = 0.0
+        """What the last pass spent on anything but writing runs."""
+        self._launches_seen: object = None
+        self._latest: SweepMirror | None = None
+        self._progress_said = time.monotonic()
 
     def sync(self) -> None:
-        with self.results.lock("mlflow"):
-            self._notice_other_writers()
-            self._read_launches()
-            folder = self.results.runs_folder
-            present = set(os.listdir(folder)) if folder.exists() else set()
-            started = {name: [key for key in sweep.runs if key in present] for name, sweep in self.sweeps.items()}
-            self.done, self.total, self.table_seconds = 0, sum(map(len, started.values())), 0
-            errors: list[Exception] = []
-            for name, keys in started.items():
-                with self._isolated(errors):
-                    self._sync_sweep(name, keys, errors)
-            if errors:
-                raise errors[0]
+        """One pass. An error in one run or experiment stops no other, and is raised at the end."""
+        errors: list[Exception] = []
 
-    def forget_own_scores(self) -> None:
+        @contextmanager
+        def isolated() -> Iterator[None]:
+            try:
+                yield
+            except Exception as error:
+                errors.append(error)
+                # This raises too if the whole store is down, so that the rest do not each wait for a timeout.
+                self.client.search_experiments(max_results=1)
+
+        with self.results.lock("mlflow"):
+            self._read_launches()
+            folder, self.reading_seconds = self.results.runs_folder, 0
+            present = set(os.listdir(folder)) if folder.exists() else set()
+            for name, sweep in self.sweeps.items():
+                with isolated():
+                    self._latest = experiment = self.experiments.get(name) or self._open(name)
+                    began = time.monotonic()
+                    experiment.read(sweep, present)
+                    self.reading_seconds += time.monotonic() - began
+                    experiment.write(isolated, self.on_progress)
+        if errors:
+            raise errors[0]
+
+    def read_own_scores_again(self) -> None:
         """A launch stores the values of a user's metrics after their runs have finished."""
-        for name, sweep in self.sweeps.items():
-            if sweep.launch.own_metrics:
-                self.experiments.pop(name, None)
+        for name, experiment in self.experiments.items():
+            if name in self.sweeps and self.sweeps[name].launch.own_metrics:
+                experiment.states = {}
+
+    @property
+    def left(self) -> int:
+        """The runs to go in the sweep that is being written."""
+        return self._latest.left if self._latest else 0
 
     def progress_line(self) -> str:
         """Empty, except once in a few seconds."""
-        if time.monotonic() < self.progress_said + PROGRESS_SECONDS:
+        if time.monotonic() < self._progress_said + PROGRESS_SECONDS or not (self._latest and self.left):
             return ""
-        self.progress_said = time.monotonic()
-        return f"MLflow: {self.done:,} of {self.total:,} runs"
+        self._progress_said = time.monotonic()
+        return f"MLflow: {self.left:,} runs of {self._latest.sweep.launch.name!r} to go"
 
-    def _sync_sweep(self, name: str, started: list[str], errors: list[Exception]) -> None:
-        if name not in self.experiments:
-            self.experiments[name] = self._open_experiment(name)
-        experiment, sweep, began = self.experiments[name], self.sweeps[name], time.monotonic()
-        with self._isolated(errors):
-            experiment.sync_table(sweep, started, self.on_progress)
-        self.table_seconds += time.monotonic() - began
-        with self.store.many_writes():
-            for key in started:
-                self.done += 1
-                if not experiment.is_up_to_date(sweep.runs[key]):
-                    # Analysis reports a damaged file, and the next launch repairs it.
-                    with self._isolated(errors), suppress(ResultsError):
-                        experiment.sync_run(sweep.runs[key])
-                    self.on_progress()
+    def add_report(self, name: str) -> None:
+        """Only `shiftsweep ui` does this, because the figures take seconds."""
+        experiment = self.experiments[name]
 
-    @contextmanager
-    def _isolated(self, errors: list[Exception]) -> Iterator[None]:
-        """An error in one run or experiment must not stop the others from being mirrored."""
-        try:
-            yield
-        except Exception as error:
-            errors.append(error)
-            # This raises too if the whole store is down, so that the rest do not each wait for a timeout.
-            self.client.search_experiments(max_results=1)
+        def tags() -> dict[str, str]:
+            return self.client.get_run(experiment.table_run_id).data.tags
+
+        if not experiment.table.has_values or (before := tags()).get(HAS_REPORT):
+            return
+        page = report_page(self.results, experiment.sweep.launch)
+        with self.results.lock("mlflow"):
+            # A launch may have changed the table meanwhile.
+            if tags().get(SYNCED) == before.get(SYNCED):
+                experiment.store.upload(experiment.table_run_id, REPORT, page)
+                self.client.set_tag(experiment.table_run_id, HAS_REPORT, "yes")
+
+    def _open(self, name: str) -> "SweepMirror":
+        artifacts = self.results.mlflow_artifacts if self.own_store else None
+        store = ExperimentStore(self.client, experiment_name(name, self.uri), self.folder_id, artifacts)
+        self.experiments[name] = SweepMirror(self.results, store)
+        return self.experiments[name]
 
     def _folder_id(self) -> str:
         """The path tells a folder from its copy, and the token tells it from the same path on another machine."""
@@ -101,54 +138,124 @@ class Mirror:
             write_atomically(token, secrets.token_hex(8).encode())
         return digest([token.read_text(), str(self.results.root)])
 
-    def _is_ours(self, run: StoredRun) -> bool:
-        return self.own_store or run.tags.get(FOLDER) == self.folder_id
-
-    def _started_with_ours(self, run: StoredRun) -> bool:
-        """A folder that was moved, or mirrored without that tag, knows its runs by when they started."""
-        with suppress(ResultsError, KeyError):
-            return run.start_time == start_time(self.results.status(run.tags["key"]))
-        return False
-
-    def _notice_other_writers(self) -> None:
-        """What is remembered of the store holds only if no other mirror has written since."""
-        file = self.results.mlflow_last_writer
-        last_writer, self.is_last_writer = file.read_text() if file.exists() else "", False
-        if last_writer != self.last_writer_seen:
-            self.experiments.clear()
-            self.last_writer_seen = last_writer
-
-    def _mark_as_last_writer(self) -> None:
-        """Call before changing runs, so that other mirrors read the store again."""
-        if not self.is_last_writer:
-            self.last_writer_seen, self.is_last_writer = f"{os.getpid()} {time.time_ns()}", True
-            write_atomically(self.results.mlflow_last_writer, self.last_writer_seen.encode(), durable=False)
-
     def _read_launches(self) -> None:
         seen = sorted((entry.name, entry.inode()) for entry in os.scandir(self.results.launches_folder))
-        if seen != self.launches_seen:
-            self.launches_seen = seen
-            # The running sweep goes first; the others are only checked for gaps.
-            self.sweeps = dict(sorted(list_sweeps(self.results).items(), key=lambda item: item[0] != self.sweep_name))
+        if seen == self._launches_seen:
+            return
+        sweeps: dict[str, Sweep] = {}
+        for launch in self.results.launches():
+            earlier, metrics = sweeps.get(launch.name) or Sweep(launch, {}, launch.launched), launch.metrics
+            runs = {key: listed._replace(current=False) for key, listed in earlier.runs.items()}
+            # A search's winner is listed as a trial too, and the table shows it.
+            for entry in sorted(launch.runs, key=lambda entry: not entry.searching):
+                runs[entry.key] = ListedRun(entry, True, metrics)
+            sweeps[launch.name] = Sweep(launch, runs, earlier.first_launched)
+        self._launches_seen = seen
+        self.sweeps = dict(sorted(sweeps.items(), key=lambda item: item[0] != self.sweep_name))
 
-    def _open_experiment(self, name: str) -> SweepMirror:
-        def is_renamed(experiment: Experiment) -> bool:
-            if not self.own_store or experiment.name in self.sweeps:
-                return False
-            keys = {run.key for run in self.store.runs_in(experiment.experiment_id)}
-            return bool(keys) and keys <= self.sweeps[name].runs.keys()
 
-        location = self.results.mlflow_artifacts.as_uri() if self.own_store else None
-        experiment_id = open_experiment(self.client, experiment_name(name, self.uri), location, is_renamed)
-        found, runs = [], {}
-        for run in self.store.runs_in(experiment_id):
-            found.append(run)
-            self.on_progress()
-        for run in sorted(found, key=lambda run: not self._is_ours(run)):
-            if run.key not in runs:
-                if self._is_ours(run) or self._started_with_ours(run):
-                    runs[run.key] = run
-            elif self._is_ours(run):
-                self._mark_as_last_writer()
-                self.client.delete_run(run.id)
-        return SweepMirror(self.results, self.store, Views(experiment_id, self.folder_id[:8]), self.folder_id, runs)
+class SweepMirror:
+    """One sweep's experiment. `read` works out from the folder what it should hold, and `write` makes it so."""
+
+    sweep: Sweep
+    table: Table
+
+    def __init__(self, results: Results, store: ExperimentStore) -> None:
+        self.results, self.store, self.pages = results, store, Pages(store.id, store.folder_id[:8])
+        self.states: dict[str, State] = {}
+        self.table_run_id = ""
+        """Empty until the table is in MLflow."""
+        self.left = 0
+        """The runs that this pass has yet to look at."""
+        self._summary_runs: dict[str, RunContent] = {}
+        self._training_runs: dict[str, RunContent] = {}
+        self._placements: dict[str, Placement] = {}
+        self._listing_hash = self._written = ""
+
+    def first_page(self) -> str:
+        """Until the table has a number, the curves are all that there is to see."""
+        return self.pages.page(TABLE if self.table.has_values else ALL_RUNS)
+
+    def read(self, sweep: Sweep, present: set[str]) -> None:
+        states = {key: self.results.state(key) if key in present else State.PENDING for key in sweep.runs}
+        if self.states and states == self.states and sweep is self.sweep:
+            self._read_runs([key for key in self._training_runs if states[key] == State.RUNNING])
+            return
+        started = [key for key, state in states.items() if state not in NOT_MIRRORED]
+        starts = [start_time(self.results.status(key)) for key in started[:MAX_RUNS]]
+        self.table = Table(self.results, sweep.launch, states, min([int(sweep.first_launched * 1000), *starts]))
+        self._summary_runs, self._placements = self.table.contents(self.pages.mark)
+        self.sweep, self.states, self._training_runs = sweep, states, {}
+        self._listing_hash = digest([sweep.launch.id, states])
+
+        def rank(key: str) -> tuple[bool, bool, int]:
+            return key not in self._placements, not sweep.runs[key].current, sweep.runs[key].entry.seed
+
+        # Among the runs that have not started too, so that the choice does not change with each that does.
+        self._read_runs([key for key in sorted(states, key=rank)[:MAX_RUNS] if states[key] not in NOT_MIRRORED])
+
+    def write(self, isolated: Callable[[], AbstractContextManager[None]], on_progress: Callable[[], None]) -> None:
+        store, contents = self.store, self._summary_runs | self._training_runs
+        state = digest([self._listing_hash, [each.values_hash + each.tags_hash for each in contents.values()]])
+        if state == self._written:
+            return
+        # Listing an experiment's runs takes a hundredth of a second each, so that is left out if it can be.
+        if run_id := store.holds(state):
+            self._describe(run_id)
+            self._written = state
+            return
+        store.begin()
+        self.left, written = len(contents), set()
+
+        def write_all(some: dict[str, RunContent]) -> None:
+            for key, content in some.items():
+                with isolated():
+                    # Analysis reports a damaged file, and the next launch repairs it.
+                    with suppress(ResultsError):
+                        store.write(key, content)
+                    written.add(key)
+                self.left -= key in contents
+                on_progress()
+
+        store.read(SUMMARY_SOURCE, on_progress)
+        write_all(self._summary_runs)
+        self._describe(store.runs[TABLE_KEY].id)
+        store.read(SOURCE, on_progress)
+        # A run that is in MLflow stays true, even if it would not be chosen now.
+        others = [key for key in store.runs if key not in contents]
+        kept = {key: self._content(key) for key in others if self.states.get(key, State.PENDING) not in NOT_MIRRORED}
+        write_all(self._training_runs | kept)
+        for key in others:
+            if key not in kept:
+                store.retire(key)
+                on_progress()
+        if written == {*contents, *kept}:
+            store.end(state, self.table_run_id)
+            self._written = state
+
+    def _read_runs(self, keys: list[str]) -> None:
+        for key in keys:
+            content = self._content(key)
+            # One that has finished since the table was read waits for the next pass, which gives it its step there.
+            if content.growing or self.states[key] != State.RUNNING:
+                self._training_runs[key] = content
+
+    def _content(self, key: str) -> RunContent:
+        entry, current, metrics = self.sweep.runs[key]
+        if entry.searching or not current:
+            placement = Placement(Role.SEARCH if entry.searching else Role.SUPERSEDED, TABLE_KEY)
+        else:
+            role = Role.NOT_SELECTED if self.table.exists else Role.PLANNED
+            placement = self._placements.get(key) or Placement(role, TABLE_KEY)
+        return training_run(self.results, entry, metrics, placement, self.table.only_dataset)
+
+    def _describe(self, table_run_id: str) -> None:
+        held, remark = self.store.tags(), ""
+        if len(self.states) > MAX_RUNS:
+            remark = (
+                f"The table is of all runs, but only {MAX_RUNS} of the {len(self.states):,} are sure to be listed here."
+            )
+        for name, value in self.pages.tags(self.table, table_run_id, held, remark).items():
+            if held.get(name) != value:
+                self.store.client.set_experiment_tag(self.store.id, name, value)
+        self.table_run_id = table_run_id

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import shlex
 import signal
 import socket
 import subprocess
@@ -9,20 +10,23 @@ import sys
 import tempfile
 import time
 import webbrowser
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
 from ...analysis.summary.launches import choose_launch
 from ...datasets.core.errors import InputError
 from ...trainables.store.results import Results
-from .addresses import MLFLOW_SETTINGS, error_text, tracking_uri, without_password
+from ..process.collector import collecting_rarely
+from .addresses import MLFLOW_SETTINGS, create_own_store, error_text, tracking_uri, uses_own_store, without_password
 
 if TYPE_CHECKING:
     from .mirror import Mirror
 
 log = logging.getLogger("shiftsweep")
-HOST = "127.0.0.1"
+HOST, APP = "127.0.0.1", "mlflow.server.fastapi_app:app"
+FEW_RUNS = 20
+FOLLOW_SECONDS = 10
 SERVER_SETTINGS = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     # These would download a catalogue of language models.
@@ -37,52 +41,103 @@ def serve(results: Results, port: int | None, open_browser: bool, sweep_name: st
     if not os.access(results.root, os.W_OK):
         raise InputError(f"{results.root} is read-only, and MLflow keeps its store there. Name a copy with --results.")
     port, uri = _free_port(port), tracking_uri(results)
+    # MLflow reads these as it is imported.
+    os.environ.update(MLFLOW_SETTINGS | {"MLFLOW_LOGGING_LEVEL": "WARNING"})
     log.info("Bringing MLflow up to date with %s", results.root)
-    mirror = _open_mirror(results, uri, name)
     if uri.startswith(("http:", "https:", "databricks")):
-        whole = _sync(mirror)
-        if name in mirror.experiments:
-            log.info("The runs of %r are on the server that MLFLOW_TRACKING_URI names.", name)
-            whole &= _add_report(mirror, name)
-            if uri.startswith("http"):
-                _show(f"{without_password(uri).rstrip('/')}/{mirror.experiments[name].first_page()}", open_browser)
-        return 0 if whole else 1
+        return _fill_in_server(results, uri, name, open_browser)
+    with _opening_store(results):
+        if uses_own_store():
+            create_own_store(results)
+        else:
+            # Two processes must not set up one database at once.
+            _open_mirror(results, uri, name)
     with _server(results, uri, port) as server:
-        _sync(mirror)
-        while server.poll() is None and not _listening(port):
-            time.sleep(0.2)
-        if server.poll() is None:
-            page = mirror.experiments[name].first_page() if name in mirror.experiments else "#/experiments"
-            _show(f"http://{HOST}:{port}/{page}", open_browser)
+        shown = False
+
+        def show() -> None:
+            nonlocal shown
+            _show(f"http://{HOST}:{port}/{_first_page(mirror, name) or '#/experiments'}", open_browser)
             log.info("That address shows %r. Ctrl-C stops the UI.", name)
+            shown = True
+
+        def show_early() -> None:
+            """The table is written first, and need not wait for many runs or for other sweeps."""
+            if not shown and _first_page(mirror, name) and mirror.left > FEW_RUNS and _listening(port):
+                show()
+
+        mirror = _open_mirror(results, uri, name, show_early)
+        whole = _sync(mirror)
+        while server.poll() is None and not _listening(port):
+            time.sleep(0.1)
+        if server.poll() is None:
+            if not shown:
+                show()
             for each in mirror.experiments:
                 _add_report(mirror, each)
-        server.wait()
+        # A launch may be without a mirror, or be killed together with it.
+        while not _has_ended(server, max(FOLLOW_SECONDS, 9 * mirror.reading_seconds)):
+            mirror = mirror if whole else _open_mirror(results, uri, name)
+            whole = _sync(mirror, quiet=not whole)
     log.error("The MLflow server ended. See %s", results.log_file("mlflow-ui"))
     return 1
 
 
-def _open_mirror(results: Results, uri: str, name: str) -> "Mirror":
-    # MLflow reads these as it is imported.
-    os.environ.update(MLFLOW_SETTINGS | {"MLFLOW_LOGGING_LEVEL": "WARNING"})
+def _fill_in_server(results: Results, uri: str, name: str, open_browser: bool) -> int:
+    mirror = _open_mirror(results, uri, name)
+    whole = _sync(mirror)
+    if page := _first_page(mirror, name):
+        log.info("The runs of %r are on the server that MLFLOW_TRACKING_URI names.", name)
+        whole &= _add_report(mirror, name)
+        if uri.startswith("http"):
+            _show(f"{without_password(uri).rstrip('/')}/{page}", open_browser)
+    return 0 if whole else 1
+
+
+@contextmanager
+def _opening_store(results: Results) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except Exception as error:
+        upgrade = shlex.join(["mlflow", "db", "upgrade", tracking_uri(results)])
+        cure = f" If {results.mlflow_store} is damaged, delete it. If it is an older MLflow's, run `{upgrade}`."
+        raise InputError(f"MLflow's store cannot be opened: {error_text(error)}.{cure * uses_own_store()}") from None
+
+
+def _open_mirror(results: Results, uri: str, name: str, also: Callable[[], None] = lambda: None) -> "Mirror":
     from .mirror import Mirror
 
     def on_progress() -> None:
+        also()
         if line := mirror.progress_line():
             log.info("%s", line)
 
-    try:
+    with _opening_store(results):
         mirror = Mirror(results, uri, name, on_progress)
-    except Exception as error:
-        cure = "" if os.environ.get("MLFLOW_TRACKING_URI") else f" If {results.mlflow_store} is damaged, delete it."
-        raise InputError(f"MLflow's store cannot be opened: {error_text(error)}.{cure}") from None
     return mirror
 
 
-def _sync(mirror: "Mirror") -> bool:
+def _first_page(mirror: "Mirror", name: str) -> str | None:
+    """None until the sweep's table is in MLflow."""
+    experiment = mirror.experiments.get(name)
+    return experiment.first_page() if experiment and experiment.table_run_id else None
+
+
+def _has_ended(server: subprocess.Popen[bytes], seconds: float) -> bool:
+    with suppress(subprocess.TimeoutExpired):
+        server.wait(seconds)
+    return server.returncode is not None
+
+
+@collecting_rarely()
+def _sync(mirror: "Mirror", quiet: bool = False) -> bool:
     try:
         mirror.sync()
     except Exception as error:
+        if quiet:
+            return False
         log.warning("MLflow is not up to date: %s", error_text(error))
         if getattr(error, "error_code", None) in ("UNAUTHENTICATED", "PERMISSION_DENIED"):
             log.warning("A server with a password needs MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD.")
@@ -91,10 +146,8 @@ def _sync(mirror: "Mirror") -> bool:
 
 
 def _add_report(mirror: "Mirror", name: str) -> bool:
-    from .reports import add_report
-
     try:
-        add_report(mirror, name)
+        mirror.add_report(name)
     except Exception as error:
         log.warning("MLflow has no report of %r: %s", name, error_text(error))
         return False
@@ -109,8 +162,8 @@ def _show(address: str, open_browser: bool) -> None:
 
 @contextmanager
 def _server(results: Results, uri: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
-    """What `mlflow server` would start, with one worker and no job runner, which take seconds and gigabytes."""
-    command = [sys.executable, "-P", "-m", "uvicorn", "--host", HOST, "--port", str(port), f"{__package__}.server:app"]
+    """The worker that `mlflow server` would start. That command takes twice as long, as it imports the server too."""
+    command = [sys.executable, "-P", "-m", "uvicorn", "--host", HOST, "--port", str(port), APP]
     store = {
         "_MLFLOW_SERVER_FILE_STORE": uri,
         "_MLFLOW_SERVER_REGISTRY_STORE": uri,

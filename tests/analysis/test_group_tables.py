@@ -13,7 +13,7 @@ from table_support import cell, table
 
 from shiftsweep import analysis
 from shiftsweep.analysis.stats.calibration import Estimator
-from shiftsweep.sweeps.tracking.mirror_content import final_values
+from shiftsweep.sweeps.tracking.run_content import final_values
 from shiftsweep.trainables.metrics import lookup, top_label
 from shiftsweep.trainables.store.files import ResultsError
 from shiftsweep.trainables.store.results import Results

@@ -15,7 +15,7 @@ from table_support import table
 from shiftsweep.analysis.report.page import write_report
 from shiftsweep.analysis.report.reliability_svg import reliability_svg
 from shiftsweep.analysis.summary.summarize import View
-from shiftsweep.sweeps.tracking.mirror_content import key_part
+from shiftsweep.sweeps.tracking.run_content import key_part
 
 ODD_NAMES = ["+90%", "-90%", "75°", "a_b & c", "=1+1", "<b>", "$x^{$", "[a]|*--\\", "夜", "_a/b"]
 

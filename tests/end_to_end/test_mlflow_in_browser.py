@@ -15,7 +15,7 @@ from playwright.sync_api import expect
 from support import COMMAND, TINY, shiftsweep, train, wait_until
 from table_support import table
 
-from shiftsweep.sweeps.tracking.local_store import LocalStore
+from shiftsweep.sweeps.tracking.addresses import create_own_store
 from shiftsweep.sweeps.tracking.ui import SERVER_SETTINGS
 from shiftsweep.trainables.store.results import Results
 
@@ -147,7 +147,7 @@ def test_a_server_with_a_password(results, tmp_path):
         "[mlflow]\ndefault_permission = READ\ndatabase_uri = sqlite:///auth.db\nadmin_username = admin\n"
         "auth_cache_ttl_seconds = 600\n"
     )
-    LocalStore(Results(tmp_path), lambda: None)
+    create_own_store(Results(tmp_path))
 
     def ui(**environment):
         server = {"MLFLOW_TRACKING_URI": f"http://127.0.0.1:{port}"}

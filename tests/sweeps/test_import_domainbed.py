@@ -14,7 +14,7 @@ from shiftsweep import analysis
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.sweeps.cli.commands import main
 from shiftsweep.sweeps.importing.domainbed import import_domainbed
-from shiftsweep.sweeps.tracking.mirror_content import curves_of, params_of
+from shiftsweep.sweeps.tracking.run_content import curves_of, params_of
 from shiftsweep.trainables.store.files import ResultsError
 from shiftsweep.trainables.store.results import Results
 

@@ -1,9 +1,11 @@
 import http.server
 import itertools
 import json
+import re
 import shutil
 
 import pytest
+from mlflow import MlflowClient
 from sqlalchemy import Engine, event
 from support import TINY, assert_mirrored, jobs_of, serving, train
 
@@ -40,7 +42,7 @@ def results(original, tmp_path):
 
 def test_runs_are_readable_and_a_moved_folder_keeps_its_artifacts(results):
     client, runs = sync(results)
-    run = next(each for each in runs if each.info.run_name == "seed 0 / IRMv1 / RotatedDigits")
+    run = next(each for each in runs if each.info.run_name.endswith(" · seed 0 / IRMv1"))
     assert run.data.params.items() >= {"algorithm": "IRMv1", "algorithm.penalty_weight": "1.0", "lr": "0.01"}.items()
     assert {"loss", "penalty", "id_valid/15/acc", "ood_test/75/ece", "ood_test/acc"} <= set(run.data.metrics)
     assert "version.torch" in run.data.tags
@@ -71,6 +73,7 @@ def test_forgotten_runs_leave_unless_they_have_a_note(results):
 
 
 def test_deleted_artifacts_come_back(results):
+    shutil.rmtree(results.mlflow_artifacts)
     client, [run, _] = sync(results)
     before = sorted(results.mlflow_artifacts.rglob("*.*"))
     shutil.rmtree(results.mlflow_artifacts)
@@ -96,25 +99,56 @@ def test_a_run_that_retraces_its_steps_with_other_values_still_has_one_per_step(
     sync(results)
 
 
-def test_a_write_that_stops_half_way_is_completed_without_repeats(results, tmp_path):
+@pytest.mark.parametrize("call", ["log_batch", "set_terminated", "log_text", "delete_tag", "delete_run"])
+def test_a_write_that_stops_half_way_is_completed_without_repeats(results, call):
+    """The folder has moved, so its two runs are being replaced while two are added."""
     train(results.root.parent, TWO, "seeds=[0, 1]")
-    mirror = Mirror(results, tracking_uri(results), "tiny", lambda: None)
-    mirror.store._set_tags = None
-    with pytest.raises(TypeError):
-        mirror.sync()
-    assert len(sync(results)[1]) == 4
-
-
-def test_a_run_that_cannot_be_written_takes_none_with_it_that_share_its_transaction(results):
-    _, records = train(results.root.parent, TINY, "seeds=[5, 6, 7]")
-    keys, mirror = [record["key"] for record in records], Mirror(results, tracking_uri(results), "tiny", lambda: None)
-    set_tags = mirror.store._set_tags
-    mirror.store._set_tags = lambda run, tags: 1 / 0 if tags.get("key") == keys[1] else set_tags(run, tags)
+    mirror, calls = Mirror(results, tracking_uri(results), "tiny", lambda: None), itertools.count()
+    real = getattr(mirror.client, call)
+    setattr(mirror.client, call, lambda *given: real(*given) if next(calls) < 3 else 1 / 0)
     with pytest.raises(ZeroDivisionError):
         mirror.sync()
-    runs = mirror.client.search_runs([mirror.experiments["tiny"].views.experiment_id])
-    assert all(run.data.tags for run in runs)
-    assert {run.data.tags.get("key") for run in runs} & set(keys) == {keys[0], keys[2]}
+    client, runs = sync(results)
+    assert len(runs) == 4 and all(client.list_artifacts(run.info.run_id) for run in runs)
+    assert sorted(each.name for each in client.search_experiments()) == ["Default", "tiny"]
+
+
+def test_a_copy_keeps_what_a_user_added_and_writes_nothing_into_the_original(results, tmp_path):
+    def files():
+        return {path: path.read_bytes() for path in results.mlflow_artifacts.rglob("*.*")}
+
+    client, [run, _] = sync(results)
+    client.set_tag(run.info.run_id, "verdict", "odd")
+    client.log_metric(run.info.run_id, "my score", 3)
+    client.log_text(run.info.run_id, "mine", "notes/a.txt")
+    foreign = client.create_run(run.info.experiment_id).info.run_id
+    before, copy = files(), Results(shutil.copytree(results.root, tmp_path / "copy" / "results"))
+    train(copy.root.parent, TWO, "seeds=[0, 1]")
+    client, runs = sync(copy)
+    [run] = [each for each in runs if "verdict" in each.data.tags]
+    assert run.data.metrics["my score"] == 3 and files() == before
+    assert (copy.mlflow_artifacts / run.info.run_id / "artifacts/notes/a.txt").read_text() == "mine"
+    assert client.get_experiment(client.get_run(foreign).info.experiment_id).lifecycle_stage == "active"
+
+
+def test_an_unchanged_sweep_s_runs_are_not_listed_again(results):
+    sync(results)
+    worked = []
+    Mirror(results, tracking_uri(results), "tiny", lambda: worked.append(1)).sync()
+    assert not worked
+
+
+def test_a_run_with_confidences_and_no_logits_has_the_same_diagram(results):
+    def titles(client, runs):
+        svgs = [results.mlflow_artifacts / run.info.run_id / "artifacts/reliability.svg" for run in runs]
+        return [re.findall("ood_test/75|accuracy [^<]+", path.read_text()) for path in svgs]
+
+    before = titles(*sync(results))
+    assert main(["table", "--keep-scores", "--results", str(results.root)]) == 0
+    for path in results.runs_folder.glob("*/predictions.npz"):
+        path.unlink()
+    shutil.rmtree(results.mlflow_artifacts)
+    assert titles(*sync(results)) == before != [[], []]
 
 
 def test_a_diagram_reads_only_the_logits_that_it_draws(results):
@@ -136,8 +170,9 @@ def test_curves_are_live_while_a_run_trains(results):
         def report(self, key, *arguments):
             go_on = super().report(key, *arguments)
             mirror.sync()
-            [run] = mirror.client.search_runs([mirror.experiments["tiny"].views.experiment_id], f"tags.key = '{key}'")
+            [run] = mirror.client.search_runs([mirror.experiments["tiny"].store.id], f"tags.key = '{key}'")
             seen.add((run.info.status, "curve/ood_test/75/ece" in run.data.metrics))
+            assert mirror.client.get_run(run.data.tags["mlflow.parentRunId"]).info.status == "RUNNING"
             return go_on
 
     attempt(job, Watched(results.root))
@@ -186,6 +221,7 @@ def test_a_store_whose_set_up_was_cut_short_is_set_up_afresh(tmp_path, monkeypat
 
 
 def test_a_run_that_never_started_and_an_upload_that_fails_hold_up_no_other(results):
+    sync(results)
     _, jobs = jobs_of(results.root.parent, TINY, "seeds=[5, 6, 7]")
     # As format 1 has it for a worker that died at once: with no key and no spec.
     progress = {"state": "failed", "step": 0, "started": 1.0, "error": "its worker died"}
@@ -195,9 +231,9 @@ def test_a_run_that_never_started_and_an_upload_that_fails_hold_up_no_other(resu
     for job in jobs[1:]:
         attempt(job, Writer(results.root))
     mirror = Mirror(results, tracking_uri(results), "tiny", lambda: None)
-    upload, calls = mirror.store.upload, itertools.count()
-    mirror.store.upload = lambda run, path, text: (
-        1 / 0 if "svg" in path and not next(calls) else upload(run, path, text)
+    upload, calls = mirror.client.log_text, itertools.count()
+    mirror.client.log_text = lambda run, text, path: (
+        1 / 0 if "svg" in path and not next(calls) else upload(run, text, path)
     )
     with pytest.raises(ZeroDivisionError):
         mirror.sync()
@@ -207,8 +243,6 @@ def test_a_run_that_never_started_and_an_upload_that_fails_hold_up_no_other(resu
 
 
 def test_folders_that_share_a_server_touch_only_their_own_runs_even_after_a_move(results, tmp_path, monkeypatch):
-    from mlflow import MlflowClient
-
     monkeypatch.setenv("MLFLOW_TRACKING_URI", tracking_uri(results))
     monkeypatch.chdir(tmp_path)
     client = MlflowClient(tracking_uri(results))

@@ -1,9 +1,9 @@
-"""What MLflow holds agrees with the table, in the folder's own store and through MLflow's client alike."""
+"""What MLflow holds agrees with the table, in the folder's own store and on a server alike."""
 
 import html
 import json
-import re
 import shutil
+from pathlib import Path
 from statistics import fmean
 
 import pytest
@@ -17,12 +17,12 @@ from table_support import edit_record, invented, table
 from shiftsweep.sweeps.cli import main
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.launch import launch
-from shiftsweep.sweeps.tracking.addresses import sqlite_uri, tracking_uri
-from shiftsweep.sweeps.tracking.local_store import LocalStore
+from shiftsweep.sweeps.tracking.addresses import create_own_store, sqlite_uri, tracking_uri
 from shiftsweep.sweeps.tracking.mirror import Mirror
-from shiftsweep.sweeps.tracking.mirror_content import params_of
-from shiftsweep.sweeps.tracking.reports import add_report
-from shiftsweep.trainables.store.records import State
+from shiftsweep.sweeps.tracking.run_content import params_of
+from shiftsweep.trainables.store.files import json_bytes, write_atomically
+from shiftsweep.trainables.store.layout import RunFile
+from shiftsweep.trainables.store.records import Progress, State
 from shiftsweep.trainables.store.results import Results
 
 
@@ -33,14 +33,17 @@ def outside_the_checkout(tmp_path, monkeypatch):
 
 
 NOTE = "mlflow.note.content"
+EARLIER_NOTE = (
+    "<!-- shiftsweep rewrites this part. Write below it. -->\n\n<pre>old</pre>\n\n<!-- end of shiftsweep's part -->"
+)
 GRID = TINY + "  IRMv1: {penalty_weight: {grid_search: [0.1, 1]}}\n"
 
 
-@pytest.fixture(params=["own store", "client"])
+@pytest.fixture(params=["own store", "server"])
 def either_store(request, tmp_path, monkeypatch):
-    if request.param == "client":
+    if request.param == "server":
         (tmp_path / "server").mkdir()
-        LocalStore(server := Results(tmp_path / "server"), lambda: None)
+        create_own_store(server := Results(tmp_path / "server"))
         monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(server.mlflow_store))
         monkeypatch.chdir(server.root)
 
@@ -50,7 +53,7 @@ class Mirrored:
         self.results, name = results, results.launches()[-1].name
         self.mirror = Mirror(results, tracking_uri(results), name, lambda: None)
         self.mirror.sync()
-        self.client, self.id = self.mirror.client, self.mirror.experiments[name].views.experiment_id
+        self.client, self.id = self.mirror.client, self.mirror.experiments[name].store.id
 
     def runs(self, role):
         return self.client.search_runs([self.id], f"tags.role = '{role}'", order_by=["attributes.start_time"])
@@ -69,10 +72,12 @@ class Mirrored:
 def agreeing(results):
     """Mirror the folder, and compare every cell of its table with the column's run and with its seeds' mean."""
     mirrored, printed = Mirrored(results), table(results)
-    assert printed in html.unescape(mirrored.description)
+    [files] = mirrored.runs("table")
+    assert Path(mirrored.client.download_artifacts(files.info.run_id, "table.txt")).read_text() == printed.rstrip("\n")
+    assert printed.rstrip("\n") in html.unescape(mirrored.description) or "is under [Files]" in mirrored.description
     shown = mirrored.in_view("table")
-    columns = {run.info.run_name: run for run in shown if run.data.tags["role"] == "column"}
-    assert [run.info.run_name for run in shown[: len(columns)]] == list(columns)
+    columns = {run.data.tags["column"]: run for run in shown if run.data.tags["role"] == "column"}
+    assert [run.data.tags["column"] for run in shown[: len(columns)]] == list(columns)
     compared = set()
     for cell in json.loads(table(results, "--format", "json"))["cells"]:
         data = cell["dataset"] + (f" → {cell['held_out']}" if cell["held_out"] else "")
@@ -87,11 +92,17 @@ def agreeing(results):
             split = cell["split"].replace("_", "-")
             row = next(row for row in rows if row.lower().startswith(split))
             assert column.data.tags[row] in printed
+            if row in mirrored.description.partition(":")[0]:
+                assert column.info.run_name.startswith(f"{column.data.tags[row]} · ")
             if part["std"] is not None:
                 assert column.data.metrics[f"sd/{row}"] == part["std"]
             if part["runs"][0]["key"]:
                 metric = f"{cell['split']}/{'worst/' if cell['scope'] else ''}{cell['metric']}"
-                seeds = [run for run in shown if run.data.tags.get("column") == name and metric in run.data.metrics]
+                seeds = [
+                    run
+                    for run in shown[len(columns) :]
+                    if run.data.tags.get("column") == name and metric in run.data.metrics
+                ]
                 assert {(run.data.tags["key"], int(run.data.tags["step"])) for run in seeds} == {
                     (run["key"], run["step"]) for run in part["runs"]
                 }
@@ -108,6 +119,7 @@ def test_short_diverged_unselected_and_superseded_runs_stay_out_of_a_column_s_me
     by_seed = [value for seed in range(3) for value in (erm[seed], 80 + seed, 90 + seed)]
     mirrored = agreeing(results := invented(tmp_path, by_seed, *settings, text=GRID))
     assert [len(mirrored.runs(role)) for role in ("reported", "short", "not selected", "column")] == [5, 1, 3, 3]
+    assert [run.info.status for run in mirrored.runs("column")] == ["FAILED", "FINISHED", "FINISHED"]
 
     # The other weight wins now, and ERM's seeds all pass.
     invented(tmp_path, [71, 95, 61, 72, 96, 62, 73, 97, 63], *settings, "lr=0.5", text=GRID)
@@ -121,14 +133,61 @@ def test_the_table_follows_runs_as_they_finish(tmp_path, either_store):
     mirrored = Mirrored(results := invented(tmp_path, [None, None], "seeds=[0, 1]"))
     launched = results.launches()[-1].launched
     assert mirrored.mirror.experiments["tiny"].first_page().endswith("all-runs")
-    for values, text in [([60, None], "60.0 (n=1) [1/2]"), ([None, 70], "65.0 ± 7.1")]:
+    assert mirrored.description.startswith("No score yet (0 of 2 runs) · [Table]")
+    for values, text, status, headline in [
+        ([60, None], "60.0 (n=1) [1/2]", "SCHEDULED", "OOD-Test Acc (1 of 2 runs): ERM"),
+        ([None, 70], "65.0 ± 7.1", "FINISHED", "OOD-Test Acc: ERM"),
+    ]:
         for key in invented(tmp_path, values, "seeds=[0, 1]").started_keys():
             edit_record(results, key, started=launched + 1)
         mirrored.mirror.sync()
         [column] = mirrored.runs("column")
-        assert column.data.tags["OOD-Test Acc"] == text
+        assert (column.data.tags["OOD-Test Acc"], column.info.status) == (text, status)
+        assert column.info.run_name == f"{text} · ERM" and mirrored.description.startswith(f"{headline} {text} · ")
     assert mirrored.mirror.experiments["tiny"].first_page().endswith("table")
     agreeing(results)
+
+
+def test_a_column_is_not_finished_while_another_setting_may_be_selected_or_a_seed_was_killed(tmp_path):
+    results = invented(tmp_path, [60, 70, None], "select=id_valid/acc", text=GRID)
+    assert [run.info.status for run in Mirrored(results).runs("column")] == ["FINISHED", "SCHEDULED"]
+    [key] = results.launches()[-1].keys - set(results.started_keys())
+    progress = Progress(key=key, state=State.RUNNING, step=3, started=5000, seconds=7)
+    write_atomically(results.run_file(key, RunFile.PROGRESS), json_bytes(progress))
+    with results.lock(key):
+        assert [run.info.status for run in Mirrored(results).runs("column")] == ["FINISHED", "RUNNING"]
+    mirrored = Mirrored(results)
+    assert [run.info.status for run in mirrored.runs("column") + mirrored.runs("table")] == [
+        "FINISHED",
+        *["KILLED"] * 2,
+    ]
+    [killed] = mirrored.client.search_runs([mirrored.id], f"tags.key = '{key}'")
+    assert (killed.info.status, killed.info.end_time - killed.info.start_time) == ("KILLED", 7000)
+
+
+def test_a_name_has_the_score_and_the_setting_before_it_is_cut(tmp_path):
+    mirrored = agreeing(invented(tmp_path, [60, 70, 80], "select=null", text=GRID))
+    assert [run.info.run_name for run in mirrored.runs("column")] == [
+        "60.0 (n=1) · ERM",
+        "70.0 (n=1) · IRMv1 (0.1) · penalty_weight",
+        "80.0 (n=1) · IRMv1 (1) · penalty_weight",
+    ]
+    assert "70.0 · seed 0 / IRMv1 (0.1) · penalty_weight" in [run.info.run_name for run in mirrored.runs("reported")]
+
+
+def test_a_large_sweep_has_its_whole_table_and_the_table_s_lowest_seeds(tmp_path, monkeypatch):
+    def listed(mirrored):
+        runs = mirrored.client.search_runs([mirrored.id], "tags.`mlflow.source.name` = 'shiftsweep'")
+        return sorted((run.data.params["seed"], run.data.tags["role"]) for run in runs)
+
+    monkeypatch.setattr("shiftsweep.sweeps.tracking.mirror.MAX_RUNS", 4)
+    settings = "seeds=[0, 1, 2]", "select=id_valid/acc"
+    mirrored = Mirrored(invented(tmp_path, [60, 70, 80, 61, 71, 81, 65, 75, 85], *settings, text=GRID))
+    assert [run.data.metrics["mean/OOD-Test Acc"] for run in mirrored.runs("column")] == pytest.approx([62, 82])
+    assert listed(mirrored) == [(seed, "reported") for seed in "0011"] and "4 of the 9" in mirrored.description
+    # Those stay, and stay true, when others take their place.
+    mirrored = Mirrored(invented(tmp_path, [60, 70, 80] * 3, *settings, "lr=0.5", text=GRID))
+    assert listed(mirrored) == [(seed, role) for seed in "01" for role in ["reported"] * 2 + ["superseded"] * 2]
 
 
 def test_each_held_out_environment_and_their_average_is_a_column(tmp_path):
@@ -201,19 +260,19 @@ def test_a_renamed_experiment_is_found_and_what_a_user_added_stays(tmp_path, eit
     assert client.get_run(run.info.run_id).info.run_name == "the odd one"
     kept = client.search_runs([again.id], "tags.verdict = 'keep'")
     assert sorted(each.data.tags["role"] for each in kept) == ["column", "superseded"]
+    assert "superseded: 70.0 (n=1) · IRMv1 (0.1) · penalty_weight" in [each.info.run_name for each in kept]
 
     # Another sweep now wants the name that the user gave.
     other = Mirrored(invented(tmp_path, [60], text=TINY.replace("tiny", "mine")))
     assert client.get_experiment(other.id).name == "mine (2)"
 
 
-@pytest.mark.parametrize("renamed", [False, True])
-def test_a_store_of_the_first_release_is_brought_up_to_date(tmp_path, either_store, renamed):
+def test_a_store_of_an_earlier_release_is_brought_up_to_date(tmp_path, either_store):
     results, [record] = train(tmp_path, TINY, "eval_sample=16")
     own_store = Mirror(results, uri := tracking_uri(results), None, lambda: None).own_store
     client, key, history = MlflowClient(uri), record["key"], results.history(record["key"])
     location = results.mlflow_artifacts.as_uri() if own_store else None
-    experiment = client.create_experiment("theirs" if renamed and own_store else "tiny", location, {NOTE: "Plans"})
+    experiment = client.create_experiment("tiny", location, {NOTE: f"{EARLIER_NOTE}\n\nPlans"})
     tags = {"key": key, "mlflow.source.name": "shiftsweep", "mlflow.runName": "ERM / RotatedDigits / seed 0"}
     theirs = {NOTE: "looks odd", "checked": "yes"}
     tags |= {"role": "reported", "mlflow.shiftsweep.synced": "0123456789abcdef"} | theirs
@@ -225,8 +284,8 @@ def test_a_store_of_the_first_release_is_brought_up_to_date(tmp_path, either_sto
 
     mirrored = agreeing(results)
     [run] = mirrored.runs("reported")
-    assert (mirrored.id, run.info.run_name) == (experiment, "seed 0 / ERM / RotatedDigits")
-    assert run.info.run_id == old or not own_store
+    assert mirrored.id == experiment and run.info.run_name.endswith(" · seed 0 / ERM")
+    assert "<pre>old" not in mirrored.description
     assert mirrored.description.endswith("Plans") and run.data.tags.items() >= theirs.items()
     assert run.data.params == params_of(results.record(key).spec) | {"my param": "x"}
     assert [len(client.get_metric_history(run.info.run_id, name)) for name in ("ood_test/ece", "my score")] == [1, 2]
@@ -234,14 +293,14 @@ def test_a_store_of_the_first_release_is_brought_up_to_date(tmp_path, either_sto
 
 
 def test_two_folders_on_one_server_each_have_their_own_table(tmp_path, monkeypatch):
-    LocalStore(server := Results(tmp_path), lambda: None)
+    create_own_store(server := Results(tmp_path))
     monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(server.mlflow_store))
     monkeypatch.chdir(tmp_path)
     marks = {}
     for value in (60, 70):
         (folder := tmp_path / str(value)).mkdir()
         mirrored = Mirrored(invented(folder, [value], f"seeds=[{value}]"))
-        marks[value] = mirrored.mirror.experiments["tiny"].views.mark
+        marks[value] = mirrored.mirror.experiments["tiny"].pages.mark
     for value, mark in marks.items():
         assert [run.data.tags["OOD-Test Acc"][:4] for run in mirrored.in_view(f"{mark}-table")] == [f"{value}.0"] * 2
 
@@ -252,33 +311,10 @@ def test_the_report_is_never_older_than_the_table(tmp_path):
         return (results.mlflow_artifacts / run.info.run_id / "artifacts" / "report.html").read_text()
 
     mirrored = Mirrored(results := invented(tmp_path, [61.5]))
-    add_report(mirrored.mirror, "tiny")
+    mirrored.mirror.add_report("tiny")
     assert "61.5" in report(Mirrored(results))
     invented(tmp_path, [72.5], "lr=0.5")
     assert "<code>shiftsweep ui tiny</code>" in report(Mirrored(results))
     shutil.rmtree(results.mlflow_artifacts)
-    add_report((mirrored := Mirrored(results)).mirror, "tiny")
+    (mirrored := Mirrored(results)).mirror.add_report("tiny")
     assert "72.5" in report(mirrored)
-
-
-def test_the_folder_s_own_store_holds_what_mlflow_s_client_would_write(tmp_path, monkeypatch):
-    def content(mirrored):
-        [run] = mirrored.runs("reported")
-        tags = {name: text for name, text in run.data.tags.items() if not re.search("shiftsweep|parent|table", name)}
-        curves = {
-            name: sorted(
-                (each.step, each.value, each.timestamp)
-                for each in mirrored.client.get_metric_history(run.info.run_id, name)
-            )
-            for name in run.data.metrics
-        }
-        info = run.info.run_name, run.info.status, run.info.start_time, run.info.end_time, run.info.user_id
-        return info, tags, run.data.params, run.data.metrics, curves
-
-    results, _ = train(tmp_path, TINY, "max_steps=30")
-    direct = content(Mirrored(results))
-    (tmp_path / "server").mkdir()
-    LocalStore(server := Results(tmp_path / "server"), lambda: None)
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", sqlite_uri(server.mlflow_store))
-    monkeypatch.chdir(server.root)
-    assert content(Mirrored(results)) == direct

@@ -9,7 +9,7 @@ from support import TINY, StopsAfter, arrays_sweep, bits, flat, jobs_of, train
 from table_support import table
 
 from shiftsweep.datasets.storage import scratch
-from shiftsweep.sweeps.tracking.mirror_content import curves_of, final_values
+from shiftsweep.sweeps.tracking.run_content import curves_of, final_values
 from shiftsweep.trainables.metrics import blocks
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.writer import Writer

@@ -9,7 +9,7 @@ from torch.nn.functional import cross_entropy, one_hot
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.inputs import Augmentation
 from shiftsweep.datasets.loading.augment import apply_augmentation, draw_augmentation
-from shiftsweep.sweeps.tracking.mirror_content import OWN_PREFIXES, curves_of
+from shiftsweep.sweeps.tracking.run_content import OWN_PREFIXES, curves_of
 from shiftsweep.trainables.trial.attempt import attempt
 
 IMPORTS = "import copy\nfrom typing import ClassVar\nfrom torch import nn"

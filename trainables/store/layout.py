@@ -65,7 +65,6 @@ class Layout:
         self.mlflow_journal = self.root / "mlflow.db-journal"
         self.mlflow_drafts = self.root / ".mlflow-drafts"
         self.mlflow_artifacts = self.root / "mlartifacts"
-        self.mlflow_last_writer = self.locks_folder / "mlflow.turn"
         self.mlflow_token = self.locks_folder / "mlflow.token"
         self.use_lock = self.lock_file("in-use")
         """Every launch and import shares it, so that `clean` can tell when none is running."""

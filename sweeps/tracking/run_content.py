@@ -1,16 +1,17 @@
-"""What MLflow should show for one training run."""
+"""What an MLflow run should hold, and that content for a training run."""
 
 import hashlib
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field
 from enum import StrEnum
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
-from ...analysis.summary.columns import titled
+from ...analysis.report.reliability_svg import reliability_svg
+from ...datasets.core.options import digest
 from ...trainables.metrics import (
     METRICS,
     ORACLE_SPLIT,
@@ -23,6 +24,7 @@ from ...trainables.metrics import (
     find,
 )
 from ...trainables.metrics.definitions import Parts, has_groups
+from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import PlannedRun
 from ...trainables.store.layout import RunFile
 from ...trainables.store.own_scores import own_entries, with_own
@@ -30,15 +32,25 @@ from ...trainables.store.records import HistoryPoint, Provenance, Record, RunSta
 from ...trainables.store.results import Results
 
 STATUS = {
+    State.PENDING: "SCHEDULED",
     State.RUNNING: "RUNNING",
     State.THRESHOLD: "FINISHED",
     State.STEP_LIMIT: "FINISHED",
     State.DIVERGED: "FAILED",
     State.FAILED: "FAILED",
+    State.DAMAGED: "FAILED",
     State.INTERRUPTED: "KILLED",
     State.PRUNED: "KILLED",
 }
-SOURCE = "shiftsweep"
+NAME, COLOR, SOURCE_TAG = "mlflow.runName", "mlflow.runColor", "mlflow.source.name"
+SOURCE, SUMMARY_SOURCE = "shiftsweep", "shiftsweep table"
+PRIVATE = "mlflow.shiftsweep."
+"""MLflow's pages hide the tags that start with `mlflow.`."""
+SUMMARY_KEY = f"{PRIVATE}summary"
+"""In place of `key`, on the runs that stand for a table or one of its columns."""
+DIAGRAMS = "reliability.svg"
+EARLIEST = 200_000
+"""An unknown start time, in milliseconds. MLflow takes 0 for the present, and columns are dated earlier still."""
 CURVE, MEAN, SD = "curve", "mean", "sd"
 CURVE_PREFIXES = {CURVE, "loss", "risk", "penalty", "penalty_weight", "algorithm"}
 OWN_PREFIXES = {*CURVE_PREFIXES, *SPLITS, ORACLE_SPLIT, "best", MEAN, SD}
@@ -71,10 +83,40 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True)
+class RunContent:
+    tags: dict[str, str]
+    fingerprint: object
+    """It changes whenever the values or the files do, so that those are made only then."""
+    values: Callable[[], Values]
+    status: str
+    start_time: int
+    end_time: int | None
+    parent: str | None = None
+    """The key of the run under which MLflow lists it."""
+    params: dict[str, str] = field(default_factory=dict)
+    files: dict[str, Callable[[], str]] = field(default_factory=dict)
+    growing: bool = False
+    """It may be repeating steps that it lost, so the store can be ahead of it."""
+    revised: bool = False
+    """Its values, all at FINAL_STEP, often change. A later one then overrides the earlier, and the run stays."""
+
+    @cached_property
+    def values_hash(self) -> str:
+        return digest([self.fingerprint, self.start_time])
+
+    @cached_property
+    def tags_hash(self) -> str:
+        return digest([self.tags, self.status, self.end_time, self.parent])
+
+
+@dataclass(frozen=True)
 class Placement:
     """Where a run stands in its sweep's table."""
 
     role: Role
+    parent: str
+    score: str = ""
+    """Its value in the table's first test row."""
     tags: Mapping[str, str] = field(default_factory=dict)
     earlier: HistoryPoint | None = None
     """The step that the table shows, where a protocol chose another than the record's."""
@@ -93,7 +135,76 @@ def split_rank(split: str) -> int:
     return ["ood_test", "ood_valid", "id_valid", split].index(split)
 
 
-def fingerprint(results: Results, key: str) -> list[object]:
+def titled(label: str, values: Mapping[str, str]) -> str:
+    """As the table names an algorithm with its setting, or a dataset with its variant."""
+    return f"{label} ({', '.join(f'{name}={value}' for name, value in values.items())})" if values else label
+
+
+def run_name(score: str, method: str, held_out: str | None, dataset: str | None) -> str:
+    """Such as `66.4 ± 1.0 · IRMv1 (0.1) → sketch / PACS · penalty_weight`.
+
+    Every view of MLflow shows the names, and cuts them short. So the score is first, and the settings' names are last.
+    """
+    label = method + (f" → {held_out}" if held_out else "") + (f" / {dataset}" if dataset else "")
+    assignment = r"(?:(?<=\()|(?<=, ))([\w.]+)="
+    parts = score, re.sub(assignment, "", label), ", ".join(re.findall(assignment, label))
+    return " · ".join(filter(None, parts))[:250]
+
+
+def start_time(status: RunStatus) -> int:
+    return max(int(status.latest.started * 1000) if status.latest else 0, EARLIEST)
+
+
+def training_run(
+    results: Results, run: PlannedRun, metrics: Metrics, placement: Placement, only_dataset: str | None
+) -> RunContent:
+    """`only_dataset` is the sweep's, if it has only one, which names then leave out."""
+    # Before the files are read, so that a change in between is found next time.
+    files = _fingerprint(results, run.key)
+    status, earlier = results.status(run.key), placement.earlier
+    record, spec, start = status.record, status.latest.spec if status.latest else None, start_time(status)
+
+    def values() -> Values:
+        final = final_values(results, record, earlier, metrics) if record else {}
+        return final | curves_of(results.history(run.key), metrics)
+
+    def diagrams() -> str:
+        assert predictions is not None
+        with results.open_predictions(run.key, predictions) as arrays:
+            return reliability_svg(arrays)
+
+    predictions = _predictions_file(results, record) if record else None
+    own = [[name, metric.key, metric.better] for name, metric in metrics.items() if name not in METRICS]
+    kept = [str(predictions)] * (predictions == RunFile.CONFIDENCES)
+    # A run that was killed could not say when, so it lasts as long as it trained.
+    end = max(start, int(record.finished * 1000)) if record else start + int(status.seconds * 1000)
+    dataset = titled(run.dataset, run.variant)
+    method = f"{'search' if run.searching else f'seed {run.seed}'} / {titled(run.algorithm, run.setting)}"
+    name = run_name(placement.score, method, run.held_out, None if dataset == only_dataset else dataset)
+    return RunContent(
+        tags={NAME: name} | _tags_of(run, status, placement),
+        fingerprint=[files, status.finished, own, earlier and earlier.step, *kept],
+        values=values,
+        status=STATUS[status.state],
+        start_time=start,
+        end_time=None if status.state == State.RUNNING else end,
+        parent=placement.parent,
+        params=params_of(spec) if spec else {},
+        files={DIAGRAMS: diagrams} if predictions else {},
+        growing=not status.finished,
+    )
+
+
+def _predictions_file(results: Results, record: Record) -> RunFile | None:
+    """The logits, or else the confidences that `--keep-scores` stored for this training of the key."""
+    if results.has(record.key, RunFile.PREDICTIONS):
+        return RunFile.PREDICTIONS
+    with suppress(ResultsError), results.open_predictions(record.key, RunFile.CONFIDENCES) as kept:
+        return RunFile.CONFIDENCES if kept["finished"] == record.finished else None
+    return None
+
+
+def _fingerprint(results: Results, key: str) -> list[object]:
     """It changes whenever a run's values may, and takes no parsing."""
     parts: list[object] = [results.has(key, RunFile.PREDICTIONS)]
     for name in (RunFile.RECORD, RunFile.HISTORY, RunFile.HISTORY_SO_FAR, RunFile.OWN_SCORES):
@@ -174,12 +285,11 @@ def params_of(spec: StoredSpec) -> dict[str, str]:
     return {name: (value if isinstance(value, str) else json.dumps(value))[:6000] for name, value in flat.items()}
 
 
-def tags_of(run: PlannedRun, status: RunStatus, placement: Placement) -> dict[str, str]:
+def _tags_of(run: PlannedRun, status: RunStatus, placement: Placement) -> dict[str, str]:
     provenance = status.latest.provenance if status.latest else Provenance()
     tags = {
         "key": run.key,
-        "mlflow.runName": _name(run)[:250],
-        "mlflow.source.name": SOURCE,
+        SOURCE_TAG: SOURCE,
         "mlflow.source.git.commit": provenance.commit,
         "state": status.state,
         "dataset_label": run.dataset,
@@ -193,9 +303,3 @@ def tags_of(run: PlannedRun, status: RunStatus, placement: Placement) -> dict[st
         tags["averaged_steps"] = " to ".join(map(str, record.averaged_steps or ())) or "none"
     tags |= {f"version.{name}": version for name, version in provenance.versions.items()}
     return {name: str(value) for name, value in tags.items() if value is not None} | dict(placement.tags)
-
-
-def _name(run: PlannedRun) -> str:
-    """The seed goes first, because MLflow's lists and legends cut names short."""
-    dataset = titled(run.dataset, run.variant) + (f" → {run.held_out}" if run.held_out else "")
-    return f"{'search' if run.searching else f'seed {run.seed}'} / {titled(run.algorithm, run.setting)} / {dataset}"

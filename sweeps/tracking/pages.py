@@ -1,24 +1,31 @@
-"""An experiment's saved views and their addresses. Their form is that of MLflow's own `Save view`."""
+"""An experiment's description, and its saved views in the form of MLflow's own `Save view`."""
 
+import html
 import json
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .mirror_content import CURVE, MEAN, SOURCE, Role
-from .table_content import Table
+from .run_content import CURVE, CURVE_PREFIXES, MEAN, SOURCE, SOURCE_TAG, Role
+from .table_content import COLORS, REPORT, SHOWN_IN, Table
 
 TABLE, BARS, CURVES, ALL_RUNS = "Table", "Bars", "Curves", "All runs"
-SHOWN_IN = "table"
-"""The tag that the views filter on. Its value tells apart the results folders that share an experiment."""
 LOCAL_MARK = "latest"
-COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777", "#882255", "#999933", "#332288")
+NOTE = "mlflow.note.content"
+END = "<!-- end of shiftsweep's part -->"
+OWN_PART = re.compile(
+    rf"(<!-- shiftsweep rewrites|^[^\n]*\[{TABLE}\]\(#/experiments/).*?{END}", re.DOTALL | re.MULTILINE
+)
+MAX_NOTE_LINES, MAX_NOTE_WIDTH = 22, 130
+"""What fits a laptop's screen. MLflow's description does not scroll."""
+HEADLINE_WIDTH = 70
 MAX_BAR_CHARTS = 12
 NAME_WIDTH, DATE_WIDTH, LETTER_WIDTH, CHART_HEIGHT = 320, 40, 8, 330
 
 
 @dataclass(frozen=True)
-class Views:
+class Pages:
     experiment_id: str
     mark: str
     """The value of the tag SHOWN_IN."""
@@ -32,10 +39,26 @@ class Views:
     def file_page(self, run_id: str, path: str) -> str:
         return f"#/experiments/{self.experiment_id}/runs/{run_id}/artifacts/{path}?workflowType=machine_learning"
 
-    def tags(self, table: Table, created: int) -> dict[str, str]:
+    def tags(self, table: Table, table_run_id: str, held: dict[str, str], remark: str) -> dict[str, str]:
+        """The experiment's, given those that it holds. What a user wrote in the description comes after ours."""
+        links = {name: self.page(name) for name in (TABLE, BARS, CURVES, ALL_RUNS)}
+        links |= {"Report": self.file_page(table_run_id, REPORT), "Files": self.file_page(table_run_id, "table.txt")}
+        # The list of experiments shows the start of the source, and a folded description its first line.
+        first_line = " · ".join([_as_text(_headline(table)), *(f"[{title}]({page})" for title, page in links.items())])
+        lines = table.text.splitlines()
+        if len(lines) <= MAX_NOTE_LINES and max(map(len, lines)) <= MAX_NOTE_WIDTH:
+            body = f"<pre>{html.escape(table.text, quote=False).replace('`', '&#96;').replace('~', '&#126;')}</pre>"
+        else:
+            body = f"The whole table, with its caption and notes, is under [Files]({links['Files']})."
+        about = f"Launched {table.launched}. Reload the page for a later state of this description. {remark}".strip()
+        theirs = OWN_PART.sub("", held.get(NOTE, "")).strip()
+        return self._views(table) | {NOTE: "\n\n".join([first_line, body, about, END, theirs]).strip()}
+
+    def _views(self, table: Table) -> dict[str, str]:
         shown = f"tags.{SHOWN_IN} = '{self.mark}'"
         bars = [(f"{MEAN}/{row}", row) for row in table.rows[:MAX_BAR_CHARTS]]
-        curves = _charts("LINE", "Curves", _curves())
+        # Without the final values, which MLflow would draw as bars and round to two decimals.
+        curves = _charts("LINE", "Curves", _curves()) | {"chartsSearchFilter": f"^({'|'.join(sorted(CURVE_PREFIXES))})"}
         states = {
             TABLE: {"searchFilter": shown},
             BARS: {
@@ -51,7 +74,7 @@ class Views:
                 **curves,
             },
             ALL_RUNS: {
-                "searchFilter": f"tags.`mlflow.source.name` = '{SOURCE}' and tags.role != '{Role.SUPERSEDED}'",
+                "searchFilter": f"tags.`{SOURCE_TAG}` = '{SOURCE}' and tags.role != '{Role.SUPERSEDED}'",
                 # By the alphabet, the unfinished ones come first.
                 "orderByKey": "tags.`state`",
                 **curves,
@@ -62,7 +85,7 @@ class Views:
         common |= _grid(table)
         return {
             f"mlflow.sharedViewState.{self._key(name)}": json.dumps(
-                {"name": self._title(name), "createdAt": created, "state": json.dumps(common | state)}
+                {"name": self._title(name), "createdAt": table.start_time, "state": json.dumps(common | state)}
             )
             for name, state in states.items()
         }
@@ -72,6 +95,25 @@ class Views:
 
     def _title(self, name: str) -> str:
         return name if self.mark == LOCAL_MARK else f"{name} ({self.mark})"
+
+
+def _headline(table: Table) -> str:
+    """Such as `OOD-Test Acc: ERM 66.4 ± 1.0, IRMv1 67.9 ± 0.9`. It names the row whose values the runs' names have."""
+    scored = [column for column in table.columns if column.score]
+    if not scored:
+        return f"No score yet ({table.progress})" if table.progress else "No score"
+    shown = [column for column in scored if column.is_average] or scored
+    texts = [f"{column.label} {column.score}" for column in shown]
+    fit = max(1, sum(len(", ".join(texts[: n + 1])) <= HEADLINE_WIDTH for n in range(len(texts))))
+    more = f" and {len(texts) - fit} more" if fit < len(texts) else ""
+    return f"{table.rows[0]}{f' ({table.progress})' if table.progress else ''}: {', '.join(texts[:fit])}{more}"
+
+
+def _as_text(text: str) -> str:
+    """Escaped only where Markdown or HTML would act on it, since the list of experiments shows the escapes."""
+    return re.sub(
+        r"[<&`~\\]|\*(?![ ,]|$)|:(?=\S)|(?<![^\W_])_|\](?=\s*[(\[])", lambda match: f"&#{ord(match[0])};", text
+    )
 
 
 def _grid(table: Table) -> dict[str, Any]:
