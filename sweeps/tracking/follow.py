@@ -2,7 +2,7 @@
 
 It follows the results folder until its standard input closes, and then makes a last pass. That also happens when the
 launch is killed, so runs do not stay RUNNING. Each line that it prints shows that it is alive, and one with text is a
-warning for the user, or after PROGRESS a count.
+warning for the user, or after PROGRESS a remark.
 """
 
 import logging
@@ -127,7 +127,9 @@ def _follow(root: str, sweep_name: str) -> int:
             mirror = mirror or Mirror(results, tracking_uri(results), sweep_name, on_progress)
             if last:
                 mirror.read_own_scores_again()
-            mirror.sync()
+            mirror.sync(short=True)
+            if last and mirror.left_out:
+                say(f"{PROGRESS}MLflow has the table. `shiftsweep ui` adds the {mirror.left_out:,} runs that it lacks.")
             failing = False
         except Exception as error:
             traceback.print_exc()
@@ -137,8 +139,7 @@ def _follow(root: str, sweep_name: str) -> int:
             mirror, failing = None, True
         if last:
             return int(failing)
-        # A large table is read less often, so that it takes at most a tenth of a core from training.
-        closed.wait(max(FOLLOW_SECONDS, 9 * mirror.reading_seconds) if mirror else RETRY_SECONDS)
+        closed.wait(max(FOLLOW_SECONDS, mirror.rest_seconds) if mirror else RETRY_SECONDS)
 
 
 if __name__ == "__main__":

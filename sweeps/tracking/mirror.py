@@ -2,11 +2,12 @@
 
 import os
 import secrets
+import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 from mlflow import MlflowClient
 
@@ -14,7 +15,7 @@ from ...datasets.core.options import digest
 from ...trainables.metrics import Metrics
 from ...trainables.store.files import ResultsError, write_atomically
 from ...trainables.store.launches import Launch, PlannedRun
-from ...trainables.store.records import State
+from ...trainables.store.records import Outcome, State
 from ...trainables.store.results import Results
 from .addresses import create_own_store, experiment_name, uses_own_store
 from .pages import ALL_RUNS, LOCAL_MARK, TABLE, Pages
@@ -22,10 +23,12 @@ from .run_content import SOURCE, SUMMARY_SOURCE, Placement, Role, RunContent, st
 from .store import SYNCED, ExperimentStore
 from .table_content import HAS_REPORT, REPORT, TABLE_KEY, Table, report_page
 
-MAX_RUNS = 200
-"""Of a sweep's training runs. MLflow's client takes a tenth of a second for each, and its pages load 100 at a time."""
-PROGRESS_SECONDS = 5
-NOT_MIRRORED = (State.PENDING, State.DAMAGED)
+MAX_RUNS = 1000
+"""Of a sweep's training runs in the folder's own store. Even listing them takes MLflow's client seconds."""
+RUNS_AT_A_TIME = 30
+"""What a short pass adds to the folder's own store. A tiny run takes longer to add than to train."""
+PROGRESS_SECONDS, LONGEST_REST_SECONDS = 5, 60
+NOT_MIRRORED, OUTCOMES = (State.PENDING, State.DAMAGED), get_args(Outcome)
 
 
 class ListedRun(NamedTuple):
@@ -56,15 +59,19 @@ class Mirror:
             self.client, self.folder_id = MlflowClient(uri), self._folder_id()
         self.sweeps: dict[str, Sweep] = {}
         self.experiments: dict[str, SweepMirror] = {}
-        self.reading_seconds = 0.0
-        """What the last pass spent on anything but writing runs."""
+        self.rest_seconds = 0.0
+        """A pause after the last pass that leaves nine tenths of a core to training."""
         self._launches_seen: object = None
         self._latest: SweepMirror | None = None
         self._progress_said = time.monotonic()
 
-    def sync(self) -> None:
-        """One pass. An error in one run or experiment stops no other, and is raised at the end."""
+    def sync(self, short: bool = False) -> None:
+        """One pass. An error in one run or experiment stops no other, and is raised at the end.
+
+        A short one may leave training runs out, but it too corrects the tables and every run that MLflow has.
+        """
         errors: list[Exception] = []
+        began, room = time.process_time(), RUNS_AT_A_TIME if short and self.own_store else sys.maxsize
 
         @contextmanager
         def isolated() -> Iterator[None]:
@@ -77,15 +84,14 @@ class Mirror:
 
         with self.results.lock("mlflow"):
             self._read_launches()
-            folder, self.reading_seconds = self.results.runs_folder, 0
+            folder = self.results.runs_folder
             present = set(os.listdir(folder)) if folder.exists() else set()
             for name, sweep in self.sweeps.items():
                 with isolated():
                     self._latest = experiment = self.experiments.get(name) or self._open(name)
-                    began = time.monotonic()
                     experiment.read(sweep, present)
-                    self.reading_seconds += time.monotonic() - began
-                    experiment.write(isolated, self.on_progress)
+                    room -= experiment.write(room, isolated, self.on_progress)
+        self.rest_seconds = min(9 * (time.process_time() - began), LONGEST_REST_SECONDS)
         if errors:
             raise errors[0]
 
@@ -96,16 +102,16 @@ class Mirror:
                 experiment.states = {}
 
     @property
-    def left(self) -> int:
-        """The runs to go in the sweep that is being written."""
-        return self._latest.left if self._latest else 0
+    def left_out(self) -> int:
+        """The runs that the last pass left for a later one."""
+        return sum(each.left_out for name, each in self.experiments.items() if name in self.sweeps)
 
     def progress_line(self) -> str:
         """Empty, except once in a few seconds."""
-        if time.monotonic() < self._progress_said + PROGRESS_SECONDS or not (self._latest and self.left):
+        if time.monotonic() < self._progress_said + PROGRESS_SECONDS or not (self._latest and self._latest.left):
             return ""
         self._progress_said = time.monotonic()
-        return f"MLflow: {self.left:,} runs of {self._latest.sweep.launch.name!r} to go"
+        return f"MLflow: {self._latest.left:,} runs of {self._latest.sweep.launch.name!r} to go"
 
     def add_report(self, name: str) -> None:
         """Only `shiftsweep ui` does this, because the figures take seconds."""
@@ -126,7 +132,7 @@ class Mirror:
     def _open(self, name: str) -> "SweepMirror":
         artifacts = self.results.mlflow_artifacts if self.own_store else None
         store = ExperimentStore(self.client, experiment_name(name, self.uri), self.folder_id, artifacts)
-        self.experiments[name] = SweepMirror(self.results, store)
+        self.experiments[name] = SweepMirror(self.results, store, MAX_RUNS if self.own_store else sys.maxsize)
         return self.experiments[name]
 
     def _folder_id(self) -> str:
@@ -160,30 +166,39 @@ class SweepMirror:
     sweep: Sweep
     table: Table
 
-    def __init__(self, results: Results, store: ExperimentStore) -> None:
-        self.results, self.store, self.pages = results, store, Pages(store.id, store.folder_id[:8])
+    def __init__(self, results: Results, store: ExperimentStore, max_runs: int) -> None:
+        self.results, self.store, self.max_runs = results, store, max_runs
+        self.pages = Pages(store.id, store.folder_id[:8])
         self.states: dict[str, State] = {}
         self.table_run_id = ""
         """Empty until the table is in MLflow."""
-        self.left = 0
-        """The runs that this pass has yet to look at."""
+        self.left = self.left_out = 0
+        """The runs that this pass has yet to write, and those that it had no room for."""
         self._summary_runs: dict[str, RunContent] = {}
         self._training_runs: dict[str, RunContent] = {}
         self._placements: dict[str, Placement] = {}
         self._listing_hash = self._written = ""
+        self._start_time = 0
 
     def first_page(self) -> str:
         """Until the table has a number, the curves are all that there is to see."""
         return self.pages.page(TABLE if self.table.has_values else ALL_RUNS)
 
     def read(self, sweep: Sweep, present: set[str]) -> None:
-        states = {key: self.results.state(key) if key in present else State.PENDING for key in sweep.runs}
-        if self.states and states == self.states and sweep is self.sweep:
+        # Only a launch changes a finished run.
+        known = self.states if self.states and sweep is self.sweep else {}
+        states = dict.fromkeys(sweep.runs, State.PENDING)
+        for key in states.keys() & present:
+            states[key] = known[key] if known.get(key) in OUTCOMES else self.results.state(key)
+        if states == known:
             self._read_runs([key for key in self._training_runs if states[key] == State.RUNNING])
             return
-        started = [key for key, state in states.items() if state not in NOT_MIRRORED]
-        starts = [start_time(self.results.status(key)) for key in started[:MAX_RUNS]]
-        self.table = Table(self.results, sweep.launch, states, min([int(sweep.first_launched * 1000), *starts]))
+        if not known:
+            # Runs that were imported, or that another sweep trained, are older than the first launch.
+            started = [key for key, state in states.items() if state not in NOT_MIRRORED]
+            starts = [start_time(self.results.status(key)) for key in started[:MAX_RUNS]]
+            self._start_time = min([int(sweep.first_launched * 1000), *starts])
+        self.table = Table(self.results, sweep.launch, states, self._start_time)
         self._summary_runs, self._placements = self.table.contents(self.pages.mark)
         self.sweep, self.states, self._training_runs = sweep, states, {}
         self._listing_hash = digest([sweep.launch.id, states])
@@ -192,39 +207,50 @@ class SweepMirror:
             return key not in self._placements, not sweep.runs[key].current, sweep.runs[key].entry.seed
 
         # Among the runs that have not started too, so that the choice does not change with each that does.
-        self._read_runs([key for key in sorted(states, key=rank)[:MAX_RUNS] if states[key] not in NOT_MIRRORED])
+        self._read_runs([key for key in sorted(states, key=rank)[: self.max_runs] if states[key] not in NOT_MIRRORED])
 
-    def write(self, isolated: Callable[[], AbstractContextManager[None]], on_progress: Callable[[], None]) -> None:
+    def write(
+        self, room: int, isolated: Callable[[], AbstractContextManager[None]], on_progress: Callable[[], None]
+    ) -> int:
+        """Add at most `room` training runs. Returns how many."""
+        self.left = self.left_out = 0
         store, contents = self.store, self._summary_runs | self._training_runs
         state = digest([self._listing_hash, [each.values_hash + each.tags_hash for each in contents.values()]])
         if state == self._written:
-            return
+            return 0
         # Listing an experiment's runs takes a hundredth of a second each, so that is left out if it can be.
         if run_id := store.holds(state):
             self._describe(run_id)
             self._written = state
-            return
+            return 0
         store.begin()
-        self.left, written = len(contents), set()
+        written: set[str] = set()
 
-        def write_all(some: dict[str, RunContent]) -> None:
-            for key, content in some.items():
-                with isolated():
-                    # Analysis reports a damaged file, and the next launch repairs it.
-                    with suppress(ResultsError):
-                        store.write(key, content)
-                    written.add(key)
-                self.left -= key in contents
-                on_progress()
+        def write_one(key: str, content: RunContent) -> None:
+            with isolated():
+                # Analysis reports a damaged file, and the next launch repairs it.
+                with suppress(ResultsError):
+                    store.write(key, content)
+                written.add(key)
+            on_progress()
 
         store.read(SUMMARY_SOURCE, on_progress)
-        write_all(self._summary_runs)
+        for key, content in self._summary_runs.items():
+            write_one(key, content)
         self._describe(store.runs[TABLE_KEY].id)
         store.read(SOURCE, on_progress)
         # A run that is in MLflow stays true, even if it would not be chosen now.
         others = [key for key in store.runs if key not in contents]
         kept = {key: self._content(key) for key in others if self.states.get(key, State.PENDING) not in NOT_MIRRORED}
-        write_all(self._training_runs | kept)
+        runs, added = self._training_runs | kept, 0
+        self.left = len(runs)
+        for key in sorted(runs, key=lambda key: (store.lacks(key), not runs[key].growing)):
+            if (lacked := store.lacks(key)) and added >= room:
+                self.left_out += 1
+            else:
+                write_one(key, runs[key])
+                added += lacked and not store.lacks(key)
+                self.left -= 1
         for key in others:
             if key not in kept:
                 store.retire(key)
@@ -232,6 +258,7 @@ class SweepMirror:
         if written == {*contents, *kept}:
             store.end(state, self.table_run_id)
             self._written = state
+        return added
 
     def _read_runs(self, keys: list[str]) -> None:
         for key in keys:
@@ -251,10 +278,8 @@ class SweepMirror:
 
     def _describe(self, table_run_id: str) -> None:
         held, remark = self.store.tags(), ""
-        if len(self.states) > MAX_RUNS:
-            remark = (
-                f"The table is of all runs, but only {MAX_RUNS} of the {len(self.states):,} are sure to be listed here."
-            )
+        if (total := len(self.states)) > self.max_runs:
+            remark = f"The table is of all runs, but MLflow may list only {self.max_runs:,} of the {total:,}."
         for name, value in self.pages.tags(self.table, table_run_id, held, remark).items():
             if held.get(name) != value:
                 self.store.client.set_experiment_tag(self.store.id, name, value)

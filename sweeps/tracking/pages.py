@@ -45,11 +45,9 @@ class Pages:
         links |= {"Report": self.file_page(table_run_id, REPORT), "Files": self.file_page(table_run_id, "table.txt")}
         # The list of experiments shows the start of the source, and a folded description its first line.
         first_line = " · ".join([_as_text(_headline(table)), *(f"[{title}]({page})" for title, page in links.items())])
-        lines = table.text.splitlines()
-        if len(lines) <= MAX_NOTE_LINES and max(map(len, lines)) <= MAX_NOTE_WIDTH:
-            body = f"<pre>{html.escape(table.text, quote=False).replace('`', '&#96;').replace('~', '&#126;')}</pre>"
-        else:
-            body = f"The whole table, with its caption and notes, is under [Files]({links['Files']})."
+        whole = f"The whole table, with its caption and notes, is under [Files]({links['Files']})."
+        grid = table.text.partition("\n\n")[0]
+        body = _block(table.text) or f"{_block(grid)}\n\n{whole}".strip()
         about = f"Launched {table.launched}. Reload the page for a later state of this description. {remark}".strip()
         theirs = OWN_PART.sub("", held.get(NOTE, "")).strip()
         return self._views(table) | {NOTE: "\n\n".join([first_line, body, about, END, theirs]).strip()}
@@ -98,7 +96,7 @@ class Pages:
 
 
 def _headline(table: Table) -> str:
-    """Such as `OOD-Test Acc: ERM 66.4 ± 1.0, IRMv1 67.9 ± 0.9`. It names the row whose values the runs' names have."""
+    """Such as `ERM 66.4 ± 1.0, IRMv1 67.9 ± 0.9 (OOD-Test Acc)`. The list of experiments shows only its start."""
     scored = [column for column in table.columns if column.score]
     if not scored:
         return f"No score yet ({table.progress})" if table.progress else "No score"
@@ -106,14 +104,20 @@ def _headline(table: Table) -> str:
     texts = [f"{column.label} {column.score}" for column in shown]
     fit = max(1, sum(len(", ".join(texts[: n + 1])) <= HEADLINE_WIDTH for n in range(len(texts))))
     more = f" and {len(texts) - fit} more" if fit < len(texts) else ""
-    return f"{table.rows[0]}{f' ({table.progress})' if table.progress else ''}: {', '.join(texts[:fit])}{more}"
+    return f"{', '.join(texts[:fit])}{more} ({', '.join(filter(None, [table.rows[0], table.progress]))})"
+
+
+def _block(text: str) -> str:
+    """Empty if it would not fit. Inside <pre>, MLflow's Markdown still acts on a code fence."""
+    lines = text.splitlines()
+    if len(lines) > MAX_NOTE_LINES or max(map(len, lines), default=0) > MAX_NOTE_WIDTH:
+        return ""
+    return f"<pre>{html.escape(text, quote=False).replace('`', '&#96;').replace('~', '&#126;')}</pre>"
 
 
 def _as_text(text: str) -> str:
     """Escaped only where Markdown or HTML would act on it, since the list of experiments shows the escapes."""
-    return re.sub(
-        r"[<&`~\\]|\*(?![ ,]|$)|:(?=\S)|(?<![^\W_])_|\](?=\s*[(\[])", lambda match: f"&#{ord(match[0])};", text
-    )
+    return re.sub(r"[<&`~\\]|\*(?![ ,]|$)|:(?=\S)|(?<![^\W_])_|\](?=[(\[])", lambda match: f"&#{ord(match[0])};", text)
 
 
 def _grid(table: Table) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 from ...analysis.report.reliability_svg import reliability_svg
+from ...analysis.summary.columns import titled
 from ...datasets.core.options import digest
 from ...trainables.metrics import (
     METRICS,
@@ -135,19 +136,14 @@ def split_rank(split: str) -> int:
     return ["ood_test", "ood_valid", "id_valid", split].index(split)
 
 
-def titled(label: str, values: Mapping[str, str]) -> str:
-    """As the table names an algorithm with its setting, or a dataset with its variant."""
-    return f"{label} ({', '.join(f'{name}={value}' for name, value in values.items())})" if values else label
-
-
-def run_name(score: str, method: str, held_out: str | None, dataset: str | None) -> str:
-    """Such as `66.4 ± 1.0 · IRMv1 (0.1) → sketch / PACS · penalty_weight`.
+def run_name(score: str, method: str, held_out: str | None, dataset: str | None, seed: str = "") -> str:
+    """Such as `66.4 · IRMv1 (0.1) → sketch / PACS · seed 2 · penalty_weight`.
 
     Every view of MLflow shows the names, and cuts them short. So the score is first, and the settings' names are last.
     """
     label = method + (f" → {held_out}" if held_out else "") + (f" / {dataset}" if dataset else "")
     assignment = r"(?:(?<=\()|(?<=, ))([\w.]+)="
-    parts = score, re.sub(assignment, "", label), ", ".join(re.findall(assignment, label))
+    parts = score, re.sub(assignment, "", label), seed, ", ".join(re.findall(assignment, label))
     return " · ".join(filter(None, parts))[:250]
 
 
@@ -179,8 +175,8 @@ def training_run(
     # A run that was killed could not say when, so it lasts as long as it trained.
     end = max(start, int(record.finished * 1000)) if record else start + int(status.seconds * 1000)
     dataset = titled(run.dataset, run.variant)
-    method = f"{'search' if run.searching else f'seed {run.seed}'} / {titled(run.algorithm, run.setting)}"
-    name = run_name(placement.score, method, run.held_out, None if dataset == only_dataset else dataset)
+    method, seed = titled(run.algorithm, run.setting), "search" if run.searching else f"seed {run.seed}"
+    name = run_name(placement.score, method, run.held_out, None if dataset == only_dataset else dataset, seed)
     return RunContent(
         tags={NAME: name} | _tags_of(run, status, placement),
         fingerprint=[files, status.finished, own, earlier and earlier.step, *kept],

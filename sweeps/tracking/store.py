@@ -124,6 +124,10 @@ class ExperimentStore:
             self._delete(stored)
         self._read.add(source)
 
+    def lacks(self, key: str) -> bool:
+        """Whether `write` would make a run from nothing, which takes longest."""
+        return key not in self.runs or self.runs[key].is_stranded
+
     def write(self, key: str, content: RunContent) -> None:
         """Afterwards `runs[key]` holds the content. It may be a new run."""
         # A folder that was moved knows its training runs on a server by when they started.

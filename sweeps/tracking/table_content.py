@@ -18,6 +18,7 @@ from typing import Any
 
 from ...analysis.render.entries import cell_entry, short_entry
 from ...analysis.render.table import render
+from ...analysis.summary.columns import titled
 from ...analysis.summary.summarize import Summary, View, summarize
 from ...datasets.core.options import digest
 from ...trainables.store.files import ResultsError
@@ -43,7 +44,6 @@ from .run_content import (
     key_part,
     run_name,
     split_rank,
-    titled,
 )
 
 MAX_ROWS = 30

@@ -25,8 +25,7 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("shiftsweep")
 HOST, APP = "127.0.0.1", "mlflow.server.fastapi_app:app"
-FEW_RUNS = 20
-FOLLOW_SECONDS = 10
+PATIENCE_SECONDS, FOLLOW_SECONDS, TURN_SECONDS = 3, 10, 0.2
 SERVER_SETTINGS = {
     "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
     # These would download a catalogue of language models.
@@ -63,10 +62,11 @@ def serve(results: Results, port: int | None, open_browser: bool, sweep_name: st
 
         def show_early() -> None:
             """The table is written first, and need not wait for many runs or for other sweeps."""
-            if not shown and _first_page(mirror, name) and mirror.left > FEW_RUNS and _listening(port):
+            if not shown and time.monotonic() > patience and _first_page(mirror, name) and _listening(port):
                 show()
 
         mirror = _open_mirror(results, uri, name, show_early)
+        patience = time.monotonic() + PATIENCE_SECONDS
         whole = _sync(mirror)
         while server.poll() is None and not _listening(port):
             time.sleep(0.1)
@@ -75,8 +75,10 @@ def serve(results: Results, port: int | None, open_browser: bool, sweep_name: st
                 show()
             for each in mirror.experiments:
                 _add_report(mirror, each)
+            if mirror.left_out:
+                log.info("Meanwhile %s more runs are being added.", f"{mirror.left_out:,}")
         # A launch may be without a mirror, or be killed together with it.
-        while not _has_ended(server, max(FOLLOW_SECONDS, 9 * mirror.reading_seconds)):
+        while not _has_ended(server, _pause(mirror, whole)):
             mirror = mirror if whole else _open_mirror(results, uri, name)
             whole = _sync(mirror, quiet=not whole)
     log.error("The MLflow server ended. See %s", results.log_file("mlflow-ui"))
@@ -125,6 +127,11 @@ def _first_page(mirror: "Mirror", name: str) -> str | None:
     return experiment.first_page() if experiment and experiment.table_run_id else None
 
 
+def _pause(mirror: "Mirror", whole: bool) -> float:
+    """While runs are missing, only long enough for a launch's mirror to get the lock."""
+    return TURN_SECONDS if whole and mirror.left_out else max(FOLLOW_SECONDS, mirror.rest_seconds)
+
+
 def _has_ended(server: subprocess.Popen[bytes], seconds: float) -> bool:
     with suppress(subprocess.TimeoutExpired):
         server.wait(seconds)
@@ -134,7 +141,7 @@ def _has_ended(server: subprocess.Popen[bytes], seconds: float) -> bool:
 @collecting_rarely()
 def _sync(mirror: "Mirror", quiet: bool = False) -> bool:
     try:
-        mirror.sync()
+        mirror.sync(short=True)
     except Exception as error:
         if quiet:
             return False

@@ -67,12 +67,25 @@ def follow(page, title):
     return opened.value
 
 
+def name_of(results, algorithm):
+    """A column's, which starts with its score."""
+    cell = cells(results)[algorithm, "OOD-Test Acc"]
+    return re.compile(f"^{re.escape(text_of(cell))}.* · {re.escape(algorithm)}$")
+
+
+def assert_scores_are_on_screen(page, results):
+    """Whatever MLflow has kept of the view."""
+    expect(page.get_by_text(f"ERM {text_of(cells(results)['ERM', 'OOD-Test Acc'])}").first).to_be_in_viewport()
+    for algorithm in ("ERM", ODD):
+        expect(page.get_by_role("link", name=name_of(results, algorithm))).to_be_in_viewport()
+
+
 def assert_table_is_on_screen(page, results, rows):
     names = page.locator('.ag-row [col-id*="Run Name"]')
     expect(names).to_have_count(2)
     for (algorithm, row), cell in cells(results).items():
         if row in rows:
-            line = page.locator(".ag-row", has=page.get_by_text(f"{algorithm} / RotatedDigits", exact=True))
+            line = page.locator(".ag-row", has=page.get_by_role("link", name=name_of(results, algorithm)))
             shown = page.locator(f'.ag-row[row-index="{line.get_attribute("row-index")}"] [col-id="tags.`{row}`"]')
             expect(shown).to_contain_text(text_of(cell))
             box = shown.bounding_box()
@@ -99,18 +112,35 @@ def running(command, **options):
 def test_the_printed_address_shows_the_table_and_every_link_agrees(results):
     command = [*COMMAND, "ui", results.launches()[-1].name, "--results", results.root]
     with running(command, stdout=subprocess.PIPE) as ui, browser_page() as page:
-        open_page(page, ui.stdout.readline().strip())
+        open_page(page, address := ui.stdout.readline().strip())
+        # On a first visit, MLflow's assistant takes a quarter of the screen.
+        page.get_by_role("button", name="Close").first.click()
         assert_table_is_on_screen(page, results, {row for _, row in cells(results)})
 
         page.get_by_test_id("experiment-metadata-editor-edit-button").locator("+ button").click()
-        assert page.locator("pre").inner_text().strip() == table(results).strip()
+        expect(page.locator("pre")).to_be_in_viewport(ratio=1)
+        assert table(results).partition("\n\n")[0].strip() in page.locator("pre").inner_text()
         page.get_by_test_id("experiment-metadata-editor-edit-button").locator("+ button").click()
 
-        # A seed's page, and back by the experiment's name.
+        page.reload()
+        assert_scores_are_on_screen(page, results)
+
         page.locator('.ag-row [col-id*="Run Name"] button').first.click()
-        page.get_by_role("link", name="seed 1 / ERM").click()
-        page.get_by_test_id("experiment-runs-link").click()
-        expect(page.locator('.ag-header-cell[col-id="tags.`OOD-Test ECE`"]')).to_be_visible()
+        page.get_by_role("link", name="ERM · seed 1").click()
+        expect(page.get_by_text("Finished", exact=True)).to_be_visible()
+        page.go_back()
+        assert_scores_are_on_screen(page, results)
+
+        # From the list of experiments, in the mode that a new browser has and then in the one for training.
+        for mode in ("GenAI", "Model training"):
+            page.goto(f"{address.partition('#')[0]}#/experiments")
+            listed = page.get_by_role("row").filter(has_text="tiny")
+            expect(listed).to_contain_text(text_of(cells(results)["ERM", "OOD-Test Acc"]))
+            assert "<!--" not in listed.inner_text()[:150]
+            page.get_by_text(mode, exact=True).click()
+            listed.get_by_role("link").click()
+            expect(page.get_by_role("link", name="Bars", exact=True)).to_be_in_viewport()
+        assert_scores_are_on_screen(page, results)
 
         bars = follow(page, "Bars")
         for chart, row in enumerate(["OOD-Test Acc", "OOD-Test ECE"]):
@@ -125,6 +155,8 @@ def test_the_printed_address_shows_the_table_and_every_link_agrees(results):
         expect(first.locator(".scatterlayer .trace .js-line").first).to_be_attached()
         expect(curves.locator('.ag-row [col-id] a[href*="/runs/"]')).to_have_count(4)
         expect(curves.get_by_role("heading", name="ood_test/ece").first).to_be_in_viewport()
+        curves.reload()
+        expect(curves.get_by_role("link", name=re.compile(r"^\d+\.\d · ERM · seed 0$"))).to_be_in_viewport()
         curves.close()
 
         wait_until(lambda: any(path.stat().st_size > 10_000 for path in results.mlflow_artifacts.rglob("report.html")))

@@ -42,7 +42,7 @@ def results(original, tmp_path):
 
 def test_runs_are_readable_and_a_moved_folder_keeps_its_artifacts(results):
     client, runs = sync(results)
-    run = next(each for each in runs if each.info.run_name.endswith(" · seed 0 / IRMv1"))
+    run = next(each for each in runs if each.info.run_name.endswith(" · IRMv1 · seed 0"))
     assert run.data.params.items() >= {"algorithm": "IRMv1", "algorithm.penalty_weight": "1.0", "lr": "0.01"}.items()
     assert {"loss", "penalty", "id_valid/15/acc", "ood_test/75/ece", "ood_test/acc"} <= set(run.data.metrics)
     assert "version.torch" in run.data.tags

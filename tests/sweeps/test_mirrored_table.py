@@ -10,8 +10,8 @@ import pytest
 from annotated import annotated_sweep, spurious
 from domainbed_sweeps import run_text, write_run
 from mlflow import MlflowClient
-from mlflow.entities import Metric
-from support import TINY, sweep_file, train
+from mlflow.entities import Metric, RunTag
+from support import TINY, assert_mirrored, sweep_file, train
 from table_support import edit_record, invented, table
 
 from shiftsweep.sweeps.cli import main
@@ -19,7 +19,8 @@ from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.launch import launch
 from shiftsweep.sweeps.tracking.addresses import create_own_store, sqlite_uri, tracking_uri
 from shiftsweep.sweeps.tracking.mirror import Mirror
-from shiftsweep.sweeps.tracking.run_content import params_of
+from shiftsweep.sweeps.tracking.run_content import NAME, params_of
+from shiftsweep.sweeps.tracking.store import SYNCED, WRITTEN
 from shiftsweep.trainables.store.files import json_bytes, write_atomically
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.records import Progress, State
@@ -92,7 +93,7 @@ def agreeing(results):
             split = cell["split"].replace("_", "-")
             row = next(row for row in rows if row.lower().startswith(split))
             assert column.data.tags[row] in printed
-            if row in mirrored.description.partition(":")[0]:
+            if row in mirrored.description.partition("[Table]")[0]:
                 assert column.info.run_name.startswith(f"{column.data.tags[row]} · ")
             if part["std"] is not None:
                 assert column.data.metrics[f"sd/{row}"] == part["std"]
@@ -135,15 +136,15 @@ def test_the_table_follows_runs_as_they_finish(tmp_path, either_store):
     assert mirrored.mirror.experiments["tiny"].first_page().endswith("all-runs")
     assert mirrored.description.startswith("No score yet (0 of 2 runs) · [Table]")
     for values, text, status, headline in [
-        ([60, None], "60.0 (n=1) [1/2]", "SCHEDULED", "OOD-Test Acc (1 of 2 runs): ERM"),
-        ([None, 70], "65.0 ± 7.1", "FINISHED", "OOD-Test Acc: ERM"),
+        ([60, None], "60.0 (n=1) [1/2]", "SCHEDULED", "(OOD-Test Acc, 1 of 2 runs)"),
+        ([None, 70], "65.0 ± 7.1", "FINISHED", "(OOD-Test Acc)"),
     ]:
         for key in invented(tmp_path, values, "seeds=[0, 1]").started_keys():
             edit_record(results, key, started=launched + 1)
         mirrored.mirror.sync()
         [column] = mirrored.runs("column")
         assert (column.data.tags["OOD-Test Acc"], column.info.status) == (text, status)
-        assert column.info.run_name == f"{text} · ERM" and mirrored.description.startswith(f"{headline} {text} · ")
+        assert column.info.run_name == f"{text} · ERM" and mirrored.description.startswith(f"ERM {text} {headline} · ")
     assert mirrored.mirror.experiments["tiny"].first_page().endswith("table")
     agreeing(results)
 
@@ -172,7 +173,7 @@ def test_a_name_has_the_score_and_the_setting_before_it_is_cut(tmp_path):
         "70.0 (n=1) · IRMv1 (0.1) · penalty_weight",
         "80.0 (n=1) · IRMv1 (1) · penalty_weight",
     ]
-    assert "70.0 · seed 0 / IRMv1 (0.1) · penalty_weight" in [run.info.run_name for run in mirrored.runs("reported")]
+    assert "70.0 · IRMv1 (0.1) · seed 0 · penalty_weight" in [run.info.run_name for run in mirrored.runs("reported")]
 
 
 def test_a_large_sweep_has_its_whole_table_and_the_table_s_lowest_seeds(tmp_path, monkeypatch):
@@ -188,6 +189,25 @@ def test_a_large_sweep_has_its_whole_table_and_the_table_s_lowest_seeds(tmp_path
     # Those stay, and stay true, when others take their place.
     mirrored = Mirrored(invented(tmp_path, [60, 70, 80] * 3, *settings, "lr=0.5", text=GRID))
     assert listed(mirrored) == [(seed, role) for seed in "01" for role in ["reported"] * 2 + ["superseded"] * 2]
+
+
+def test_a_short_pass_leaves_runs_out_of_the_folder_s_own_store_but_none_stale(tmp_path, either_store, monkeypatch):
+    monkeypatch.setattr("shiftsweep.sweeps.tracking.mirror.RUNS_AT_A_TIME", 2)
+    mirrored = Mirrored(results := invented(tmp_path, [60, 70, 80], "seeds=[0, 1, 2]"))
+    invented(tmp_path, [61, 62, 63, 64, 65], "seeds=[0, 1, 2, 3, 4]", "lr=0.5")
+    for left_out in (3, 1, 0) if mirrored.mirror.own_store else (0,):
+        mirrored.mirror.sync(short=True)
+        assert (mirrored.mirror.left_out, len(mirrored.runs("reported"))) == (left_out, 5 - left_out)
+        assert [run.info.run_name for run in mirrored.runs("column")] == ["63.0 ± 1.6 · ERM"]
+        assert len(mirrored.runs("superseded")) == 3
+    agreeing(results)
+
+
+def test_a_table_that_is_too_long_for_the_description_leaves_its_notes_to_the_files(tmp_path, monkeypatch):
+    monkeypatch.setattr("shiftsweep.sweeps.tracking.pages.MAX_NOTE_LINES", 10)
+    description = agreeing(results := invented(tmp_path, [60])).description
+    grid = table(results).partition("\n\n")[0]
+    assert f"<pre>{grid}</pre>" in description and "is under [Files]" in description
 
 
 def test_each_held_out_environment_and_their_average_is_a_column(tmp_path):
@@ -284,12 +304,28 @@ def test_a_store_of_an_earlier_release_is_brought_up_to_date(tmp_path, either_st
 
     mirrored = agreeing(results)
     [run] = mirrored.runs("reported")
-    assert mirrored.id == experiment and run.info.run_name.endswith(" · seed 0 / ERM")
+    assert mirrored.id == experiment and run.info.run_name.endswith(" · ERM · seed 0")
     assert "<pre>old" not in mirrored.description
     assert mirrored.description.endswith("Plans") and run.data.tags.items() >= theirs.items()
     assert run.data.params == params_of(results.record(key).spec) | {"my param": "x"}
     assert [len(client.get_metric_history(run.info.run_id, name)) for name in ("ood_test/ece", "my score")] == [1, 2]
     assert [each.path for each in client.list_artifacts(run.info.run_id, "notes")] == ["notes/a.txt"]
+
+
+def test_the_runs_of_a_store_that_was_written_directly_keep_their_ids_and_values(tmp_path):
+    """That release had other names, two hashes in its mark of a whole run, and no state on the experiment."""
+    results, _ = train(tmp_path, TINY, "seeds=[0, 1]")
+    client, runs = (mirrored := Mirrored(results)).client, mirrored.runs("reported") + mirrored.runs("column")
+    client.delete_experiment_tag(mirrored.id, "mlflow.shiftsweep.state.latest")
+    for run in runs:
+        tags = run.data.tags
+        written = json.loads(tags[WRITTEN]) | {NAME: "ERM / RotatedDigits"}
+        earlier = {NAME: written[NAME], WRITTEN: json.dumps(written), SYNCED: f"{tags[SYNCED].split()[1]} 0123"}
+        client.log_batch(run.info.run_id, tags=[RunTag(*item) for item in earlier.items()])
+    mirrored = agreeing(results)
+    again = mirrored.runs("reported") + mirrored.runs("column")
+    assert [run.to_dictionary() for run in again] == [run.to_dictionary() for run in runs]
+    assert_mirrored(results)
 
 
 def test_two_folders_on_one_server_each_have_their_own_table(tmp_path, monkeypatch):
