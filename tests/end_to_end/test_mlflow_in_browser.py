@@ -67,17 +67,17 @@ def follow(page, title):
     return opened.value
 
 
-def name_of(results, algorithm):
-    """A column's, which starts with its score."""
-    cell = cells(results)[algorithm, "OOD-Test Acc"]
-    return re.compile(f"^{re.escape(text_of(cell))}.* · {re.escape(algorithm)}$")
+def column_link(page, results, algorithm):
+    """A column's name starts with its score."""
+    score = text_of(cells(results)[algorithm, "OOD-Test Acc"])
+    return page.get_by_role("link", name=score).filter(has_text=f" · {algorithm}")
 
 
 def assert_scores_are_on_screen(page, results):
     """Whatever MLflow has kept of the view."""
     expect(page.get_by_text(f"ERM {text_of(cells(results)['ERM', 'OOD-Test Acc'])}").first).to_be_in_viewport()
     for algorithm in ("ERM", ODD):
-        expect(page.get_by_role("link", name=name_of(results, algorithm))).to_be_in_viewport()
+        expect(column_link(page, results, algorithm)).to_be_in_viewport()
 
 
 def assert_table_is_on_screen(page, results, rows):
@@ -85,7 +85,7 @@ def assert_table_is_on_screen(page, results, rows):
     expect(names).to_have_count(2)
     for (algorithm, row), cell in cells(results).items():
         if row in rows:
-            line = page.locator(".ag-row", has=page.get_by_role("link", name=name_of(results, algorithm)))
+            line = page.locator(".ag-row", has=column_link(page, results, algorithm))
             shown = page.locator(f'.ag-row[row-index="{line.get_attribute("row-index")}"] [col-id="tags.`{row}`"]')
             expect(shown).to_contain_text(text_of(cell))
             box = shown.bounding_box()
