@@ -12,6 +12,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import node, services, utils
+from ray._raylet import Config
 from ray.tune.trainable.function_trainable import FunctionTrainable
 
 from ...process.interrupts import shield_only_this_process, shielding_children
@@ -58,6 +59,8 @@ def init_local(scratch: Path, max_cpus: int, gpus: int) -> None:
         "enable_metrics_collection": False,
         "task_events_report_interval_ms": 0,
     }
+    # Ray read its environment on import, and before 2.61 would miss that a token has been asked for since.
+    Config.initialize("")
     with ExitStack() as patches:
         if sys.platform == "linux":
             patches.enter_context(patch.object(services, "ConsolePopen", _Daemon))
