@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from .run_content import CURVE, CURVE_PREFIXES, MEAN, SOURCE, SOURCE_TAG, Role
+from .run_content import CURVE, CURVE_PREFIXES, MEAN, SOURCE, SOURCE_TAG, Role, short_label
 from .table_content import COLORS, REPORT, SHOWN_IN, Table
 
 TABLE, BARS, CURVES, ALL_RUNS = "Table", "Bars", "Curves", "All runs"
@@ -101,10 +101,12 @@ def _headline(table: Table) -> str:
     if not scored:
         return f"No score yet ({table.progress})" if table.progress else "No score"
     shown = [column for column in scored if column.is_average] or scored
-    texts = [f"{column.label} {column.score}" for column in shown]
+    one_average = shown[0].is_average and len({(column.dataset, column.held_out) for column in shown}) == 1
+    texts = [f"{short_label(column.method) if one_average else column.label} {column.score}" for column in shown]
     fit = max(1, sum(len(", ".join(texts[: n + 1])) <= HEADLINE_WIDTH for n in range(len(texts))))
     more = f" and {len(texts) - fit} more" if fit < len(texts) else ""
-    return f"{', '.join(texts[:fit])}{more} ({', '.join(filter(None, [table.rows[0], table.progress]))})"
+    about = filter(None, [table.rows[0], "average" * one_average, table.progress])
+    return f"{', '.join(texts[:fit])}{more} ({', '.join(about)})"
 
 
 def _block(text: str) -> str:

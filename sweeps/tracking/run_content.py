@@ -96,6 +96,8 @@ class RunContent:
     """The key of the run under which MLflow lists it."""
     params: dict[str, str] = field(default_factory=dict)
     files: dict[str, Callable[[], str]] = field(default_factory=dict)
+    dataset: tuple[str, str] | None = None
+    """A name and a digest, which never change. MLflow's own view shows them in its widest column."""
     growing: bool = False
     """It may be repeating steps that it lost, so the store can be ahead of it."""
     revised: bool = False
@@ -145,6 +147,11 @@ def run_name(score: str, method: str, held_out: str | None, dataset: str | None,
     assignment = r"(?:(?<=\()|(?<=, ))([\w.]+)="
     parts = score, re.sub(assignment, "", label), seed, ", ".join(re.findall(assignment, label))
     return " · ".join(filter(None, parts))[:250]
+
+
+def short_label(method: str, held_out: str | None = None, dataset: str | None = None) -> str:
+    """The part of a run's name that tells its column from the others."""
+    return run_name("", method, held_out, dataset).partition(" · ")[0]
 
 
 def start_time(status: RunStatus) -> int:

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mlflow import MlflowClient
-from mlflow.entities import Experiment, Metric, Param, Run, RunTag, ViewType
+from mlflow.entities import Dataset, DatasetInput, Experiment, Metric, Param, Run, RunTag, ViewType
 
 from ...datasets.core.options import digest
 from .run_content import (
@@ -164,6 +164,9 @@ class ExperimentStore:
             [Param(*item) for item in params.items()],
             [RunTag(*item) for item in tags.items()],
         )
+        if content.dataset:
+            # MLflow ignores one that the run has already.
+            self.client.log_inputs(run.id, [DatasetInput(Dataset(*content.dataset, "shiftsweep", "{}"))])
         if content.end_time is None:
             self.client.update_run(run.id, status=content.status)
         else:

@@ -43,6 +43,7 @@ from .run_content import (
     Values,
     key_part,
     run_name,
+    short_label,
     split_rank,
 )
 
@@ -58,6 +59,7 @@ SHOWN_IN = "table"
 COLORS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#777777", "#882255", "#999933", "#332288")
 COLUMN_MILLISECONDS = 100_000
 """Columns are dated this long before the first run, a millisecond apart, so that MLflow lists them in order."""
+DIGEST_LENGTH = 36
 SHORT = "short of the threshold"
 UNFINISHED = (State.RUNNING, State.INTERRUPTED, State.PENDING)
 
@@ -176,7 +178,7 @@ class Table:
         for column in columns:
             column.score = column.entries[self.rows[0]] if f"{MEAN}/{self.rows[0]}" in column.values else ""
             names = column.method, held_out, None if dataset == self.only_dataset else dataset
-            column.name, column.label = run_name(column.score, *names), run_name("", *names).partition(" · ")[0]
+            column.name, column.label = run_name(column.score, *names), short_label(*names)
         return columns
 
     def _table_run(self) -> RunContent:
@@ -226,7 +228,10 @@ def _column_run(key: str, column: Column, tags: dict[str, str], start: int) -> R
         return {(name, FINAL_STEP): LoggedValue(value, start) for name, value in column.values.items()}
 
     tags = tags | column.entries | {"column": column.title} | _summary_tags(key, column.name, Role.COLUMN)
-    return RunContent(tags, column.values, values, _joint_status(column.states), start, start, revised=True)
+    # MLflow's own view has room for little more of a name than the score.
+    dataset = short_label(column.method, column.held_out), short_label(column.dataset)[:DIGEST_LENGTH]
+    status = _joint_status(column.states)
+    return RunContent(tags, column.values, values, status, start, start, dataset=dataset, revised=True)
 
 
 def _summary_tags(key: str, name: str, role: Role) -> dict[str, str]:

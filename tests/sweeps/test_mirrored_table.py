@@ -145,6 +145,7 @@ def test_the_table_follows_runs_as_they_finish(tmp_path, either_store):
         [column] = mirrored.runs("column")
         assert (column.data.tags["OOD-Test Acc"], column.info.status) == (text, status)
         assert column.info.run_name == f"{text} · ERM" and mirrored.description.startswith(f"ERM {text} {headline} · ")
+        assert len(column.inputs.dataset_inputs) == 1
     assert mirrored.mirror.experiments["tiny"].first_page().endswith("table")
     agreeing(results)
 
@@ -214,6 +215,9 @@ def test_each_held_out_environment_and_their_average_is_a_column(tmp_path):
     text = TINY.replace("RotatedDigits: {}", "RotatedDigits: {angles: [0, 30, 60], test_envs: each}")
     mirrored = agreeing(invented(tmp_path, [50, 55, 61, 68, 76, 85], "seeds=[0, 1]", text=text))
     assert [run.info.run_name.rpartition(" ")[2] for run in mirrored.runs("column")] == ["0", "30", "60", "Average"]
+    assert mirrored.description.startswith("ERM 65.8 ± 14.8 (OOD-Test Acc, average) · ")
+    [shown] = mirrored.runs("column")[1].inputs.dataset_inputs
+    assert (shown.dataset.name, shown.dataset.digest) == ("ERM → 30", "RotatedDigits")
 
 
 def test_under_best_and_with_groups_the_final_values_are_the_table_s(tmp_path):
