@@ -178,7 +178,8 @@ class SweepMirror:
         self._training_runs: dict[str, RunContent] = {}
         self._placements: dict[str, Placement] = {}
         self._listing_hash = self._written = ""
-        self._start_time = 0
+        self._start_time = self.pages.created(store.tags())
+        """Columns are dated from it. It must stay, since a run with another date is a new run."""
 
     def first_page(self) -> str:
         """Until the table has a number, the curves are all that there is to see."""
@@ -193,7 +194,7 @@ class SweepMirror:
         if states == known:
             self._read_runs([key for key in self._training_runs if states[key] == State.RUNNING])
             return
-        if not known:
+        if not self._start_time:
             # Runs that were imported, or that another sweep trained, are older than the first launch.
             started = [key for key, state in states.items() if state not in NOT_MIRRORED]
             starts = [start_time(self.results.status(key)) for key in started[:MAX_RUNS]]

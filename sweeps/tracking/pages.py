@@ -4,6 +4,7 @@ import html
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,7 @@ from .table_content import COLORS, REPORT, SHOWN_IN, Table
 
 TABLE, BARS, CURVES, ALL_RUNS = "Table", "Bars", "Curves", "All runs"
 LOCAL_MARK = "latest"
-NOTE = "mlflow.note.content"
+NOTE, VIEW = "mlflow.note.content", "mlflow.sharedViewState."
 END = "<!-- end of shiftsweep's part -->"
 OWN_PART = re.compile(
     rf"(<!-- shiftsweep rewrites|^[^\n]*\[{TABLE}\]\(#/experiments/).*?{END}", re.DOTALL | re.MULTILINE
@@ -38,6 +39,12 @@ class Pages:
 
     def file_page(self, run_id: str, path: str) -> str:
         return f"#/experiments/{self.experiment_id}/runs/{run_id}/artifacts/{path}?workflowType=machine_learning"
+
+    def created(self, held: dict[str, str]) -> int:
+        """The table's start time that an experiment's tags hold, or 0."""
+        with suppress(KeyError, TypeError, ValueError):
+            return int(json.loads(held[VIEW + self._key(TABLE)])["createdAt"])
+        return 0
 
     def tags(self, table: Table, table_run_id: str, held: dict[str, str], remark: str) -> dict[str, str]:
         """The experiment's, given those that it holds. What a user wrote in the description comes after ours."""
@@ -82,7 +89,7 @@ class Pages:
         common = {"orderByKey": "attributes.start_time", "orderByAsc": True, "runsHiddenMode": "SHOW_ALL"}
         common |= _grid(table)
         return {
-            f"mlflow.sharedViewState.{self._key(name)}": json.dumps(
+            VIEW + self._key(name): json.dumps(
                 {"name": self._title(name), "createdAt": table.start_time, "state": json.dumps(common | state)}
             )
             for name, state in states.items()

@@ -62,7 +62,10 @@ def serve(results: Results, port: int | None, open_browser: bool, sweep_name: st
 
         def show_early() -> None:
             """The table is written first, and need not wait for many runs or for other sweeps."""
-            if not shown and time.monotonic() > patience and _first_page(mirror, name) and _listening(port):
+            if shown:
+                return
+            _log_progress(mirror)
+            if time.monotonic() > patience and _first_page(mirror, name) and _listening(port):
                 show()
 
         mirror = _open_mirror(results, uri, name, show_early)
@@ -86,7 +89,7 @@ def serve(results: Results, port: int | None, open_browser: bool, sweep_name: st
 
 
 def _fill_in_server(results: Results, uri: str, name: str, open_browser: bool) -> int:
-    mirror = _open_mirror(results, uri, name)
+    mirror: Mirror = _open_mirror(results, uri, name, lambda: _log_progress(mirror))
     whole = _sync(mirror)
     if page := _first_page(mirror, name):
         log.info("The runs of %r are on the server that MLFLOW_TRACKING_URI names.", name)
@@ -108,17 +111,16 @@ def _opening_store(results: Results) -> Iterator[None]:
         raise InputError(f"MLflow's store cannot be opened: {error_text(error)}.{cure * uses_own_store()}") from None
 
 
-def _open_mirror(results: Results, uri: str, name: str, also: Callable[[], None] = lambda: None) -> "Mirror":
+def _open_mirror(results: Results, uri: str, name: str, on_progress: Callable[[], None] = lambda: None) -> "Mirror":
     from .mirror import Mirror
 
-    def on_progress() -> None:
-        also()
-        if line := mirror.progress_line():
-            log.info("%s", line)
-
     with _opening_store(results):
-        mirror = Mirror(results, uri, name, on_progress)
-    return mirror
+        return Mirror(results, uri, name, on_progress)
+
+
+def _log_progress(mirror: "Mirror") -> None:
+    if line := mirror.progress_line():
+        log.info("%s", line)
 
 
 def _first_page(mirror: "Mirror", name: str) -> str | None:

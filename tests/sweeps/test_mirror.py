@@ -131,8 +131,9 @@ def test_a_copy_keeps_what_a_user_added_and_writes_nothing_into_the_original(res
     assert client.get_experiment(client.get_run(foreign).info.experiment_id).lifecycle_stage == "active"
 
 
-def test_an_unchanged_sweep_s_runs_are_not_listed_again(results):
+def test_a_launch_that_changes_nothing_has_no_run_listed_or_replaced(results):
     sync(results)
+    train(results.root.parent, TWO)
     worked = []
     Mirror(results, tracking_uri(results), "tiny", lambda: worked.append(1)).sync()
     assert not worked
