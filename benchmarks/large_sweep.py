@@ -81,7 +81,7 @@ def measure(folder: Path, names: list[str]) -> None:
     for name in names or COMMANDS:
         started = sum(os.times()[2:4])
         with (folder / f"{name}.txt").open("w") as output:
-            # The mirror makes one pass if it is told at once that its launch has ended.
+            # The mirror makes a short pass or two if it is told at once that its launch has ended.
             subprocess.run(COMMANDS[name], cwd=folder, input=b"\n", stdout=output, stderr=output, check=True)
         show(name, cpu_seconds=sum(os.times()[2:4]) - started)
 

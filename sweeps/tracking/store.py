@@ -141,6 +141,7 @@ class ExperimentStore:
             return
         wanted = content.tags | parent | {FOLDER: self.folder_id}
         values = {} if same_values else {at: each for at, each in content.values().items() if math.isfinite(each.value)}
+        tags: dict[str, str]
         if run is None:
             created = self.client.create_run(self.id, content.start_time, _tag_changes({}, wanted)[0])
             run, tags, params = StoredRun(created.info.run_id, content.start_time, values={}), {}, content.params
@@ -212,8 +213,8 @@ class ExperimentStore:
     def _open(self, name: str) -> tuple[str, list[str]]:
         """The ids of the experiment, whatever it is called now, and of those from before the folder was moved."""
         client, mark = self.client, digest(name)
-        marked = client.search_experiments(ViewType.ALL, filter_string=f"tags.`{SWEEP}` = '{mark}'")
-        marked = sorted(marked, key=lambda each: (each.lifecycle_stage, each.creation_time or 0))
+        listed = client.search_experiments(ViewType.ALL, filter_string=f"tags.`{SWEEP}` = '{mark}'")
+        marked = sorted(listed, key=lambda each: (each.lifecycle_stage, each.creation_time or 0))
         if not marked and (named := client.get_experiment_by_name(name)) and self._may_adopt(named):
             marked = [named]
         former = [each for each in marked if self.location not in (None, each.artifact_location)]

@@ -142,7 +142,8 @@ class Table:
 
     def contents(self, mark: str) -> tuple[dict[str, RunContent], dict[str, Placement]]:
         """The runs that stand for the table, parents first, and the places of the training runs that it shows."""
-        contents, placements = {TABLE_KEY: self._table_run()}, {}
+        contents = {TABLE_KEY: self._table_run()}
+        placements: dict[str, Placement] = {}
         for position, column in enumerate(self.columns):
             key, tags = f"column {digest(column.title)}", {SHOWN_IN: mark, COLOR: COLORS[position % len(COLORS)]}
             contents[key] = _column_run(key, column, tags, self.start_time - COLUMN_MILLISECONDS + position)

@@ -12,7 +12,7 @@ from unittest.mock import patch
 
 import ray
 from ray._private import node, services, utils
-from ray._raylet import Config
+from ray._raylet import Config  # type: ignore[attr-defined]
 from ray.tune.trainable.function_trainable import FunctionTrainable
 
 from ...process.interrupts import shield_only_this_process, shielding_children
