@@ -1,5 +1,7 @@
 """Runs that start from another run's state, against the same runs trained alone."""
 
+from dataclasses import replace
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -9,7 +11,9 @@ from support import TINY, own_algorithm, plan
 from test_every_algorithm import cases_of
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.trainables.algorithms import ALGORITHMS
+from shiftsweep.trainables.algorithms import ALGORITHMS, IRMv1
+from shiftsweep.trainables.code_tracking.edited_code import EditedCode
+from shiftsweep.trainables.training.trainer import RunTrainer
 from shiftsweep.trainables.training.trajectory import trajectory_of
 
 SMALL = (*THREE_ENVIRONMENTS, "eval_every=3", "eval_sample=8")
@@ -173,7 +177,8 @@ def test_a_new_metric_of_the_user_s_is_on_the_whole_curve(tmp_path):
     [
         ("def loss(self, step): return Loss(2 * step.risks.mean())", 4),
         ("def loss(self, step): return Loss(step.risks.mean() / step.trainer.max_steps)", 0),
-        # As a library would, whose text is not searched.
+        ("def loss(self, step): return Loss(step.risks.mean() / step.trainer.settings.max_steps)", 0),
+        ("reads_max_steps = True", 0),
         ("def loss(self, step): return Loss(step.risks.mean() / getattr(step.trainer, 'max' + '_steps'))", 0),
         (
             "_length: int = 1\n"
@@ -204,6 +209,30 @@ def test_a_user_s_subclass_branches_only_if_it_says_so(tmp_path, body, reused):
     both = train_sharing(tmp_path, text, *SMALL, "max_steps=7")
     assert reused_steps(both) == [0, reused]
     assert_as_alone(both, text, *SMALL, "max_steps=7")
+
+
+@pytest.mark.parametrize(("acts_early", "reused"), [(False, 8), (True, 0)])
+def test_the_late_options_of_an_edited_built_in_algorithm_are_tried(tmp_path, monkeypatch, acts_early, reused):
+    monkeypatch.setattr(EditedCode, "of_run", lambda *components: {IRMv1.__module__: "edited"})
+    monkeypatch.setattr(IRMv1, "penalty", lambda self, step: step.risks.var() * self.penalty_weight**acts_early)
+    assert reused_steps(train_sharing(tmp_path, BRANCHING, *SMALL)) == [0, reused, reused]
+
+
+def test_a_fast_path_is_compared_where_other_runs_start_from_its_state(tmp_path, monkeypatch):
+    compared, update = set(), RunTrainer.update
+
+    def watched(trainer, is_scored):
+        compared.add((trainer.checkpointed.step + 1) * is_scored)
+        return update(trainer, is_scored)
+
+    monkeypatch.setattr(RunTrainer, "update", watched)
+    train_sharing(tmp_path, BRANCHING)
+    assert compared - {0} == {8, 10, 20}
+
+
+def test_an_algorithm_from_an_installed_package_is_not_continued(tmp_path):
+    spec = replace(plan(tmp_path)[0].spec, algorithm=type("Theirs", (IRMv1,), {"__module__": "theirs.methods"})())
+    assert [trajectory_of(spec, code).any_length for code in ({}, {"theirs.methods": "on the path"})] == [False, True]
 
 
 @pytest.mark.parametrize(("late", "message"), [("{'wieght': 3}", "names 'wieght'"), ("['weight']", "must return")])
