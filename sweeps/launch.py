@@ -46,7 +46,7 @@ from .planning.start_check import check_metrics_are_defined, check_runs_can_star
 from .planning.sweep_plan import SweepPlan, prepare_data
 from .process.collector import collecting_rarely
 from .process.interrupts import Signalled, StopRequest, handled_by
-from .tracking.mirror_process import mirroring
+from .tracking.follow import mirroring
 
 log = logging.getLogger("shiftsweep")
 
