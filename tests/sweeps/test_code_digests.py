@@ -2,12 +2,13 @@
 
 import ast
 import sys
+from dataclasses import replace
 
 import pytest
 from repositories import AUTHORS, USER, clone_of, commit, git
-from support import own_algorithm, plan
+from support import TINY, own_algorithm, plan
 
-from shiftsweep.trainables.code_tracking.checkout import read_checkout
+from shiftsweep.trainables.code_tracking.checkout import checkout, read_checkout
 from shiftsweep.trainables.code_tracking.edited_code import syntax_digest
 
 
@@ -54,6 +55,13 @@ def test_a_helper_that_is_loaded_by_its_path_is_found(tmp_path, kept):
 def test_a_built_in_run_has_no_code_of_its_own_wherever_the_libraries_are_installed(tmp_path, monkeypatch):
     monkeypatch.setattr("shiftsweep.trainables.code_tracking.own_imports._installed_from_source", lambda: {"pydantic"})
     assert plan(tmp_path)[0].code == {}
+
+
+def test_an_edited_transform_counts_for_derived_runs_alone(tmp_path, monkeypatch):
+    edited = replace(checkout(), edited=frozenset({"trainables/trial/transforms.py"}))
+    monkeypatch.setattr("shiftsweep.trainables.code_tracking.edited_code.checkout", lambda: edited)
+    parent, derived = plan(tmp_path, TINY, "interpolate=0.5")
+    assert (parent.code, list(derived.code)) == ({}, ["shiftsweep.trainables.trial.transforms"])
 
 
 @pytest.fixture
