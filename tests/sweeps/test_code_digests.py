@@ -2,7 +2,6 @@
 
 import ast
 import sys
-from dataclasses import replace
 
 import pytest
 from repositories import AUTHORS, USER, clone_of, commit, git
@@ -58,7 +57,7 @@ def test_a_built_in_run_has_no_code_of_its_own_wherever_the_libraries_are_instal
 
 
 def test_an_edited_transform_counts_for_derived_runs_alone(tmp_path, monkeypatch):
-    edited = replace(checkout(), edited=frozenset({"trainables/trial/transforms.py"}))
+    edited = checkout()._replace(edited=["trainables/trial/transforms.py"])
     monkeypatch.setattr("shiftsweep.trainables.code_tracking.edited_code.checkout", lambda: edited)
     parent, derived = plan(tmp_path, TINY, "interpolate=0.5")
     assert (parent.code, list(derived.code)) == ({}, ["shiftsweep.trainables.trial.transforms"])
