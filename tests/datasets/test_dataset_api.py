@@ -39,8 +39,9 @@ def test_the_examples_in_docstrings_run(module):
 
 
 def test_a_built_in_dataset_keeps_its_cache_entry_when_its_class_moves(folders, monkeypatch):
+    entry = RotatedDigits().prepare(folders, [], [])
     monkeypatch.setattr(RotatedDigits, "__module__", "shiftsweep.datasets.elsewhere")
-    assert RotatedDigits().prepare(folders, [], []).name == "RotatedDigits-4b472148b36c6f3a"
+    assert RotatedDigits().prepare(folders, [], []) == entry
 
 
 def test_a_user_s_dataset_is_decoded_again_when_its_file_changes(folders):
