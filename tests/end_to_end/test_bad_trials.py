@@ -91,7 +91,8 @@ def test_under_debug_a_global_hook_reaches_no_other_algorithm(tmp_path):
 )
 def test_code_that_exits_or_hangs_before_any_trial_is_bad_input(tmp_path, body, before, expected):
     sweep_file(tmp_path, own_algorithm(tmp_path, body, before=before))
-    done = launch(tmp_path, "--set", "algorithms.Own.stall_seconds=3")
+    # A busy machine can take longer than this limit to reach the loss, so only the one that hangs has it.
+    done = launch(tmp_path, *(["--set", "algorithms.Own.stall_seconds=3"] if "sleep" in body else []))
     assert (done.returncode, expected in done.stderr) == (2, True), done.stderr
 
 
