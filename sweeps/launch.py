@@ -94,8 +94,9 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
         set_aside_outdated(plan)
         check_runs_can_start(plan.work(), data)
         check_metrics_are_defined(plan.work(), file.header, data)
-        check_parents_have_weights(plan.reported(), plan.unfinished(), results)
-        check_soups_share_a_start(file, plan.reported(), plan.unfinished(), data)
+        reported, unfinished = plan.reported(), plan.unfinished()
+        check_parents_have_weights(reported, unfinished, results)
+        check_soups_share_a_start(file, reported, unfinished, data)
         FeatureCache(data).prepare(plan.work())
         # Only now is a new results folder made, so that bad input leaves none behind.
         _hold(results, in_use)

@@ -68,7 +68,9 @@ class Spec:
     @property
     def parents(self) -> tuple[str, ...]:
         """The keys of the runs that this one is derived from. Empty for a run that trains."""
-        return self.soup.parents if self.soup else (self.parent.key,) if self.parent else ()
+        if self.soup:
+            return self.soup.parents
+        return (self.parent.key,) if self.parent else ()
 
     @cached_property
     def described(self) -> dict[str, Any]:

@@ -42,7 +42,9 @@ def outdated(runs: Iterable[Run], results: Results) -> list[str]:
 
 def _depth(spec: Spec) -> float:
     """More than that of any of its parents."""
-    return math.inf if spec.soup else 1 + _depth(spec.parent) if spec.parent else 0
+    if spec.soup:
+        return math.inf
+    return 1 + _depth(spec.parent) if spec.parent else 0
 
 
 def check_parents_have_weights(runs: list[Run], unfinished: list[Run], results: Results) -> None:
