@@ -46,7 +46,9 @@ class Placement(Options):
     resident_data: bool | Literal["auto"] = "auto"
     """On a GPU, keep the data in its memory. `auto` keeps what fits in a quarter of the run's share."""
     cuda_graphs: bool | Literal["auto"] = "auto"
-    """On a GPU, replay training passes as CUDA graphs. `auto`: for the small built-in models, where that is sound."""
+    """On a GPU, replay each step as a CUDA graph. `auto`: for a built-in model that is small, or in mixed precision."""
+    compile: bool | Literal["auto"] = "auto"
+    """On a GPU, compile the network's body. `auto`: for a built-in model that trains long enough to repay it."""
 
 
 RUN_KEYS = ("model", "train_envs", "valid_envs", "test_envs", *Settings.model_fields, *Placement.model_fields)

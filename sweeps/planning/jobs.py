@@ -34,7 +34,7 @@ class JobFactory:
             gpu=placement.resources.gpu,
             checkpoint_seconds=placement.checkpoint_seconds,
             stall_seconds=placement.stall_seconds,
-            gpu_options=GpuOptions(placement.resident_data, placement.cuda_graphs),
+            gpu_options=GpuOptions(placement.resident_data, placement.cuda_graphs, placement.compile),
             provenance=self.provenance.model_copy(update={"code": run.code, "keep_weights": run.keep_weights}),
             feature_entries=features,
             training_key=training_key,

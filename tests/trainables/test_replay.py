@@ -1,4 +1,4 @@
-"""Replayed passes against plain ones. On a CPU, a recording of torch's operations takes the place of a CUDA graph."""
+"""Replayed steps against plain ones. On a CPU, a recording of torch's operations takes the place of a CUDA graph."""
 
 import pytest
 import torch
@@ -13,6 +13,8 @@ from shiftsweep.trainables.backend import graphs
 from shiftsweep.trainables.backend.devices import GpuOptions
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.store.writer import Writer
+from shiftsweep.trainables.training import replay
+from shiftsweep.trainables.training.optimizers import start_moments
 from shiftsweep.trainables.training.replay import ReplayDiffers, ReplayingTrainer, trainer_for
 from shiftsweep.trainables.training.trainer import RunTrainer
 from shiftsweep.trainables.trial import attempt
@@ -33,24 +35,25 @@ def trained(job, cuda_graphs):
         return (history, trainer.network.state_dict(), trainer.modules.state_dict()), warnings, STEPS - len(passes)
 
 
-def replayed_with_the_same_bits(folder, text, *settings, cuda_graphs="auto", reset=lambda job: None):
+def replayed_with_the_same_bits(folder, text, *settings, cuda_graphs="auto", reset=lambda job: None, rounding=0):
     [job] = jobs_of(folder, text, *THREE_ENVIRONMENTS, *settings)[1]
     reset(job)
     ours, warnings, replays = trained(job, cuda_graphs)
     reset(job)
-    torch.testing.assert_close(ours, trained(job, False)[0], rtol=0, atol=0)
+    torch.testing.assert_close(ours, trained(job, False)[0], rtol=0, atol=rounding)
     return " ".join(warnings), replays
 
 
 @pytest.mark.parametrize("name", REPLAYED)
 def test_a_built_in_algorithm_gives_the_same_bits(tmp_path, name):
     for text in cases_of(name):
-        warning, replays = replayed_with_the_same_bits(tmp_path, text)
+        # These two compute with an option, which is then a tensor of float64.
+        warning, replays = replayed_with_the_same_bits(tmp_path, text, rounding=1e-4 * (name in ("IB-IRM", "Focal")))
         assert not warning and replays >= 5
 
 
 @pytest.mark.parametrize("name", REPLAYED)
-def test_its_captured_pass_has_no_tensor_on_the_host(tmp_path, name):
+def test_its_captured_step_has_no_tensor_on_the_host(tmp_path, name):
     """The meta device is not the host, as a GPU is not. It holds no values, so nothing can be compared there."""
     for text in cases_of(name):
         setup = setup_of(tmp_path, text, *THREE_ENVIRONMENTS)
@@ -58,6 +61,10 @@ def test_its_captured_pass_has_no_tensor_on_the_host(tmp_path, name):
             trainer = ReplayingTrainer(setup, engine, pytest.fail)
             trainer.checkpointed.step = 10
             trainer.start_step()
+            for group in trainer.optimizer.param_groups:
+                group["fused"] = True
+            trainer.backward(trainer.next_batch())
+            start_moments(trainer.optimizer)
             assert trainer._capture(trainer.next_batch()).result.terms["loss"].is_meta
 
 
@@ -79,8 +86,8 @@ def test_scoring_averaging_and_resuming_do_not_disturb_a_graph(tmp_path_factory,
     [text] = {own(each, "1") if name == "Own" else sweep_of(name) for each in folders}
     settings = (*THREE_ENVIRONMENTS, "average=ema", "model.dropout=0.2", "eval_every=7", "checkpoint_seconds=0")
     plain, [record] = train(folders[0], text, *settings)
-    (sweep_plan, [job]), replayed, replay = jobs_of(folders[1], text, *settings), [], graphs._Recording.replay
-    monkeypatch.setattr(graphs._Recording, "replay", lambda recording: replayed.append(replay(recording)))
+    (sweep_plan, [job]), replayed, original = jobs_of(folders[1], text, *settings), [], graphs._Recording.replay
+    monkeypatch.setattr(graphs._Recording, "replay", lambda recording: replayed.append(original(recording)))
     as_on_a_gpu()
     for writer in (StopsAfter(sweep_plan.results.root, reports=8), Writer(sweep_plan.results.root)):
         assert attempt.attempt(job, writer) is None
@@ -96,10 +103,12 @@ def test_a_stack_is_compared_with_no_graph(tmp_path, monkeypatch, as_on_a_gpu):
     assert job.stack and attempt.attempt(job, Writer(tmp_path / "results")) is None
 
 
-def test_dropout_and_the_run_settings_give_the_same_bits_across_the_end_of_a_warm_up(tmp_path):
+@pytest.mark.parametrize("optimizer", ["adam", "adamw", "sgd"])
+def test_one_graph_gives_the_same_bits_through_a_schedule_and_the_end_of_a_warm_up(tmp_path, optimizer):
     text = sweep_of("IRMv1", "{warmup_steps: 7, penalty_weight: 50, rescale: true, reset_optimizer: true}")
     settings = ("model={use: mnist_cnn, width: 8, dropout: 0.5}", "augment=true", "l2=0.01", "clip_grad_norm=0.1")
-    assert replayed_with_the_same_bits(tmp_path, text, *settings, "envs_per_step=2", "lr_schedule=cosine") == ("", 6)
+    settings += (f"optimizer={optimizer}", "weight_decay=0.1", "backbone_lr_factor=0.5", "lr_schedule=cosine")
+    assert replayed_with_the_same_bits(tmp_path, text, *settings, "envs_per_step=2") == ("", 11)
 
 
 def own(folder, factor, first="pass", members="", before=""):
@@ -134,15 +143,22 @@ def test_a_user_s_algorithm_is_replayed_as_ours_are(tmp_path, parts, replays):
     assert replayed_with_the_same_bits(tmp_path, own(tmp_path, **parts)) == ("", replays)
 
 
+@pytest.mark.parametrize("weight", ["step.number / 7", "1 - 0.9**step.number", "2 * (step.number % 3 == 0)"])
+def test_a_weight_may_follow_the_step_s_number(tmp_path, weight):
+    body = f"can_replay = True\ndef loss(self, step): return Loss(step.risks.mean(), step.risks.max(), {weight})"
+    text = own_algorithm(tmp_path, body).replace("  ERM: {}\n", "")
+    assert replayed_with_the_same_bits(tmp_path, text, rounding=1e-12) == ("", 11)
+
+
 @pytest.mark.parametrize(
     ("parts", "cause"),
     [
-        ({"factor": "step.number // 10"}, "step.number"),
-        ({"factor": "float(step.number % 10 == 0)"}, "step.number"),
+        ({"factor": "np.log(step.number)"}, "at step 1"),
+        ({"factor": "float(step.number % 10 == 0)"}, "a tensor's value"),
         ({"factor": "float(step.number in {10, 12})"}, "step.number"),
         ({"factor": "len(str(step.number))"}, "step.number"),
         ({"factor": "float(np.sign(np.float64(9) - step.number))"}, "step.number"),
-        ({"factor": "step.number / 10 if step.number > 9 else 1"}, "at step 10"),
+        ({"factor": "float(step.number) if step.number > 9 else 1"}, "at step 10"),
         ({"factor": "float(any(step.number == each for each in range(0, 99, 2)))"}, "has changed 8 times"),
         ({"factor": "step.state['n'] // 10", "first": "step.state['n'] = step.state.get('n', 0) + 1"}, "state['n']"),
         ({"factor": "3 if step.state.setdefault('n', torch.zeros(())).add_(1) > 9 else 1"}, "a tensor's value"),
@@ -181,13 +197,20 @@ def test_a_loss_that_counts_its_calls_is_called_once_a_step(tmp_path, members, b
 
 
 def test_an_edit_to_a_built_in_algorithm_is_checked_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(VREx, "penalty", lambda self, step: step.risks.var() * (1 + step.number // 10))
+    monkeypatch.setattr(VREx, "penalty", lambda self, step: step.risks.var() * (1 + int(step.number) // 10))
     assert "step.number" in replayed_with_the_same_bits(tmp_path, sweep_of("V-REx"))[0]
 
 
 def test_a_graph_that_does_nothing_is_noticed(tmp_path, monkeypatch):
     monkeypatch.setattr(graphs._Recording, "replay", lambda recording: None)
-    assert "at step 2, ERM cannot be replayed" in replayed_with_the_same_bits(tmp_path, TINY)[0]
+    assert "at step 1, ERM cannot be replayed" in replayed_with_the_same_bits(tmp_path, TINY)[0]
+
+
+@pytest.mark.parametrize("fault", ["no update", "the first rate"])
+def test_a_graph_with_a_wrong_update_is_noticed(tmp_path, monkeypatch, fault):
+    update = replay.step_without_hooks
+    monkeypatch.setattr(replay, "step_without_hooks", lambda optimizer, _: fault == "no update" or update(optimizer))
+    assert "its update in a graph" in replayed_with_the_same_bits(tmp_path, TINY, "lr_schedule=linear")[0]
 
 
 def test_a_card_without_room_for_both_passes_keeps_the_plain_one(tmp_path, monkeypatch):
@@ -268,7 +291,7 @@ def test_a_graph_holds_no_work_of_the_host(function):
 def replays(folder, text, *settings):
     [job] = jobs_of(folder, text, *settings)[1]
     setup = job.set_up()
-    with running(setup.network, CPU, "float32", None, 1, job.gpu_options) as engine:
+    with running(setup.network, CPU, setup.precision, None, 1, job.gpu_options) as engine:
         return isinstance(trainer_for(setup, engine), ReplayingTrainer)
 
 
@@ -282,6 +305,7 @@ def replays(folder, text, *settings):
         (["algorithms.ERM={use: BIRM}"], False),
         (["model={use: timm, name: test_resnet, pretrained: false}"], False),
         (["model={use: timm, name: test_resnet, pretrained: false}", "cuda_graphs=true"], True),
+        (["model={use: timm, name: test_resnet, pretrained: false}", "precision=bfloat16"], True),
     ],
 )
 def test_which_runs_are_replayed(tmp_path, settings, expected):

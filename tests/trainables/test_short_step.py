@@ -13,17 +13,17 @@ from shiftsweep.datasets.loading.samplers import Sampler
 from shiftsweep.trainables.algorithms import OptimizerOptions
 from shiftsweep.trainables.models import MLP
 from shiftsweep.trainables.settings import Settings
-from shiftsweep.trainables.training.optimizers import make_optimizer, step_without_hooks
+from shiftsweep.trainables.training.optimizers import forget_moments, make_optimizer, start_moments, step_without_hooks
 
 
-@pytest.mark.parametrize("name", ["adam", "adamw"])
+@pytest.mark.parametrize("name", ["adam", "adamw", "sgd"])
 def test_a_step_without_hooks_is_the_optimizer_s_own(name):
     """Parameters join late, skip steps and lose their moments, in groups with options of their own."""
     torch.manual_seed(0)
     parts = MLP(width=4).build((3,), 2), nn.ModuleDict({"critic": nn.Linear(3, 1)})
     options = {"critic": OptimizerOptions(weight_decay=0.5, betas=(0.5, 0.7))}
     settings, ends = Settings(optimizer=name, weight_decay=0.1), []
-    for take_step in (step_without_hooks, lambda optimizer: optimizer.step()):
+    for is_ours in (True, False):
         optimizer, _ = make_optimizer(*copy.deepcopy(parts), options, settings, torch.device("cpu"))
         weights = [weight for group in optimizer.param_groups for weight in group["params"]]
         torch.manual_seed(1)
@@ -31,11 +31,19 @@ def test_a_step_without_hooks_is_the_optimizer_s_own(name):
             optimizer.param_groups[0]["lr"] = 0.1 / step
             for weight in weights:
                 weight.grad = torch.randn_like(weight) if torch.rand(()) < 0.6 else None
-            if step == 15:
-                optimizer.state.clear()
-            take_step(optimizer)
+            if is_ours:
+                if step == 15:
+                    forget_moments(optimizer)
+                start_moments(optimizer)
+                step_without_hooks(optimizer)
+            else:
+                if step == 15:
+                    optimizer.state.clear()
+                for group in optimizer.param_groups if name == "sgd" else []:
+                    group["fused"] = False
+                optimizer.step()
         ends.append(nn.utils.parameters_to_vector(weights))
-    assert torch.equal(*ends)
+    torch.testing.assert_close(*ends, rtol=0, atol=1e-6 if name == "sgd" else 0)
 
 
 def test_drawing_ahead_leaves_each_batch_to_its_own_stream():

@@ -55,7 +55,7 @@ def threshold_over(logits, above):
     }
     network = Network(Tally(), torch.nn.Identity())
     with running(network, CPU, "float32", chunk=4, threads=1) as engine:
-        return Threshold(Stop(metric="ood_test/acc", above=above), splits, Evaluator(engine), "float32"), network.body
+        return Threshold(Stop(metric="ood_test/acc", above=above), splits, Evaluator(engine)), network.body
 
 
 @given(st.integers(0, 2**31), st.lists(st.sampled_from([5, 10, 20, 50]), min_size=1, max_size=3), st.integers(1, 19))

@@ -243,8 +243,14 @@ class Trainer(ABC):
 
 
 def choose(condition: bool | Tensor | None, if_true: Any, if_false: Any) -> Any:
-    """`if_true if condition else if_false`, which Python cannot decide for a whole stack at once."""
+    """`if_true if condition else if_false`, which Python cannot decide for a whole stack, or within a graph."""
     if not isinstance(condition, Tensor):
         return if_true if condition else if_false
-    values = (torch.as_tensor(each, dtype=torch.float64, device=condition.device) for each in (if_true, if_false))
+    # A graph cannot copy a number from the host, but it can fill a tensor with one.
+    values = (
+        torch.full((), each, dtype=torch.float64, device=condition.device)
+        if isinstance(each, int | float)
+        else torch.as_tensor(each, dtype=torch.float64, device=condition.device)
+        for each in (if_true, if_false)
+    )
     return torch.where(condition, *values)

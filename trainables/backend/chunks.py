@@ -29,17 +29,17 @@ def only_body_in_chunks(network: Network) -> bool:
     """Whether what follows the body needs the whole batch, as dropout does for its random numbers."""
     kind = type(network)
     own_ending = network.feature_dropout > 0 or kind.outputs_from is not Network.outputs_from
-    return own_ending and kind.forward is Network.forward and not _has_hooks(network)
+    return own_ending and kind.forward is Network.forward and not has_hooks(network)
 
 
-def _has_hooks(layer: nn.Module) -> bool:
+def has_hooks(layer: nn.Module) -> bool:
     hooks = (layer._forward_hooks, layer._forward_pre_hooks, layer._backward_hooks, layer._backward_pre_hooks)
     return "forward" in vars(layer) or any(hooks) or any(p._backward_hooks for p in layer.parameters(recurse=False))
 
 
 def _is_per_example(layer: nn.Module) -> bool:
     kind = type(layer)
-    if _has_hooks(layer):
+    if has_hooks(layer):
         return False
     if kind in (nn.BatchNorm1d, nn.BatchNorm2d):
         return isinstance(layer, BATCH_NORM) and not layer.training and layer.running_mean is not None

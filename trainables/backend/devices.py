@@ -12,14 +12,11 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 import torch
-from torch import Tensor, nn
 
 CONTEXT_BYTES = 600 * 2**20
 """What a process needs on the card outside torch's allocator. It comes out of the trial's share."""
 RESIDENT_SHARE = 0.25
 """The part of a run's memory on the card that its data may take without being asked to."""
-FLOAT32 = ("float32", "strict_float32")
-"""On a CPU these two are the same."""
 
 
 @cache
@@ -85,10 +82,22 @@ def larger_share(gpu_share: float) -> float:
 def describe_device(device: torch.device) -> str:
     if device.type == "cuda":
         return torch.cuda.get_device_name(device)
+    return f"CPU ({_processor().get('model name', platform.machine())})"
+
+
+def is_fast_in_bfloat16(device: torch.device) -> bool:
+    """Without instructions for it, it is slower than float32."""
+    if device.type == "cuda":
+        return torch.cuda.get_device_capability(device) >= (8, 0)
+    return device.type == "cpu" and "avx512_bf16" in _processor().get("flags", "").split()
+
+
+@cache
+def _processor() -> dict[str, str]:
+    """What Linux says of the first core."""
     info = Path("/proc/cpuinfo")
-    lines = info.read_text().splitlines() if info.exists() else []
-    names = (line.partition(":")[2].strip() for line in lines if line.startswith("model name"))
-    return f"CPU ({next(names, platform.machine())})"
+    lines = info.read_text().partition("\n\n")[0].splitlines() if info.exists() else []
+    return {name.strip(): value.strip() for name, _, value in (line.partition(":") for line in lines)}
 
 
 class GpuOptions(NamedTuple):
@@ -97,11 +106,13 @@ class GpuOptions(NamedTuple):
     resident_data: bool | Literal["auto"] = False
     """Copy the data to the GPU once, and not batch by batch."""
     cuda_graphs: bool | Literal["auto"] = False
-    """Replay training passes as CUDA graphs. `auto` does so only for a small built-in model."""
+    """Replay each step as a CUDA graph. `auto` does so for a built-in model that is small, or in mixed precision."""
+    compile: bool | Literal["auto"] = False
+    """Compile the network's body. `auto` does so for a built-in model that trains long enough to repay it."""
 
     def only_asked_for(self) -> "GpuOptions":
         """Without what `auto` would turn on, which takes memory."""
-        return GpuOptions(self.resident_data is True, self.cuda_graphs is True)
+        return GpuOptions(self.resident_data is True, self.cuda_graphs is True, self.compile is True)
 
     def resident_bytes(self, device: torch.device) -> float:
         """How much data may stay on the device."""
@@ -113,28 +124,9 @@ class GpuOptions(NamedTuple):
 NO_GPU_OPTIONS = GpuOptions()
 
 
-def capture_graphs(network: nn.Module, inputs: Tensor) -> None:
-    """From now on, replay the training passes over inputs of this shape. Evaluation is left as it is."""
-    # Capturing runs the network a few times, which neither batch norm nor dropout's generator must count.
-    buffers = [buffer.clone() for buffer in network.buffers()]
-    with torch.random.fork_rng([inputs.device]):
-        torch.cuda.make_graphed_callables(network, (inputs.clone(),), allow_unused_input=True)
-    for buffer, before in zip(network.buffers(), buffers, strict=True):
-        buffer.copy_(before)
-
-
-def release_graphs(network: nn.Module) -> None:
-    """Give their memory back to the card."""
-    # torch keeps them in a `forward` that it sets on the network, and in a class, which only the collector frees.
-    del network.forward
-    network.zero_grad()
-    gc.collect()
-    torch.cuda.empty_cache()
-
-
 def allow_tf32_for(precision: str) -> None:
     """For training. `float32` is torch's own default: TF32 in cuDNN's convolutions, and not in matrix products."""
-    torch.backends.cudnn.allow_tf32 = precision in ("float32", "tf32")
+    torch.backends.cudnn.allow_tf32 = precision in ("auto", "float32", "tf32")
     torch.backends.cuda.matmul.allow_tf32 = precision == "tf32"
 
 

@@ -23,18 +23,10 @@ from ...datasets.loading.batches import scoring_batch
 from ...datasets.loading.feed import Feed
 from ..models import Network
 from ..models.base import recording_layers
-from . import frozen_norm, winograd
+from . import winograd
+from .body import Form, body_dtypes, run_as
 from .chunks import only_body_in_chunks
-from .devices import (
-    FLOAT32,
-    NO_GPU_OPTIONS,
-    GpuOptions,
-    allow_tf32_for,
-    capture_graphs,
-    release_graphs,
-    scoring_precision,
-    usable_bytes,
-)
+from .devices import NO_GPU_OPTIONS, GpuOptions, allow_tf32_for, scoring_precision, usable_bytes
 from .isolation import Isolation
 
 Outputs = list[Tensor]
@@ -77,36 +69,40 @@ class Engine:
         self.parameters = [parameter for parameter in network.parameters() if parameter.requires_grad]
         self.device, self.precision = device, precision
         self.feed = Feed(device, gpu_options.resident_bytes(device))
-        self.cuda_graphs = gpu_options.cuda_graphs
-        self.needs_capture, self.has_graphs = self.cuda_graphs is True, False
+        self.gpu_options = gpu_options
+        self.training_dtype, self.scoring_dtype = body_dtypes(network.body, device, precision)
         self._evaluation_values = _evaluation_values(device)
         self.chunk = chunk if device.type == "cpu" else None
-        if self.chunk and precision in FLOAT32:
+        if self.chunk and not self.training_dtype:
             winograd.use_where_faster(network)
         self.workers = threads if self.chunk else 1
         self.pool = ThreadPoolExecutor(self.workers, initializer=torch.set_num_threads, initargs=(1,))
 
-    def speed_up_frozen_batch_norm(self) -> None:
-        """Only for a loss that leaves the network alone, since `torch.func` cannot transform these layers."""
-        if self.device.type == "cuda" and self.network.freeze_bn and self.precision != "bfloat16":
-            frozen_norm.use_where_frozen(self.network)
+    @property
+    def rounds_to_tf32(self) -> bool:
+        return self.device.type == "cuda" and self.precision != "strict_float32"
 
     def adopt(self, modules: nn.Module) -> None:
         """Put an algorithm's own modules on the device. A copy of the network gets the same fast layers."""
         laid_out(modules.to(self.device), self.layout)
         for module in modules.modules():
-            if isinstance(module, Network) and self.chunk and self.precision in FLOAT32:
+            if isinstance(module, Network) and self.chunk and not self.training_dtype:
                 winograd.use_where_faster(module)
 
     def with_copy_of_network(self) -> Self:
-        """For scoring other weights, so in float32. It shares the threads and any data on the device."""
+        """For scoring other weights, and measuring their batch norm in float32. It shares the threads and any data on the device."""
         engine = copy.copy(self)
         engine.network, engine.parameters = copy.deepcopy((self.network, self.parameters))
-        engine.precision = "float32"
+        engine.training_dtype = None
         return engine
 
     def backward(
-        self, inputs: Tensor, objective: Callable[..., Tensor], sizes: Sequence[int] = (), layers: bool = False
+        self,
+        inputs: Tensor,
+        objective: Callable[..., Tensor],
+        sizes: Sequence[int] = (),
+        layers: bool = False,
+        form: Form = Form.PLAIN,
     ) -> None:
         """Leave in each parameter the gradient of `objective(logits, features, *intermediate_layers)`.
 
@@ -114,17 +110,13 @@ class Engine:
         """
         self.network.train()
         self.network.zero_grad()
-        if self.needs_capture:
-            with self._precision():
-                capture_graphs(self.network, self._in_layout(inputs))
-            self.needs_capture, self.has_graphs = False, True
         # Chunks carry the gradient back to the weights only, and not to the inputs or whatever made them.
         if self.chunk is None or len(inputs) <= self.chunk or inputs.requires_grad:
-            loss = objective(*self.whole_batch(self.network, inputs, sizes, layers))
+            loss = objective(*self.whole_batch(self.network, inputs, sizes, layers, form))
             # Another pass may use the same inputs, and so the graph that made them.
             _differentiate(loss, retain_graph=inputs.requires_grad)
         else:
-            self._backward_in_chunks(inputs.split(self.chunk), objective, sizes, layers)
+            self._backward_in_chunks(inputs.split(self.chunk), objective, sizes, layers, form)
 
     def forward(self, network: Network, inputs: Tensor, sizes: Sequence[int] = (), layers: bool = False) -> Outputs:
         """The outputs of the network or of a frozen copy, without gradients."""
@@ -134,37 +126,44 @@ class Engine:
             chunks = self._forward_chunks(network, inputs.split(self.chunk), layers)
             return self._after_chunks(network, _joined(chunks), sizes)
 
-    def whole_batch(self, network: Network, inputs: Tensor, sizes: Sequence[int], layers: bool) -> Outputs:
-        with recording_layers(network, layers) as recorded, self._precision():
+    def whole_batch(
+        self, network: Network, inputs: Tensor, sizes: Sequence[int], layers: bool, form: Form = Form.PLAIN
+    ) -> Outputs:
+        with recording_layers(network, layers) as recorded, self._body_as(network, form):
             groups = _context_groups(network, self._in_layout(inputs), sizes)
             return _joined([[*(output.float() for output in network(group)), *recorded()] for group in groups])
 
-    def _forward_chunks(self, network: Network, inputs: Sequence[Tensor], layers: bool) -> list[Outputs]:
+    def features(self, inputs: Tensor, form: Form) -> Tensor:
+        """The body's output alone, as in training."""
+        with self._body_as(self.network, form):
+            features: Tensor = self.network.body(self._in_layout(inputs))
+        return features
+
+    def _forward_chunks(
+        self, network: Network, inputs: Sequence[Tensor], layers: bool, form: Form = Form.PLAIN
+    ) -> list[Outputs]:
         body_only, with_grad = only_body_in_chunks(network), torch.is_grad_enabled()
 
         def forward(chunk: Tensor) -> Outputs:
-            # Both of these modes belong to a thread.
-            with torch.set_grad_enabled(with_grad), self._precision():
+            # This mode belongs to a thread.
+            with torch.set_grad_enabled(with_grad):
                 outputs = [network.body(chunk)] if body_only else network(chunk)
             return [*(output.float() for output in outputs), *recorded()]
 
-        with recording_layers(network, layers) as recorded:
+        with recording_layers(network, layers) as recorded, self._body_as(network, form):
             return list(self._map(forward, inputs))
 
     def _after_chunks(self, network: Network, joined: Outputs, sizes: Sequence[int]) -> Outputs:
         if not only_body_in_chunks(network):
             return joined
-        with self._precision():
-            groups = _context_groups(network, joined[0], sizes)
-            return (
-                _joined([[output.float() for output in network.outputs_from(group)] for group in groups]) + joined[1:]
-            )
+        groups = _context_groups(network, joined[0], sizes)
+        return _joined([[output.float() for output in network.outputs_from(group)] for group in groups]) + joined[1:]
 
     def _backward_in_chunks(
-        self, inputs: Sequence[Tensor], objective: Callable[..., Tensor], sizes: Sequence[int], layers: bool
+        self, inputs: Sequence[Tensor], objective: Callable[..., Tensor], sizes: Sequence[int], layers: bool, form: Form
     ) -> None:
         """Differentiate the loss with respect to the whole batch's outputs, then carry that through each chunk."""
-        chunks = self._forward_chunks(self.network, inputs, layers)
+        chunks = self._forward_chunks(self.network, inputs, layers, form)
         joined = [torch.cat(parts).detach().requires_grad_() for parts in zip(*chunks, strict=True)]
         _differentiate(objective(*self._after_chunks(self.network, joined, sizes)))
         # An output that the loss does not use has no gradient.
@@ -205,17 +204,23 @@ class Engine:
         def logits(rows: slice) -> Tensor:
             inputs = scoring_batch(examples.take(rows), self.feed)
             with torch.no_grad():
-                # Never in bfloat16, whose three digits would round the confidences.
                 return self.network(self._in_layout(inputs))[0].float()
 
-        def joined_logits(group: list[slice]) -> np.ndarray:
-            with scoring_precision(), self._isolation.active() if self._isolation else nullcontext():
-                return torch.cat(list(self._map(logits, group))).cpu().numpy()
+        def joined_logits(group: list[slice], dtype: torch.dtype | None) -> np.ndarray:
+            form = Form.FOLDED if dtype else Form.PLAIN
+            with (
+                scoring_precision(),
+                self._isolation.active() if self._isolation else nullcontext(),
+                run_as(self.network.body, form, dtype, self.device),
+            ):
+                found = torch.cat(list(self._map(logits, group))).cpu().numpy()
+            # float16 ends at 65,504, which a sound network may exceed.
+            return joined_logits(group, None) if dtype is torch.float16 and not np.isfinite(found).all() else found
 
         done, at_once = 0, self.workers
         while group := batches[done : done + at_once]:
             self.feed.read_ahead(examples.take(slice(group[0].start, group[-1].stop + SCORED_ROWS_AHEAD)))
-            yield joined_logits(group)
+            yield joined_logits(group, self.scoring_dtype)
             done += at_once
             # Reading logits waits for a GPU. A caller that has not stopped early probably wants many more.
             if self.device.type != "cpu":
@@ -226,11 +231,8 @@ class Engine:
         differs = self.layout != torch.channels_last and inputs.ndim == 4
         return inputs.to(memory_format=self.layout) if differs else inputs
 
-    def _precision(self) -> AbstractContextManager[Any]:
-        if self.precision != "bfloat16":
-            return nullcontext()
-        # A CUDA graph would go on reading cached casts of the weights.
-        return torch.autocast(self.device.type, torch.bfloat16, cache_enabled=False)
+    def _body_as(self, network: Network, form: Form) -> AbstractContextManager[None]:
+        return run_as(network.body, form, self.training_dtype, self.device)
 
     def _map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> Iterator[Any]:
         return self.pool.map(function, items) if self.workers > 1 else map(function, items)
@@ -278,8 +280,6 @@ def running(
     finally:
         engine.pool.shutdown()
         torch.set_num_threads(threads_before)
-        if engine.has_graphs:
-            release_graphs(network)
 
 
 def _keep_freed_memory() -> None:

@@ -26,10 +26,11 @@ class NotReplayable(Exception):
 def capture(function: Callable[[], None], device: torch.device) -> Callable[[], None]:
     """Returns what replays it. The tensors that it leaves hold no meaningful values until then."""
     if device.type == "cuda":
-        with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+        # Compiled code is captured, but the compiler itself must not run here.
+        with torch.compiler.set_stance("eager_on_recompile"), torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
             function()
         return graph.replay
-    with _Recording() as recording:
+    with torch.compiler.set_stance("force_eager"), _Recording() as recording:
         function()
     replay: Callable[[], None] = recording.replay
     return replay
@@ -38,7 +39,7 @@ def capture(function: Callable[[], None], device: torch.device) -> Callable[[], 
 @contextmanager
 def only_what_a_graph_holds(device: torch.device) -> Iterator[None]:
     """Raise NotReplayable at any other operation. Within a capture, it would leave CUDA in a broken state."""
-    with _OnTheDevice(device), _NothingToTheHost():
+    with torch.compiler.set_stance("force_eager"), _OnTheDevice(device), _NothingToTheHost():
         yield
 
 

@@ -58,7 +58,7 @@ def restore(state: RunState, key: str, path: str, device: torch.device) -> float
     load_moments(trainer.optimizer, saved["optimizer"])
     trainer.step = saved["step"]
     trainer.algorithm_state = saved["algorithm_state"]
-    trainer.penalty_weight = saved["penalty_weight"]
+    trainer.latest_weight = saved["penalty_weight"]
     state.curves = Curves([HistoryPoint.model_validate(point) for point in saved["history"]], saved["losses"])
     milestones = {milestone["name"]: _decode_milestone(milestone) for milestone in saved["milestones"]}
     state.rule = RuleState(milestones, _decode_best(saved["best"]))

@@ -65,7 +65,7 @@ def train(
     """Train each member to its end. Without a stack, all have one position."""
     if stack_plan:
         # A stack is compared with its runs' own passes, which must be the plain ones.
-        gpu_options = gpu_options._replace(cuda_graphs=False)
+        gpu_options = gpu_options._replace(cuda_graphs=False, compile=False)
     with ExitStack() as engines:
         trainings = _resume(members, device, threads, gpu_options, engines)
         stack = Stack(stack_plan, device) if stack_plan else None

@@ -65,13 +65,23 @@ class _Part:
         return getattr(self._trainer, name)
 
 
+def as_tensor_option(values: list[float], device: torch.device) -> Tensor:
+    """In float64, which computes as Python does. As an integer tensor, `2 ** -option` would be 0."""
+    return torch.tensor(values, dtype=None if set(map(type, values)) == {bool} else torch.float64, device=device)
+
+
 def total_loss(loss: Loss, l2: float, network_weights: Iterable[Tensor]) -> Tensor:
     total = loss.risk
     if loss.penalty is not None:
-        total = total + loss.weight * loss.penalty
+        total = total + _like(loss.penalty, loss.weight) * loss.penalty
     if l2:
         total = total + l2 * sum(weights.square().sum() for weights in network_weights)
-    return total / loss.divisor if isinstance(loss.divisor, Tensor) or loss.divisor != 1 else total
+    return total / _like(total, loss.divisor) if isinstance(loss.divisor, Tensor) or loss.divisor != 1 else total
+
+
+def _like(term: Tensor, factor: float | Tensor) -> float | Tensor:
+    """A factor rounds alike as a tensor and as Python's number."""
+    return factor.to(term.dtype) if isinstance(factor, Tensor) and term.is_floating_point() else factor
 
 
 class Objective:
@@ -93,8 +103,8 @@ class Objective:
 
     def terms(self, loss: Loss, total: Tensor, device: torch.device) -> dict[str, Tensor]:
         """What the curves show of a loss, by their names."""
-        penalty = {} if loss.penalty is None else {"penalty": loss.penalty}
-        return {"loss": total, "risk": loss.risk} | penalty | self.logs(loss.logs, device)
+        penalty = {} if loss.penalty is None else {"penalty": loss.penalty.float()}
+        return {"loss": total.float(), "risk": loss.risk.float()} | penalty | self.logs(loss.logs, device)
 
     def logs(self, values: dict[str, Tensor | float], device: torch.device) -> dict[str, Tensor]:
         return {f"algorithm/{name}": self._logged(name, value, device) for name, value in values.items()}

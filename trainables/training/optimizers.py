@@ -1,19 +1,22 @@
 """The optimizer that a run's settings name, its schedule, and restoring its state."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.optim import SGD, Adam, AdamW, Optimizer
 from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from ..algorithms import OptimizerOptions
 from ..models import Network
 from ..settings import Settings
 
-ADAM_OPTIONS = ("lr", "eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize", "fused", "foreach")
+ADAM_OPTIONS = ("eps", "weight_decay", "decoupled_weight_decay", "amsgrad", "maximize", "fused", "foreach")
+SGD_OPTIONS = ("weight_decay", "momentum", "dampening", "nesterov", "maximize", "fused", "foreach")
+ADAM_MOMENTS = ("exp_avg", "exp_avg_sq")
 
 
 def make_optimizer(
@@ -60,31 +63,49 @@ def match_gradient_layouts(parameters: Iterable[nn.Parameter]) -> None:
             parameter.grad = torch.empty_like(parameter).copy_(gradient.detach())
 
 
-def fill_missing_momentum(optimizer: Optimizer) -> None:
-    """Fused SGD fails if only some parameters have momentum yet. Starting the others from zero changes no number."""
-    if isinstance(optimizer, SGD) and optimizer.state:
-        for group in optimizer.param_groups:
-            for parameter in group["params"] if group["momentum"] else []:
-                if parameter.grad is not None and optimizer.state[parameter].get("momentum_buffer") is None:
-                    optimizer.state[parameter]["momentum_buffer"] = torch.zeros_like(parameter)
+def start_moments(optimizer: Optimizer) -> None:
+    """Give zeros to each parameter that has its first gradient.
+
+    The optimizer would do so itself, but a graph would then repeat it, and fused SGD fails if only some are missing.
+    """
+    for group in optimizer.param_groups:
+        for weight in group["params"]:
+            if weight.grad is None or optimizer.state.get(weight):
+                continue
+            if isinstance(optimizer, Adam):
+                step = torch.zeros((), dtype=torch.float32, device=weight.device if group["fused"] else "cpu")
+                optimizer.state[weight] = {"step": step} | {name: torch.zeros_like(weight) for name in ADAM_MOMENTS}
+            elif group["momentum"]:
+                optimizer.state[weight] = {"momentum_buffer": torch.zeros_like(weight)}
 
 
-def step_without_hooks(optimizer: Optimizer) -> None:
-    """`optimizer.step()`, whose hooks and profiler marks take longer than Adam's arithmetic on a small model."""
-    trained = [[weight for weight in group["params"] if weight.grad is not None] for group in optimizer.param_groups]
-    states = [[optimizer.state[weight] for weight in weights] for weights in trained]
-    # The optimizer itself makes a parameter's first moments.
-    if not (isinstance(optimizer, Adam) and all(map(all, states))):
-        optimizer.step()
-        return
-    for group, weights, own in zip(optimizer.param_groups, trained, states, strict=True):
-        means, squares, steps = ([state[name] for state in own] for name in ("exp_avg", "exp_avg_sq", "step"))
-        options = {name: group[name] for name in ADAM_OPTIONS} | {
-            "beta1": group["betas"][0],
-            "beta2": group["betas"][1],
-        }
-        with torch.no_grad():
-            adam(weights, [weight.grad for weight in weights], means, squares, [], steps, **options)
+def moments_of(optimizer: Optimizer) -> list[Tensor]:
+    return [value for state in optimizer.state.values() for value in state.values()]
+
+
+def forget_moments(optimizer: Optimizer) -> None:
+    """In place, since a graph may hold them."""
+    for value in moments_of(optimizer):
+        value.zero_()
+
+
+@torch.no_grad()
+def step_without_hooks(optimizer: Optimizer, rates: Sequence[Tensor] | None = None) -> None:
+    """`optimizer.step()`, whose hooks and profiler marks take longer than Adam's arithmetic on a small model.
+
+    It follows `start_moments`. `rates` replace the groups' own, and are read whenever a graph of this step is replayed.
+    """
+    for number, group in enumerate(optimizer.param_groups):
+        weights = [weight for weight in group["params"] if weight.grad is not None]
+        gradients, lr = [weight.grad for weight in weights], rates[number] if rates else group["lr"]
+        if isinstance(optimizer, Adam):
+            states = [optimizer.state[weight] for weight in weights]
+            means, squares, steps = ([state[name] for state in states] for name in (*ADAM_MOMENTS, "step"))
+            (beta1, beta2), options = group["betas"], {name: group[name] for name in ADAM_OPTIONS}
+            adam(weights, gradients, means, squares, [], steps, lr=lr, beta1=beta1, beta2=beta2, **options)
+        else:
+            momenta = [optimizer.state[weight]["momentum_buffer"] if group["momentum"] else None for weight in weights]
+            sgd(weights, gradients, momenta, lr=lr, **{name: group[name] for name in SGD_OPTIONS})
 
 
 def schedule_factor(settings: Settings, step: int) -> float:

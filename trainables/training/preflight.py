@@ -12,6 +12,7 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.loading.batches import Batch
 from ..algorithms.base import Algorithm, defines
+from ..backend.body import Form
 from ..backend.devices import NO_GPU_OPTIONS
 from ..backend.engine import Engine, Outputs
 from ..code_tracking.edited_code import ALGORITHMS
@@ -123,7 +124,9 @@ class _CheapEngine(Engine):
         super().__init__(setup.network, torch.device("cpu"), "float32", None, 1, NO_GPU_OPTIONS)
         self.classes, self.whole_graph = len(setup.data.classes), setup.algorithm.whole_graph
 
-    def whole_batch(self, network: Network, inputs: Tensor, sizes: Sequence[int], layers: bool) -> Outputs:
+    def whole_batch(
+        self, network: Network, inputs: Tensor, sizes: Sequence[int], layers: bool, form: Form = Form.PLAIN
+    ) -> Outputs:
         try:
             outputs = super().whole_batch(network, inputs if self.whole_graph else inputs[:MAX_EXAMPLES], (), layers)
         except RuntimeError as error:

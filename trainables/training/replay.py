@@ -1,16 +1,18 @@
-"""On a GPU, a whole pass as one CUDA graph: the network, the loss and the gradients.
+"""On a GPU, a whole step as one CUDA graph: the network, the loss, the gradients and the optimizer's update.
 
-A small network's pass is hundreds of short kernels, which take longer to launch than to run. A graph repeats the
-kernels of one pass without its Python. An algorithm promises with `can_replay` that this is sound, and is not believed:
+A step is hundreds of kernels, which may take longer to launch than to run. A graph repeats the kernels of one step
+without its Python. An algorithm promises with `can_replay` that this is sound, and is not believed:
 
-- The pass is captured as a function of the batch's and the state's tensors. Whatever else changes from step to step is
-  out of its reach, apart from comparisons of the step's number. When one of those changes, it is captured again.
-- A graph is compared with the plain pass at its first steps and its last, and at every step that is scored.
+- The step is captured as a function of tensors: the batch, the state, the learning rates, the step's number and the
+  algorithm's `stack_options`. Whatever else changes from step to step is out of its reach, apart from comparisons of the
+  step's number with Python's numbers. When one of those changes, it is captured again.
+- A graph is compared with the plain step at its first steps and its last, and at every step that is scored.
 """
 
 import operator
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import partial, partialmethod
 from typing import Any, NoReturn, cast
 
@@ -21,20 +23,23 @@ from ...datasets.core.options import is_built_in
 from ...datasets.loading.batches import Batch
 from ..backend.engine import Engine
 from ..backend.graphs import NotReplayable, capture, only_what_a_graph_holds
-from ..backend.process_state import host_generators
+from ..backend.process_state import host_generators, process_changed
 from ..models.backbones import frozen_backbone
 from ..models.small import MLP, LeNet, MnistCNN
-from .comparison import FIRST_COMPARED_STEPS, FastPathDiffers, difference
+from .comparison import FIRST_COMPARED_STEPS, FastPathDiffers, difference, same_update
+from .fast_body import FastBodyTrainer, has_one_shape
 from .guards import python_state, unsaved_attributes
-from .objective import part_of
+from .objective import as_tensor_option, part_of
+from .optimizers import moments_of, start_moments, step_without_hooks
 from .setup import Setup
-from .trainer import Pass, RunTrainer
+from .trainer import Pass, RunTrainer, put_back
 
 SMALL_MODELS = (MLP, MnistCNN, LeNet)
-"""A larger one gains little, and its graph would hold a pass's memory while the run is scored."""
+"""In float32 a larger one gains little, and its graph would hold much memory beside the plain step's."""
 SAME_AT_EVERY_STEP = {"max_steps", "network", "modules", "parameters", "whole_graph", "log", "forward"}
 """What of the trainer a captured loss may use."""
 MAX_CAPTURES = 8
+ARITHMETIC = ("add", "sub", "mul", "truediv", "floordiv", "mod", "pow")
 CHANGES_OUTSIDE = "an attribute or a global variable changes from step to step"
 
 
@@ -43,38 +48,41 @@ class ReplayDiffers(FastPathDiffers):
 
 
 def trainer_for(setup: Setup, engine: Engine, warn: Callable[[str], None] = lambda message: None) -> RunTrainer:
-    model, settings = setup.spec.model, setup.spec.settings
-    is_small = is_built_in(type(model)) and (isinstance(model, SMALL_MODELS) or frozen_backbone(model))
-    is_wanted = is_small if engine.cuda_graphs == "auto" else engine.cuda_graphs
-    if is_wanted and setup.traits.replay and not (settings.sam or settings.head_only_steps):
-        return ReplayingTrainer(setup, engine, warn)
-    return RunTrainer(setup, engine)
+    """With every fast path that the algorithm's traits and the run's options allow."""
+    model, settings, asked = setup.spec.model, setup.spec.settings, engine.gpu_options.cuda_graphs
+    gains = isinstance(model, SMALL_MODELS) or frozen_backbone(model) or engine.training_dtype
+    is_wanted = is_built_in(type(model)) and gains if asked == "auto" else asked
+    is_sound = setup.traits.replay and has_one_shape(setup) and not (settings.sam or settings.head_only_steps)
+    return (ReplayingTrainer if is_wanted and is_sound else FastBodyTrainer)(setup, engine, warn)
 
 
-class ReplayingTrainer(RunTrainer):
-    """A step that is compared keeps the plain pass, so a graph that fails its first comparisons has trained nothing."""
+class ReplayingTrainer(FastBodyTrainer):
+    """A step that is compared keeps the plain result, so a graph that fails its first comparisons has trained nothing."""
 
     def __init__(self, setup: Setup, engine: Engine, warn: Callable[[str], None]) -> None:
-        super().__init__(setup, engine)
-        self._warn, self._may_replay, self._captures = warn, True, 0
-        self._may_capture_network, engine.needs_capture = engine.needs_capture and not setup.is_guarded, False
+        super().__init__(setup, engine, warn)
+        self._may_replay, self._has_replayed, self._captures = True, False, 0
         self._graph: _Graph | None = None
         self._python_state: object = None
-        self._has_replayed = False
 
-    def backward(self, batch: Batch, *arguments: Any, **options: Any) -> None:
-        if self._graph and not self._graph.fits(self.number, batch, self.state):
+    def _learn(self, batch: Batch) -> None:
+        if self._graph and not self._graph.fits(self, batch):
             self._graph = None
         if not self._may_replay:
-            super().backward(batch)
+            super()._learn(batch)
         elif self._graph and self._graph.is_trusted_at(self.number) and not self.is_scored:
             self._graph.is_relied_on = self._has_replayed = True
             self._replay(self._graph, batch)
         else:
             self._compared_pass(batch)
+            self._apply_gradients()
+
+    def _plain_pass(self, batch: Batch) -> None:
+        self.backward(batch)
+        self._finish_gradients()
 
     def _compared_pass(self, batch: Batch) -> None:
-        make_plain, weights = partial(super().backward, batch), self._weight_versions()
+        make_plain, weights = partial(self._plain_pass, batch), self._weight_versions()
         self._python_state = self._python_state or self._outside_the_graph()
         if self._has_replayed and self._outside_the_graph() != self._python_state:
             raise ReplayDiffers(self._explained(CHANGES_OUTSIDE))
@@ -82,6 +90,7 @@ class ReplayingTrainer(RunTrainer):
 
         def make_and_watch() -> None:
             make_plain()
+            start_moments(self.optimizer)
             generators.append(host_generators())
 
         # The graph keeps its memory meanwhile. Without one, the pass below raises the same error.
@@ -98,66 +107,90 @@ class ReplayingTrainer(RunTrainer):
                 raise NotReplayable("it changes a weight in place")
             if self._outside_the_graph() != self._python_state:
                 raise NotReplayable(CHANGES_OUTSIDE)
+            if process_changed():
+                raise NotReplayable("one of torch's global hooks or defaults is set")
             self._graph = self._graph or self._capture(batch)
-            replayed = self.try_pass(partial(self._replay, self._graph, batch))
-            if name := difference(self, replayed, plain, make_plain):
-                raise NotReplayable(f"its {name} in a graph is not that of the plain step")
-            self._graph.comparisons += 1
+            self._compare(self._graph, batch, plain)
         except NotReplayable as reason:
             if self._graph and self._graph.is_relied_on:
                 raise ReplayDiffers(self._explained(reason)) from None
             self._stop_replaying(reason)
         self.keep_pass(plain)
 
+    def _compare(self, graph: "_Graph", batch: Batch, plain: Pass) -> None:
+        """Its pass with the plain pass, and its update with the plain update from its own gradients."""
+        with self._update_undone() as start:
+            replayed = self.try_pass(partial(self._replay, graph, batch))
+            updated = self.weights()
+        replayed = replace(replayed, gradients=graph.result.gradients)
+        is_coarse = bool(self.engine.training_dtype)
+        if name := difference(self, replayed, plain, partial(self._plain_pass, batch), is_coarse):
+            raise NotReplayable(f"its {name} in a graph is not that of the plain step")
+        for weight, gradient in zip(self.parameters, replayed.gradients, strict=True):
+            weight.grad = gradient
+        with self._update_undone():
+            self._apply_gradients()
+            if not same_update(start, updated, self.parameters):
+                raise NotReplayable("its update in a graph is not that of the plain step")
+        graph.comparisons += 1
+
+    @contextmanager
+    def _update_undone(self) -> Iterator[list[Tensor]]:
+        """Afterwards the weights and the optimizer's moments are as they were. Yields copies of the weights."""
+        changing = [*self.parameters, *moments_of(self.optimizer)]
+        copies = [tensor.detach().clone() for tensor in changing]
+        try:
+            yield copies[: len(self.parameters)]
+        finally:
+            put_back(changing, copies)
+
     def _capture(self, batch: Batch) -> "_Graph":
         self._captures += 1
         if self._captures > MAX_CAPTURES:
             raise NotReplayable(f"its pass has changed {MAX_CAPTURES} times")
         _require_tensors(self.state)
-        graph = _Graph(batch, self.state, self.number, self._setup.sampler.leaves_some_out)
+        graph = _Graph(self, batch, self._setup)
 
-        def one_pass() -> None:
+        def one_step() -> None:
             self.checkpointed.algorithm_state = dict(graph.state)
             self._for_the_loss = part_of(self, SAME_AT_EVERY_STEP, "a graph", number=graph.number, state=self.state)
             try:
-                RunTrainer.backward(self, graph.batch)
+                self.backward(graph.batch, graph.algorithm.loss)
             finally:
                 self._for_the_loss = None
             _require_tensors(self.state)
+            self._finish_gradients()
+            step_without_hooks(self.optimizer, graph.rates)
             # A curve that is logged twice is averaged within the graph.
             self._terms = {name: [value] for name, value in self.terms.items()}
 
         def rehearsed() -> None:
             with only_what_a_graph_holds(self.engine.device):
-                one_pass()
+                one_step()
 
         def captured() -> None:
-            graph.replay = capture(one_pass, self.engine.device)
+            graph.replay = capture(one_step, self.engine.device)
 
         # The plain pass has just succeeded, so any error comes from what a graph lacks.
         try:
-            self.try_pass(rehearsed)
-            graph.result = self.try_pass(captured)
+            with self._update_undone():
+                self.try_pass(rehearsed)
+                graph.result = self.try_pass(captured)
         except Exception as error:
             raise NotReplayable(str(error).partition("\n")[0]) from None
         return graph
 
     def _replay(self, graph: "_Graph", batch: Batch) -> None:
-        for kept, new in zip(_inputs(graph.batch, graph.state), _inputs(batch, self.state), strict=True):
-            kept.copy_(new)
+        graph.take_inputs(self, batch)
         graph.replay()
         result = graph.result
-        for weight, gradient in zip(result.weights, result.gradients, strict=True):
-            weight.grad = gradient
         # The next replay writes over these.
         self._terms = {name: [value.clone()] for name, value in result.terms.items()}
         self.checkpointed.algorithm_state = {name: value.detach().clone() for name, value in result.state.items()}
-        self.checkpointed.penalty_weight = result.penalty_weight
+        self.checkpointed.latest_weight = result.penalty_weight
 
     def _stop_replaying(self, reason: object) -> None:
         self._graph, self._may_replay = None, False
-        # Under `cuda_graphs: true`, the network may still be replayed by itself.
-        self.engine.needs_capture = self._may_capture_network
         self._warn(self._explained(reason))
 
     def _explained(self, reason: object) -> str:
@@ -174,38 +207,60 @@ class ReplayingTrainer(RunTrainer):
 
 
 class _Graph:
-    """A captured pass, with the tensors that it reads and those that it leaves."""
+    """A captured step, with the tensors that it reads and those that it leaves."""
 
     replay: Callable[[], None]
     result: Pass
 
-    def __init__(self, batch: Batch, state: dict[str, Tensor], number: int, draws_environments: bool) -> None:
-        hidden = cast(Any, _Hidden("it reads which environments were drawn"))
+    def __init__(self, trainer: FastBodyTrainer, batch: Batch, setup: Setup) -> None:
+        hidden, device = cast(Any, _Hidden("it reads which environments were drawn")), trainer.engine.device
         self.batch = batch.replace(
             inputs=batch.inputs.clone(),
             labels=batch.labels.clone(),
             attributes=None if batch.attributes is None else batch.attributes.clone(),
-            numbers=[hidden] * len(batch.sizes) if draws_environments else batch.numbers,
+            numbers=[hidden] * len(batch.sizes) if setup.sampler.leaves_some_out else batch.numbers,
             originals=_Hidden("it reads batch.originals"),
         )
-        self.state = {name: value.detach().clone() for name, value in state.items()}
-        self.number, self._form = _StepNumber(number), _form(batch, state)
+        self.state = {name: value.detach().clone() for name, value in trainer.state.items()}
+        self.number, self._form = _StepNumber(trainer.number, device), _form(trainer, batch)
+        options = {name: getattr(trainer.algorithm, name) for name in setup.traits.stack_options or ()}
+        self.algorithm = trainer.algorithm.model_copy(
+            update={name: as_tensor_option([value], device)[0] for name, value in options.items()}
+        )
+        # CUDA's fused optimizers take only float32.
+        dtype, self._rates = torch.float64 if device.type == "cpu" else torch.float32, _rates(trainer)
+        self.rates = [torch.full((), rate, dtype=dtype, device=device) for rate in self._rates]
         self.comparisons, self.is_relied_on = 0, False
+
+    def take_inputs(self, trainer: RunTrainer, batch: Batch) -> None:
+        for kept, new in zip(_inputs(self.batch, self.state), _inputs(batch, trainer.state), strict=True):
+            kept.copy_(new)
+        self.number.tensor.fill_(trainer.number)
+        if (rates := _rates(trainer)) != self._rates:
+            self._rates = rates
+            for kept, rate in zip(self.rates, rates, strict=True):
+                kept.fill_(rate)
 
     def is_trusted_at(self, number: int) -> bool:
         """Not at its first steps, nor at its last, which is the last chance to find that it has gone wrong."""
         return self.comparisons >= FIRST_COMPARED_STEPS and self.number.compares_like(number + 1)
 
-    def fits(self, number: int, batch: Batch, state: dict[str, Any]) -> bool:
-        return self.number.compares_like(number) and _form(batch, state) == self._form
+    def fits(self, trainer: FastBodyTrainer, batch: Batch) -> bool:
+        return self.number.compares_like(trainer.number) and _form(trainer, batch) == self._form
 
 
 def _inputs(batch: Batch, state: dict[str, Tensor]) -> list[Tensor]:
     return [batch.inputs, batch.labels, *([] if batch.attributes is None else [batch.attributes]), *state.values()]
 
 
-def _form(batch: Batch, state: dict[str, Tensor]) -> object:
-    return batch.sizes, [(name, value.shape, value.dtype) for name, value in state.items()]
+def _rates(trainer: RunTrainer) -> list[float]:
+    return [group["lr"] for group in trainer.optimizer.param_groups]
+
+
+def _form(trainer: FastBodyTrainer, batch: Batch) -> object:
+    """What must stay as it was captured."""
+    state = [(name, value.shape, value.dtype) for name, value in trainer.state.items()]
+    return batch.sizes, batch.inputs.shape, state, trainer.compiles
 
 
 def _require_tensors(state: dict[str, Any]) -> None:
@@ -229,27 +284,30 @@ class _Hidden:
 
 
 class _StepNumber(_Hidden):
-    """It can only be compared with a number. It is no int, since C code reads an int's value without asking."""
+    """Arithmetic makes it a tensor. It is no int, since C code reads an int's value without asking."""
 
-    def __init__(self, value: int) -> None:
-        super().__init__("it uses step.number other than by comparing it with a number")
-        self._value = value
+    def __init__(self, value: int, device: torch.device) -> None:
+        super().__init__("it uses step.number other than in a comparison or in arithmetic")
+        self._value, self.tensor = value, torch.full((), value, dtype=torch.float64, device=device)
         self._answers: dict[tuple[Callable[[Any, Any], bool], float], bool] = {}
 
     def compares_like(self, value: int) -> bool:
         return all(compare(value, other) == answer for (compare, other), answer in self._answers.items())
 
-    def _compare(self, compare: Callable[[Any, Any], bool], other: object) -> bool:
+    def _compare(self, compare: Callable[[Any, Any], bool], other: object) -> bool | Tensor:
+        if isinstance(other, Tensor):
+            return compare(self.tensor, other)
         if not isinstance(other, int | float):
             self.refuse()
         return self._answers.setdefault((compare, other), compare(self._value, other))
 
-    __eq__, __ne__, __lt__, __le__, __gt__, __ge__ = (
-        partialmethod(_compare, operator.eq),
-        partialmethod(_compare, operator.ne),
-        partialmethod(_compare, operator.lt),
-        partialmethod(_compare, operator.le),
-        partialmethod(_compare, operator.gt),
-        partialmethod(_compare, operator.ge),
-    )
+    def _compute(self, method: str, *others: object) -> Any:
+        return getattr(self.tensor, method)(*(self.tensor if other is self else other for other in others))
+
     __hash__ = _Hidden.refuse
+
+
+for _name in ("eq", "ne", "lt", "le", "gt", "ge"):
+    setattr(_StepNumber, f"__{_name}__", partialmethod(_StepNumber._compare, getattr(operator, _name)))
+for _name in ("neg", *ARITHMETIC, *(f"r{name}" for name in ARITHMETIC)):
+    setattr(_StepNumber, f"__{_name}__", partialmethod(_StepNumber._compute, f"__{_name}__"))

@@ -14,9 +14,8 @@ from .evaluation import Diverged, Evaluator, Predictions, examples_for
 from .state import AverageState, BestSoFar, RuleState, RunState, Snapshot, TrainerState, Weights, copy_weights
 
 SWAD_METRIC = "id_valid/nll"
-# Batched differently, a logit can differ by rounding, so only errors by more than this count as certain.
-# Only a `tf32` run is scored in TF32.
-ROUNDING = {"strict_float32": 1e-3, "float32": 1e-3, "tf32": 0.05, "bfloat16": 1e-3}
+ROUNDING, TF32_ROUNDING, MIXED_ROUNDING = 1e-3, 0.05, 0.5
+"""Batched differently, a logit can differ by rounding, so only errors by more than this count as certain."""
 
 
 def margins(logits: np.ndarray, labels: np.ndarray) -> np.ndarray:
@@ -34,8 +33,10 @@ class Threshold:
     the check ends as soon as there are too many errors to pass. Otherwise a full evaluation decides.
     """
 
-    def __init__(self, stop: Stop, splits: Splits, evaluator: Evaluator, precision: str) -> None:
-        self.stop, self.evaluator, self.rounding = stop, evaluator.only(stop.metric), ROUNDING[precision]
+    def __init__(self, stop: Stop, splits: Splits, evaluator: Evaluator) -> None:
+        self.stop, self.evaluator, engine = stop, evaluator.only(stop.metric), evaluator.engine
+        in_float32 = TF32_ROUNDING if engine.precision == "tf32" else ROUNDING
+        self.rounding = MIXED_ROUNDING if engine.scoring_dtype else in_float32
         self.split, environment, metric = parse_metric(stop.metric)
         self.environments = examples_for(stop.metric, splits)[self.split]
         # The worst group can be above the mean over environments, so errors in that mean rule nothing out for it.
@@ -181,7 +182,7 @@ def rule_for(settings: Settings, splits: Splits, evaluator: Evaluator, live: Eva
     if settings.average and settings.average.use == "swad":
         return SwadWindow(splits, live, state, settings.average, run.average)
     if settings.stop:
-        threshold = Threshold(settings.stop, splits, evaluator, settings.precision)
+        threshold = Threshold(settings.stop, splits, evaluator)
         return FirstPastThreshold(splits, evaluator, state, settings.stop, threshold)
     if settings.best:
         return BestStep(splits, evaluator, state, settings.best)

@@ -116,8 +116,10 @@ class Setup:
 
     @property
     def precision(self) -> str:
-        """TF32 holds the 8 bits of a pixel, but could lose the detail of other inputs, such as a weak signal."""
+        """Fewer digits hold a pixel or a token, but could lose the detail of other inputs, such as a weak signal."""
         asked = self.spec.settings.precision
+        if asked == "auto" and isinstance(self.kind, Vectors):
+            return "strict_float32"
         return "strict_float32" if asked == "float32" and not self.kind.fits_tf32 else asked
 
     @property

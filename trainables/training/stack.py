@@ -21,7 +21,7 @@ from ...datasets.loading.batches import Batch
 from ..algorithms import Algorithm
 from ..algorithms.traits import kept_beside_options
 from .comparison import FIRST_COMPARED_STEPS, FastPathDiffers, difference
-from .objective import make_step, network_inputs, part_of, total_loss
+from .objective import as_tensor_option, make_step, network_inputs, part_of, total_loss
 from .trainer import Pass, RunTrainer
 
 Tensors = dict[str, Tensor]
@@ -72,11 +72,7 @@ class _WeightsFirst(TorchFunctionMode):
 class Stack:
     def __init__(self, plan: StackPlan, device: torch.device) -> None:
         self._size = plan.size
-        # In float64, which computes as Python does. As an integer tensor, `2 ** -option` would be 0.
-        self._options = {
-            name: torch.tensor(values, dtype=None if set(map(type, values)) == {bool} else torch.float64, device=device)
-            for name, values in plan.options.items()
-        }
+        self._options = {name: as_tensor_option(values, device) for name, values in plan.options.items()}
         # It asks the user to write to torch's authors about an operator that is only computed run by run.
         warnings.filterwarnings("ignore", "There is a performance drop because we have not yet implemented")
         self._networks: dict[RunTrainer, _Networks] = {}
@@ -130,7 +126,7 @@ class Stack:
             checkpointed.step = trainer.number
             checkpointed.read_max_steps |= first.checkpointed.read_max_steps
             if penalty_weights:
-                checkpointed.penalty_weight = penalty_weights[position]
+                checkpointed.latest_weight = penalty_weights[position]
         return [own_terms[position] for position in trainers]
 
     def _compare(self, trainer: RunTrainer, terms: Tensors, state: Tensors, grads: Tensors, buffers: Tensors) -> None:

@@ -40,10 +40,15 @@ class TrainerState:
     """How many steps have been trained."""
     algorithm_state: dict[str, Any] = field(default_factory=dict)
     """What the algorithm sees as `step.state`."""
-    penalty_weight: float | None = None
-    """The weight of the latest penalty. None until a loss has had one."""
+    latest_weight: float | Tensor | None = None
+    """Of the latest penalty. None until a loss has had one."""
     read_max_steps: bool = False
     """Whether the algorithm has read `trainer.max_steps` in this attempt."""
+
+    @property
+    def penalty_weight(self) -> float | None:
+        """Reading it may wait for the device."""
+        return None if self.latest_weight is None else float(self.latest_weight)
 
 
 @dataclass

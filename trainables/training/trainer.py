@@ -15,6 +15,7 @@ from ...datasets.core.streams import stream, stream_seed
 from ...datasets.loading.batches import Batch
 from ..algorithms import Loss, Step, Trainer
 from ..algorithms.base import defines
+from ..backend.body import Form
 from ..backend.engine import Engine
 from ..backend.process_state import remember_generators, seed_globals
 from ..models import Network
@@ -22,10 +23,11 @@ from ..settings import Settings
 from .guards import guarded
 from .objective import Objective, make_step, network_inputs
 from .optimizers import (
-    fill_missing_momentum,
+    forget_moments,
     make_optimizer,
     match_gradient_layouts,
     schedule_factor,
+    start_moments,
     step_without_hooks,
 )
 from .setup import Setup
@@ -42,7 +44,7 @@ class Pass:
     gradients: list[Tensor | None]
     buffers: list[Tensor]
     """Copies of the network's and the modules'."""
-    penalty_weight: float | None = None
+    penalty_weight: float | Tensor | None = None
 
 
 class RunTrainer(Trainer):
@@ -52,10 +54,6 @@ class RunTrainer(Trainer):
         self.network, self.modules = engine.network, setup.modules
         self.number, self.whole_graph = 0, self.algorithm.whole_graph
         engine.adopt(self.modules)
-        # A CUDA graph replays one pass of one shape, into the same memory.
-        engine.needs_capture &= setup.traits.one_pass and not (self._settings.sam or self._settings.head_only_steps)
-        if not self.is_guarded:
-            engine.speed_up_frozen_batch_norm()
         self.parameters = engine.parameters + [weight for weight in self.modules.parameters() if weight.requires_grad]
         options = self.algorithm.optimizer_options()
         self.optimizer, self._lr_factors = make_optimizer(
@@ -103,12 +101,19 @@ class RunTrainer(Trainer):
         self.is_scored = is_scored
         self.seed_step()
         self.start_step()
-        self.algorithm.train_step(self, self.next_batch())
+        self._learn(self.next_batch())
         if "loss" not in self._terms:
             raise InputError(f"{type(self.algorithm).__name__}.train_step must call trainer.backward, with record=True")
         self.objective.check_state(self.state)
         self.checkpointed.step = self.number
         return self.terms
+
+    def _learn(self, batch: Batch) -> None:
+        self.algorithm.train_step(self, batch)
+
+    def _form_for(self, inputs: Tensor, fixed: Sequence[nn.Parameter]) -> Form:
+        """Of the network's body, in a pass over these inputs in which those weights get no gradient."""
+        return Form.PLAIN
 
     @property
     def terms(self) -> dict[str, Tensor]:
@@ -129,7 +134,7 @@ class RunTrainer(Trainer):
         for group, factor in zip(self.optimizer.param_groups, self._lr_factors, strict=True):
             group["lr"] = lr * factor
         if self.algorithm.restarts_optimizer(self.number):
-            self.optimizer.state.clear()
+            forget_moments(self.optimizer)
 
     def next_batch(self) -> Batch:
         batch = self._setup.batch(self._setup.spec.seed, self.number, self.engine.feed)
@@ -158,10 +163,11 @@ class RunTrainer(Trainer):
                 self.modules.zero_grad()
             if batch.inputs.is_leaf:
                 batch.inputs.grad = None
-            self.engine.backward(inputs, total_loss, sizes, self.algorithm.needs_layers)
+            self.engine.backward(inputs, total_loss, sizes, self.algorithm.needs_layers, form)
 
         (inputs, sizes), fixed = network_inputs(batch), self._fixed_parameters(only)
         with _without_gradients(fixed) if fixed else nullcontext():
+            form = self._form_for(inputs, fixed)
             if self._settings.sam:
                 _sharpness_aware(one_pass, self, self._settings.sam)
             else:
@@ -176,13 +182,19 @@ class RunTrainer(Trainer):
         return make_step(self._for_the_loss or self, batch, outputs)
 
     def optimizer_step(self) -> None:
+        self._finish_gradients()
+        self._apply_gradients()
+
+    def _finish_gradients(self) -> None:
         # An algorithm may have set these gradients by hand.
         for parameter in self._fixed_parameters(None):
             parameter.grad = None
         if self._settings.clip_grad_norm:
             nn.utils.clip_grad_norm_(self.parameters, self._settings.clip_grad_norm)
         match_gradient_layouts(self.parameters)
-        fill_missing_momentum(self.optimizer)
+
+    def _apply_gradients(self) -> None:
+        start_moments(self.optimizer)
         # A user's code may have registered one of torch's hooks.
         if self.is_guarded:
             self.optimizer.step()
@@ -200,26 +212,25 @@ class RunTrainer(Trainer):
     def try_pass(self, make_pass: Callable[[], None]) -> Pass:
         """What that pass would leave. The trainer and the random generators stay as they are."""
         before, rewind = self._latest_pass(), remember_generators(self.engine.device, self.random)
-        self.checkpointed.algorithm_state, self._terms = _copied(self.state), {}
+        terms, self._terms, self.checkpointed.algorithm_state = self._terms, {}, _copied(self.state)
         try:
             make_pass()
             return self._latest_pass()
         finally:
             self.keep_pass(before)
+            self._terms = terms
             rewind()
 
     def keep_pass(self, result: Pass) -> None:
         self._terms = {name: [value] for name, value in result.terms.items()}
-        self.checkpointed.algorithm_state, self.checkpointed.penalty_weight = result.state, result.penalty_weight
+        self.checkpointed.algorithm_state, self.checkpointed.latest_weight = result.state, result.penalty_weight
         for weight, gradient in zip(self.parameters, result.gradients, strict=True):
             weight.grad = gradient
-        for buffer, value in zip(self._buffers(), result.buffers, strict=True):
-            # Through `data`, so that it does not count as a change to the buffer.
-            buffer.data.copy_(value)
+        put_back(self._buffers(), result.buffers)
 
     def _latest_pass(self) -> Pass:
         gradients, buffers = [weight.grad for weight in self.parameters], [each.clone() for each in self._buffers()]
-        penalty_weight = self.checkpointed.penalty_weight
+        penalty_weight = self.checkpointed.latest_weight
         return Pass(self.terms, self.state, self.parameters, gradients, buffers, penalty_weight)
 
     def _buffers(self) -> list[Tensor]:
@@ -229,7 +240,7 @@ class RunTrainer(Trainer):
         self._stage = next(stage for stage in reversed(self._setup.stages) if stage.steps_before < self.number)
         if self.number == self._stage.steps_before + 1 > 1:
             self.network.load_state_dict(self._initial_weights)
-            self.optimizer.state.clear()
+            forget_moments(self.optimizer)
 
     def _fixed_parameters(self, only: Sequence[nn.Module] | None) -> list[nn.Parameter]:
         body_is_fixed = self.number - self._stage.steps_before <= self._settings.head_only_steps
@@ -243,11 +254,18 @@ class RunTrainer(Trainer):
     def _record(self, loss: Loss, total: Tensor) -> None:
         self._add_terms(self.objective.terms(loss, total, self.engine.device))
         if loss.penalty is not None:
-            self.checkpointed.penalty_weight = float(loss.weight)
+            weight = loss.weight
+            self.checkpointed.latest_weight = weight.detach().clone() if isinstance(weight, Tensor) else float(weight)
 
     def _add_terms(self, terms: dict[str, Tensor]) -> None:
         for name, value in terms.items():
             self._terms.setdefault(name, []).append(value.detach().reshape(()) if value.ndim else value.detach())
+
+
+def put_back(tensors: Sequence[Tensor], values: Sequence[Tensor]) -> None:
+    """Through `data`, so that it does not count as a change to them."""
+    for tensor, value in zip(tensors, values, strict=True):
+        tensor.data.copy_(value)
 
 
 @contextmanager
