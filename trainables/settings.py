@@ -367,9 +367,6 @@ class Settings(Options):
                 options.pop(name, None)
         if self.augment in (None, DEFAULT_AUGMENTATION):
             options["augment"] = bool(self.augment)
-        if self.precision == "bfloat16":
-            # Keeps these keys apart from those of older runs, which were also scored in bfloat16.
-            options["scored_in"] = "float32"
         if average := self.average:
             filled = options["average"] | {"start_step": average.first_step, "every": self.check_every}
             options["average"] = {name: value for name, value in filled.items() if name in average.applicable}

@@ -10,6 +10,7 @@ from ..datasets.core.options import Component, digest
 from .algorithms import Algorithm
 from .code_tracking.user_code import sources_of
 from .metrics import parse_metric
+from .migration import as_released
 from .models import Model
 from .settings import ActsOn, Settings, settings_acting_on
 from .store.launches import SoupMethod
@@ -78,19 +79,18 @@ class Spec:
         optional: dict[str, Any] = {"copies": self.copies, "valid_envs": self.valid_envs}
         optional |= {"tests_select": self.tests_select, "sorts_rows": self.sorts_rows, "parents": list(self.parents)}
         optional["soup"] = self.soup and {"method": self.soup.method, "metric": self.soup.metric}
-        drawn = self.settings.envs_per_step
-        version = self.algorithm.version_for(drawn if isinstance(drawn, int) else len(self.train_envs))
-        return {
+        described = {
             "dataset": _describe(self.dataset),
             "data_identity": self.data_identity,
             "train_envs": self.train_envs,
             "test_envs": self.test_envs,
             "model": _describe(self.model),
-            "algorithm": _describe(self.algorithm) | {"version": version},
+            "algorithm": _describe(self.algorithm),
             "settings": self.settings.options(),
             "seed": self.seed,
             "loop_version": LOOP_VERSION,
         } | {name: value for name, value in optional.items() if value}
+        return as_released(described, self.algorithm)
 
     @cached_property
     def key(self) -> str:

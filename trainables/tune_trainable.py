@@ -22,6 +22,7 @@ from .backend.process_state import process_changed
 from .code_tracking.edited_code import EditedCode
 from .code_tracking.user_code import sources_of
 from .metrics import find
+from .migration import code_marks
 from .store.records import HistoryPoint
 from .store.writer import PIECE_BYTES
 from .trial.attempt import attempt
@@ -108,7 +109,7 @@ def trainable(config: TrialConfig, actor: Any, environment: dict[str, str], obje
 def _with_this_node_s_code(job: Job) -> Job:
     """A module on Python's path does not travel, so this node's copy may not be the driver's."""
     _Worker.code = _Worker.code or EditedCode()
-    code = _Worker.code.of_run(job.spec.dataset, job.spec.model, job.spec.algorithm)
+    code = _Worker.code.of_run(job.spec.dataset, job.spec.model, job.spec.algorithm) | code_marks(job.spec.model)
     if job.spec.parents:
         code |= _Worker.code.of_transforms()
     if code == job.provenance.code:

@@ -40,7 +40,7 @@ def _predict(options: argparse.Namespace) -> int:
     with without_collecting():
         from ...datasets.new_examples import ARRAY_SUFFIXES, load_array
         from ...trainables.backend.devices import take_device
-        from ...trainables.trained.earlier_runs import UnknownShape
+        from ...trainables.migration import UnknownShape
         from ...trainables.trained.loading import load_model
         from ..config.registry import user_errors
 

@@ -9,7 +9,7 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.options import Paths
 from ...datasets.loading.samplers import SamplerName
 from ...trainables.code_tracking.own_metrics import OwnMetric
-from ...trainables.code_tracking.stored_code import as_stored
+from ...trainables.migration import source_as_stored
 from ...trainables.settings import MetricContext
 from ...trainables.store.results import Results
 from .header import BLOCKS, Header, check_name
@@ -68,9 +68,8 @@ def read_sweep(
     removed = [apply_override(override, tree, forced) for override in overrides]
     require_known(tree, [*Header.model_fields, *BLOCKS])
     fields = {"name": path.stem} | {key: value for key, value in tree.items() if key not in BLOCKS}
-    paths = Paths(
-        path.parent, known_paths or {}, as_stored=partial(as_stored, results, fields["name"]) if results else None
-    )
+    as_stored = partial(source_as_stored, results, fields["name"]) if results else None
+    paths = Paths(path.parent, known_paths or {}, as_stored=as_stored)
     context = MetricContext(own_metrics=read_own_metrics(tree, paths))
     header = validate(Header, {key_of(tree, key) or key: value for key, value in fields.items()}, top, context)
     tree["defaults"] = mapping(tree.get("defaults"), key_of(tree, "defaults"), "lr: 1e-3")

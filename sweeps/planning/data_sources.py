@@ -1,6 +1,5 @@
 """A launch's datasets: their identities and their cache entries. Each is read once, so that all its runs agree."""
 
-from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -12,8 +11,8 @@ from ...datasets.inputs import InputKind
 from ...datasets.loading.splits import Roles, assigned, clusters_of
 from ...datasets.own import Decoded, OwnData, inspect_data
 from ...datasets.storage.folders import DiskNeeds, Folders
+from ...trainables.migration import data_in_file_order
 from ...trainables.spec import Spec
-from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
 from ..config.registry import user_errors
 from .expansion import ExpandedSweep
@@ -130,17 +129,7 @@ class DataSources:
 
     @cached_property
     def _in_file_order(self) -> set[str]:
-        """The identities of data whose latest stored runs kept its rows' order. A seed must keep its splits."""
-        sorts_rows: dict[str, bool] = {}
-        for launch in self._results.launches():
-            found = set()
-            for run in launch.runs:
-                if (data := (run.dataset, *run.variant.items())) not in found:
-                    with suppress(ResultsError, OSError):
-                        if (stored := self._results.status(run.key).latest) and stored.spec:
-                            sorts_rows[stored.spec.data_identity] = stored.spec.sorts_rows
-                            found.add(data)
-        return {identity for identity, sorts in sorts_rows.items() if not sorts}
+        return data_in_file_order(self._results)
 
     def _has_unkeyed_ties(self, dataset: Dataset, seed: int) -> bool:
         """Units or copies that planning does not count. With them, what is tested decides which examples train."""

@@ -12,6 +12,7 @@ from ...datasets.loading.splits import Roles
 from ...trainables.algorithms import Algorithm
 from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.metrics import WEIGHTED, WORST, parse_metric
+from ...trainables.migration import code_marks
 from ...trainables.models import Model
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.settings import MAX_BATCH, ActsOn, MetricContext, Settings, settings_acting_on
@@ -59,7 +60,7 @@ class TemplateBuilder:
         placement = validate(Placement, {k: v for k, v in run.items() if k in Placement.model_fields}, where)
         variant = {".".join(at[1:]): label(value) for at, value in choices.items() if changes_data(at)}
         setting = {".".join(at[1:]): label(value) for at, value in choices.items() if not changes_data(at)}
-        code = self.code.of_run(dataset, stated_model, stated)
+        code = self.code.of_run(dataset, stated_model, stated) | code_marks(stated_model)
         if self.sweep.header.protocol:
             run = with_each_held_out(run, dataset)
         reported, extra = assignments(dataset, environments, run, where), []

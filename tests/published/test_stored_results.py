@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 from researcher import command
-from support import REPOSITORY, assert_mirrored, jobs_of, train, weights
+from support import REPOSITORY, TINY, assert_mirrored, jobs_of, plan, train, weights
 from table_support import cell, table
 
 from shiftsweep.analysis import load
@@ -65,3 +65,10 @@ def test_every_kind_of_stored_run_stays_finished_or_continues(released):
         command(released, "run", f"{sweep}.yaml", "--debug", "--no-mlflow")
     [(_, continued)] = records().items() - before.items()
     assert json.loads(continued)["resumed_from"] > 0
+
+
+def test_bfloat16_and_coral_on_many_environments_have_the_keys_of_the_release(tmp_path):
+    data = "RotatedDigits: {angles: [0, 5, 10, 15, 20, 25, 30, 35, 40, 45], test_envs: [45]}"
+    methods = "ERM: {precision: bfloat16}\n  CORAL: {}\n  Eight: {use: CORAL, envs_per_step: 8}"
+    runs = plan(tmp_path, TINY.replace("RotatedDigits: {}", data).replace("ERM: {}", methods))
+    assert [run.key for run in runs] == ["00e24dcabd24399f", "23777aa4c3a84889", "56d1fed30a62f126"]

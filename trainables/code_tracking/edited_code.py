@@ -28,10 +28,8 @@ TRAINING = (f"{PACKAGE}.trainables.training.loop", f"{PACKAGE}.trainables.traini
 """Every run depends on these modules and on what they import."""
 TRANSFORMS = f"{PACKAGE}.trainables.trial.transforms"
 EXTRACTION = f"{PACKAGE}.trainables.backend.extraction"
-STORE = f"{PACKAGE}.trainables.store"
-"""Training imports its types, but it computes no number."""
-CHUNKS_CHECKED = f"{PACKAGE}.trainables.chunks"
-"""A label in stored records, not a module. Older runs of a user's model lack it: they used chunks, exact or not."""
+STORAGE = (f"{PACKAGE}.trainables.store", f"{PACKAGE}.trainables.migration")
+"""Training imports these, but they compute no number."""
 
 
 class EditedCode:
@@ -48,8 +46,6 @@ class EditedCode:
             code |= self.of_features(dataset, model)
         for component in (model, algorithm):
             code |= _nested_files(component)
-        if type(model).__module__.startswith(PREFIX) and type(model).chunk is not Model.chunk:
-            code[CHUNKS_CHECKED] = "checked"
         return code
 
     def of_transforms(self) -> dict[str, str]:
@@ -119,7 +115,7 @@ def _read_module(name: str) -> tuple[str, list[str]] | None:
         tree, "" if os.path.isabs(name) else name if path.stem == "__init__" else name.rpartition(".")[0]
     )
     if name.startswith(f"{PACKAGE}."):
-        imported = (other for other in imported if other.startswith(f"{PACKAGE}.") and not other.startswith(STORE))
+        imported = (other for other in imported if other.startswith(f"{PACKAGE}.") and not other.startswith(STORAGE))
     return syntax_digest(tree), list(imported)
 
 

@@ -1,6 +1,5 @@
 """From a record's model or algorithm back to that object. A user's class comes from its stored copy."""
 
-import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
@@ -41,12 +40,6 @@ class Rebuilder:
             if isinstance(kind, type) and kind.__name__ == name and is_own == bool(stored.sources):
                 return kind
         raise ResultsError(f"this shiftsweep has no {name}. Upgrade it to the version that trained the run.")
-
-    def may_use(self, record: Record, stored: StoredComponent, names: Iterable[str]) -> bool:
-        """Whether a user's class could define or inherit any of these. Its files are read, but not run."""
-        texts, pattern = self._source(stored).files.values(), rf"\b({'|'.join(names)})\b"
-        has_unstored_code = any(not name.startswith(f"{PACKAGE}.") for name in record.provenance.code)
-        return has_unstored_code or any(re.search(pattern, text) for text in texts)
 
     def _trusted_source(self, stored: StoredComponent) -> Source:
         source = self._source(stored)

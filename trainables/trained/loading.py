@@ -19,6 +19,7 @@ from ...datasets.storage.folders import Folders
 from ..algorithms import ALGORITHMS, Algorithm, Shapes
 from ..backend.process_state import remember_generators, seed_globals
 from ..metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator
+from ..migration import stored_network
 from ..models import MODELS, Model, Network
 from ..models.backbones import frozen_backbone
 from ..store.files import ResultsError
@@ -27,7 +28,6 @@ from ..store.records import Adaptation, Record
 from ..store.results import Results
 from ..trial.weights import load_weights
 from .classes import Rebuilder, require_same_code, with_options
-from .earlier_runs import earlier_adaptation, earlier_format
 from .finding import find_run
 from .model import TrainedModel
 
@@ -62,19 +62,20 @@ def load_model(
     calibrator = _calibrator(folder, record, TEMPERATURE if calibrate is True else calibrate) if calibrate else None
     path = folder.run_file(record.key, RunFile.WEIGHTS)
     weights, fitted = load_weights(path, str(path)), _preprocessing(folder, record)
-    rebuilder, described = Rebuilder(folder, own_code, trust_code), record.network
+    rebuilder = Rebuilder(folder, own_code, trust_code)
+    described = stored_network(folder, record, weights, fitted, like)
     moved = [Path(file).expanduser() for file in ([files] if isinstance(files, str | os.PathLike) else files)]
-    paths = {digest: Path(path) for digest, path in (described.files if described else {}).items()}
+    paths = {digest: Path(path) for digest, path in described.files.items()}
     paths |= {file_digest(path): path.resolve() for path in moved}
 
     rewind = remember_generators(CPU)
     try:
         model = with_options(rebuilder.kind(record.spec.model, MODELS.values()), record.spec.model, paths)
-        if described:
-            form = InputFormat.model_validate(described.inputs)
-        else:
-            form = earlier_format(rebuilder, record, model, weights, fitted, like)
-        adapted = _adaptation(rebuilder, record, paths)
+        form, adapted = InputFormat.model_validate(described.inputs), None
+        # Otherwise the algorithm left the network as the model built it, and a user's file need not be run.
+        if described.adapted:
+            algorithm = rebuilder.kind(record.spec.algorithm, ALGORITHMS.values())
+            adapted = with_options(algorithm, record.spec.algorithm, paths), described.adapted
         for component in (model, adapted[0]) if adapted else (model,):
             require_same_code(folder, record, component)
         network = _network(record, model, adapted, form.kind, weights)
@@ -125,21 +126,6 @@ def _network(
             f"{kind.shape}. It was trained with {record.provenance.versions}. {str(error)[:600]}"
         ) from None
     return _OnFrozenBackbone(backbone, network) if backbone else network
-
-
-def _adaptation(rebuilder: Rebuilder, record: Record, paths: dict[str, Path]) -> tuple[Algorithm, Adaptation] | None:
-    """None if the algorithm left the network as the model built it. A user's file is then not run."""
-    if record.network and not record.network.adapted:
-        return None
-    stored = record.spec.algorithm
-    adapting = [kind.__name__ for kind in ALGORITHMS.values() if kind.adapt_network is not Algorithm.adapt_network]
-    if stored.sources and not (record.network or rebuilder.may_use(record, stored, ["adapt_network", *adapting])):
-        return None
-    kind = rebuilder.kind(stored, ALGORITHMS.values())
-    if kind.adapt_network is Algorithm.adapt_network:
-        return None
-    sizes = record.network.adapted if record.network else None
-    return with_options(kind, stored, paths), sizes or earlier_adaptation(rebuilder.results, record)
 
 
 def _preprocessing(results: Results, record: Record) -> dict[str, Any] | None:
