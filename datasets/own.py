@@ -159,11 +159,14 @@ class DividedData(OwnData):
         return self._division.has_groups
 
 
-def inspect_data(label: str, decoded: Decoded) -> None:
-    data = decoded.data
+def check_data(label: str, data: Data) -> None:
     if len(data.classes) < 2:
         raise InputError(f"{label} has only the class {data.classes[0]!r}; classification needs two or more")
     _require_units_within_official_splits(label, data)
+
+
+def describe_data(label: str, decoded: Decoded) -> None:
+    data = decoded.data
     counts = {
         name: np.bincount(examples.labels, minlength=len(data.classes)) for name, examples in data.environments.items()
     }

@@ -55,20 +55,6 @@ def code_marks(model: Model) -> CodeDigests:
     return {f"{PACKAGE}.trainables.chunks": "checked"} if in_chunks else {}
 
 
-def data_in_file_order(results: Results) -> set[str]:
-    """The identities of data whose latest runs kept its rows' order, as 0.1.0 did. A seed must keep its splits."""
-    sorts_rows: dict[str, bool] = {}
-    for launch in results.launches():
-        found = set()
-        for run in launch.runs:
-            if (data := (run.dataset, *run.variant.items())) not in found:
-                with suppress(ResultsError, OSError):
-                    if (stored := results.status(run.key).latest) and stored.spec:
-                        sorts_rows[stored.spec.data_identity] = stored.spec.sorts_rows
-                        found.add(data)
-    return {identity for identity, sorts in sorts_rows.items() if not sorts}
-
-
 def source_as_stored(results: Results, sweep_name: str, source: Source) -> Source:
     """With the digest under which this folder has runs of the same code. Up to 0.1.0 that was a hash of its text."""
     copies = {digest: copy for digest in results.code_digests() if (copy := _equal_copy(results, source, digest))}

@@ -1,5 +1,6 @@
 """A launch's datasets: their identities and their cache entries. Each is read once, so that all its runs agree."""
 
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -9,10 +10,10 @@ from ...datasets.base import DataChanged, Dataset
 from ...datasets.core.options import digest, is_built_in
 from ...datasets.inputs import InputKind
 from ...datasets.loading.splits import Roles, assigned, clusters_of
-from ...datasets.own import Decoded, OwnData, inspect_data
+from ...datasets.own import Decoded, OwnData, check_data, describe_data
 from ...datasets.storage.folders import DiskNeeds, Folders
-from ...trainables.migration import data_in_file_order
 from ...trainables.spec import Spec
+from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
 from ..config.registry import user_errors
 from .expansion import ExpandedSweep
@@ -129,7 +130,22 @@ class DataSources:
 
     @cached_property
     def _in_file_order(self) -> set[str]:
-        return data_in_file_order(self._results)
+        """The identities of data whose latest stored runs kept its rows' order. A seed must keep its splits."""
+        return {identity for identity, sorts in self._trained_on.items() if not sorts}
+
+    @cached_property
+    def _trained_on(self) -> dict[str, bool]:
+        """The identities of the data of earlier launches, and whether its latest stored runs sorted its rows."""
+        sorts_rows: dict[str, bool] = {}
+        for launch in self._results.launches():
+            found = set()
+            for run in launch.runs:
+                if (data := (run.dataset, *run.variant.items())) not in found:
+                    with suppress(ResultsError, OSError):
+                        if (stored := self._results.status(run.key).latest) and stored.spec:
+                            sorts_rows[stored.spec.data_identity] = stored.spec.sorts_rows
+                            found.add(data)
+        return sorts_rows
 
     def _has_unkeyed_ties(self, dataset: Dataset, seed: int) -> bool:
         """Units or copies that planning does not count. With them, what is tested decides which examples train."""
@@ -153,7 +169,10 @@ class DataSources:
         users = self._users[name]
         with user_errors(users[0].labels.dataset):
             if isinstance(dataset, OwnData):
-                inspect_data(users[0].labels.dataset, decoded := self._decode_own(dataset))
+                check_data(label := users[0].labels.dataset, (decoded := self._decode_own(dataset)).data)
+                # An earlier launch has described this very data.
+                if decoded.identity not in self._trained_on:
+                    describe_data(label, decoded)
                 entry = decoded.entry
             else:
                 train_envs = sorted({env for template in users for env in template.train_envs})

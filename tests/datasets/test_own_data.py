@@ -7,7 +7,7 @@ import unicodedata
 import numpy as np
 import pytest
 from PIL import Image
-from support import TINY, jobs_of, plan, train
+from support import TINY, arrays_sweep, blobs, jobs_of, plan, train
 from table_support import cell, table
 
 from shiftsweep.datasets.core.errors import InputError
@@ -226,3 +226,15 @@ def test_each_environment_is_held_out_in_turn_and_averaged_within_seeds(tmp_path
     average = next(c for c in cells if (c["held_out"], c["algorithm"], c["metric"]) == ("Average", "ERM", "acc"))
     assert (average["mean"], average["std"]) == pytest.approx((by_seed.mean(), by_seed.std(ddof=1)))
     assert table(results).splitlines()[1].split() == ["OOD-Test", "Acc", "0", "15", "30", "Average"]
+
+
+def test_a_launch_describes_only_data_that_no_earlier_one_trained_on(tmp_path, caplog):
+    def is_described(data, *overrides):
+        caplog.clear()
+        train(tmp_path, arrays_sweep(tmp_path, *data), *overrides)
+        return "examples by class and environment" in caplog.text
+
+    caplog.set_level("INFO", "shiftsweep")
+    assert is_described(blobs())
+    assert not is_described(blobs(), "seeds=[1]")
+    assert is_described(blobs(seed=1))
