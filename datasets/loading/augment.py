@@ -4,7 +4,8 @@ A random resized crop, a flip, colour jitter in random order, and greying. All r
 step waits for the device.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +33,9 @@ class Draw(NamedTuple):
     grey: np.ndarray
 
 
+Augmenter = Callable[[Tensor, Draw], Tensor]
+
+
 def draw_augmentation(
     random: np.random.Generator, count: int, height: int, width: int, options: Augmentation = DEFAULT_AUGMENTATION
 ) -> Draw:
@@ -53,30 +57,60 @@ def draw_augmentation(
 
 def apply_augmentation(images: Tensor, draw: Draw) -> Tensor:
     """Augment images of shape (n, 1 or 3, height, width) with values in [0, 1]."""
-    height, width = images.shape[2:]
-    rows = _coordinates(draw.box[:, 0], draw.box[:, 2], height)
-    columns = _coordinates(draw.box[:, 1], draw.box[:, 3], width)
-    columns[draw.flip] = columns[draw.flip, ::-1]
     adjustments = [
         (adjust, chosen, draw.jitter[chosen, number].astype(np.float32).reshape(-1, 1, 1, 1))
         for in_turn in draw.order.T
-        for number, adjust in enumerate((_brightness, _contrast, _saturation, _hue))
+        for number, adjust in enumerate(ADJUSTMENTS)
         if len(chosen := np.flatnonzero(in_turn == number))
     ]
     functions, positions, amounts = zip(*adjustments, strict=True)
     greyed, *sent_positions = send_together([np.flatnonzero(draw.grey), *positions], images.device)
-    across, down, *sent_amounts = send_together([columns[:, None, :], rows[:, :, None], *amounts], images.device)
+    across, down, *sent_amounts = send_together([*_crops(images, draw), *amounts], images.device)
 
-    grid = torch.stack(torch.broadcast_tensors(across, down), dim=-1)
-    images = grid_sample(images.contiguous(), grid, padding_mode="border", align_corners=False)
+    images = _cropped(images.contiguous(), across, down)
     for function, which, amount in zip(functions, sent_positions, sent_amounts, strict=True):
         images[which] = function(images[which], amount).clamp_(0, 1)
     images[greyed] = _grey(images[greyed]).expand(-1, images.shape[1], -1, -1)
     return images
 
 
+def apply_fused(images: Tensor, draw: Draw) -> Tensor:
+    """The same, compiled into a few kernels in place of hundreds."""
+    choices = np.column_stack([draw.jitter, draw.order, draw.grey]).astype(np.float32)
+    return _compiled()(images, *send_together([*_crops(images, draw), choices], images.device))
+
+
+@cache
+def _compiled() -> Callable[..., Tensor]:
+    return torch.compile(_with_fixed_shapes)
+
+
+def _with_fixed_shapes(images: Tensor, across: Tensor, down: Tensor, choices: Tensor) -> Tensor:
+    """In each turn, every image gets every adjustment and keeps one. That is cheap only once they are fused."""
+    images, columns = _cropped(images, across, down), choices.T[..., None, None, None]
+    amounts, order, is_grey = columns[:4], columns[4:8], columns[8] > 0
+    for in_turn in order:
+        for number, adjust in enumerate(ADJUSTMENTS):
+            images = torch.where(in_turn == number, adjust(images, amounts[number]).clamp(0, 1), images)
+    return torch.where(is_grey, _grey(images), images).contiguous(memory_format=torch.channels_last)
+
+
 def join_draws(draws: Sequence[Draw]) -> Draw:
     return Draw(*map(np.concatenate, zip(*draws, strict=True)))
+
+
+def _crops(images: Tensor, draw: Draw) -> list[np.ndarray]:
+    """Where each column and each row of the result is read."""
+    height, width = images.shape[2:]
+    rows = _coordinates(draw.box[:, 0], draw.box[:, 2], height)
+    columns = _coordinates(draw.box[:, 1], draw.box[:, 3], width)
+    columns[draw.flip] = columns[draw.flip, ::-1]
+    return [columns[:, None, :], rows[:, :, None]]
+
+
+def _cropped(images: Tensor, across: Tensor, down: Tensor) -> Tensor:
+    grid = torch.stack(torch.broadcast_tensors(across, down), dim=-1)
+    return grid_sample(images, grid, padding_mode="border", align_corners=False)
 
 
 def _coordinates(start: np.ndarray, length: np.ndarray, size: int) -> np.ndarray:
@@ -116,3 +150,6 @@ def _hue(images: Tensor, shift: Tensor) -> Tensor:
     sixths = sixths / chroma.clamp(min=1e-12) + 6 * shift
     sector = torch.cat([sixths + offset for offset in (5, 3, 1)], dim=1).remainder_(6)
     return top - chroma * torch.minimum(sector, 4 - sector).clamp_(0, 1)
+
+
+ADJUSTMENTS = (_brightness, _contrast, _saturation, _hue)

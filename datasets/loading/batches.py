@@ -13,7 +13,7 @@ from ..core.errors import InputError
 from ..core.streams import stream, stream_seed
 from ..inputs import DEFAULT_AUGMENTATION, Augmentation
 from ..storage.streaming import StreamedInputs
-from .augment import apply_augmentation, draw_augmentation, join_draws
+from .augment import Augmenter, apply_augmentation, draw_augmentation, join_draws
 from .features import in_cached_views
 from .feed import Feed, send
 from .samplers import Part, Sampler
@@ -80,7 +80,7 @@ class Batch:
                 "Under `frozen: true`, a batch holds the backbone's features"
             )
         augmentation = Augmentation(**dict(self.augmentation) | options)
-        return _augmented([torch.cat(list(self.originals))], [random], augmentation)
+        return _augmented([torch.cat(list(self.originals))], [random], augmentation, apply_augmentation)
 
     def tensor(self, values: Any) -> Tensor:
         """NumPy's or Python's numbers on this batch's device, without waiting for it. Floats become float32."""
@@ -105,7 +105,7 @@ def scoring_batch(examples: Examples, feed: Feed) -> Tensor:
 
 
 def training_batch(
-    sampler: Sampler, augment: Augmentation | None, seed: int, step: int, feed: Feed, classes: int = 0
+    sampler: Sampler, augment: Augmentation | None, seed: int, step: int, feed: Feed, classes: int = 0, apply: Augmenter = apply_augmentation
 ) -> Batch:
     parts = sampler.draw(seed, step)
     if is_streamed := isinstance(parts[0].pieces[0].all_inputs, StreamedInputs):
@@ -118,7 +118,7 @@ def training_batch(
     else:
         randoms = [stream(seed, "augment", name, step) for _, name, _ in parts]
         has_views = parts[0].pieces[0].cached_views is not None
-        inputs = _drawn_views(parts, randoms, feed) if has_views else _augmented(originals, randoms, augment)
+        inputs = _drawn_views(parts, randoms, feed) if has_views else _augmented(originals, randoms, augment, apply)
     if is_streamed:
         _read_ahead(sampler.draw(seed, step + 1), feed)
     attributes = [values for piece in pieces if (values := piece.attributes) is not None]
@@ -159,7 +159,7 @@ def _drawn_views(parts: list[Part], randoms: list[np.random.Generator], feed: Fe
     return torch.cat(list(map(feed, drawn)))
 
 
-def _augmented(parts: Sequence[Tensor], randoms: list[np.random.Generator], augmentation: Augmentation) -> Tensor:
+def _augmented(parts: Sequence[Tensor], randoms: list[np.random.Generator], augmentation: Augmentation, apply: Augmenter) -> Tensor:
     """The parts as one batch, each augmented with its own random numbers."""
     height, width = parts[0].shape[2:]
     draws = [
@@ -169,5 +169,5 @@ def _augmented(parts: Sequence[Tensor], randoms: list[np.random.Generator], augm
     # A GPU pays for each operation, whereas a CPU gains from parts that fit its cache.
     if parts[0].device.type != "cpu":
         parts, draws = [torch.cat(list(parts))], [join_draws(draws)]
-    augmented = map(apply_augmentation, parts, draws)
+    augmented = map(apply, parts, draws)
     return torch.cat([part.contiguous(memory_format=torch.channels_last) for part in augmented])

@@ -109,7 +109,7 @@ def test_coral_and_its_gradient_are_the_mean_over_pairs_for_any_number_of_enviro
 
 
 @pytest.mark.parametrize(("training", "drawn", "version"), [(8, "all", 1), (9, "all", 2), (10, 8, 1), (10, 9, 2)])
-def test_coral_has_new_keys_only_where_its_sum_rounds_differently(tmp_path, training, drawn, version):
+def test_coral_keeps_the_version_under_which_its_runs_are_stored(tmp_path, training, drawn, version):
     text = TINY.replace("{}", f"{{angles: {list(range(training + 1))}, test_envs: [0]}}", 1).replace("ERM", "CORAL")
     [run] = plan(tmp_path, text, f"envs_per_step={drawn}")
     assert run.spec.described["algorithm"]["version"] == version

@@ -34,8 +34,8 @@ def test_resident_data_gives_the_same_bits(tmp_path, augment):
 
 
 def test_the_settings_reach_the_job_and_change_nothing_without_a_gpu(tmp_path_factory):
-    both = ("resident_data=true", "cuda_graphs=true")
-    assert jobs_of(tmp_path_factory.mktemp("job"), TINY, *both)[1][0].gpu_options == GpuOptions(True, True)
+    both = ("resident_data=true", "cuda_graphs=true", "compile=true")
+    assert jobs_of(tmp_path_factory.mktemp("job"), TINY, *both)[1][0].gpu_options == GpuOptions(True, True, True)
     (plain, [first]), (tuned, [second]) = (
         train(tmp_path_factory.mktemp("run"), TINY, *overrides) for overrides in ((), both)
     )
@@ -55,9 +55,9 @@ def test_arrays_stay_on_the_device_until_its_room_is_used_up():
 @pytest.mark.parametrize(
     ("setting", "tries"),
     [
-        ([], [("auto", "auto"), (False, False)]),
-        (["resident_data=true"], [(True, "auto"), (True, False)]),
-        (["resident_data=true", "cuda_graphs=true"], [(True, True)]),
+        ([], [("auto", "auto", "auto"), (False, False, False)]),
+        (["resident_data=true"], [(True, "auto", "auto"), (True, False, False)]),
+        (["resident_data=true", "cuda_graphs=true", "compile=true"], [(True, True, True)]),
     ],
 )
 def test_a_run_that_fills_a_whole_card_goes_on_without_what_it_did_not_ask_for(tmp_path, monkeypatch, setting, tries):

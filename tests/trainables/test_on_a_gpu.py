@@ -1,6 +1,5 @@
 """Runs on a GPU against the same runs on the CPU. Under `make gpu-rehearsal` the CPU plays both parts."""
 
-import copy
 import os
 from dataclasses import replace
 
@@ -13,6 +12,7 @@ from reference import THREE_ENVIRONMENTS, sweep_of
 from shared_steps import first_job
 from support import TINY, StopsAfter, jobs_of, train, weights
 from test_every_algorithm import cases_of
+from test_fast_body import moved
 from test_readouts import WAYS, watched
 from test_replay import REPLAYED
 from test_stacks import STACKED, four_that_differ
@@ -20,7 +20,7 @@ from test_stacks import STACKED, four_that_differ
 from shiftsweep.datasets.inputs import DEFAULT_AUGMENTATION, Images
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.algorithms import ALGORITHMS
-from shiftsweep.trainables.backend import devices, extraction, frozen_norm
+from shiftsweep.trainables.backend import devices, extraction
 from shiftsweep.trainables.models.backbones import Timm
 from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.store.writer import Writer
@@ -144,7 +144,7 @@ def test_a_setting(compare, setting, interruptions):
 
 
 @pytest.mark.parametrize(
-    "setting", ["optimizer=adam", "optimizer=adamw", "precision=float32", "precision=tf32", "precision=bfloat16"]
+    "setting", ["optimizer=adam", "optimizer=adamw", "precision=float32", "precision=tf32", "precision=bfloat16", "precision=auto"]
 )
 def test_a_setting_that_rounds_more(compare, setting):
     compare(TINY, *THREE_ENVIRONMENTS, CNN, setting, tolerance=LOOSE, interruptions=2)
@@ -163,17 +163,14 @@ def test_a_resnet_with_frozen_batch_norm(compare, graphs):
     compare(TINY, "train_envs=[0, 15]", "test_envs=[75]", RESNET, "model.freeze_bn=true", graphs=graphs)
 
 
-def test_frozen_batch_norm_has_the_gradients_of_torchs_own():
-    torch.manual_seed(0)
-    usual = torch.nn.BatchNorm2d(8).to(devices.take_device(ON_GPU)).eval()
-    for values in (usual.weight, usual.bias, usual.running_mean, usual.running_var):
-        values.detach().uniform_(0.5, 2)
-    frozen_norm.use_where_frozen(ours := copy.deepcopy(usual))
-    images = torch.randn(4, 5, 6, 8).to(usual.weight).permute(0, 3, 1, 2).requires_grad_()
-    torch.testing.assert_close(
-        *(torch.autograd.grad(each(images).sin().sum(), [images, *each.parameters()]) for each in (ours, usual))
-    )
-    assert type(ours) is not type(usual)
+@pytest.mark.parametrize("name", ["IRMv1", "DANN"])
+def test_a_compiled_network_in_mixed_precision(tmp_path, name):
+    settings = (CNN, "augment=true", "model.dropout=0.2", "precision=auto")
+    [job] = jobs_of(tmp_path, sweep_of(name), *THREE_ENVIRONMENTS, *SHORT, *settings, "lr=1e-3")[1]
+    device = devices.take_device(ON_GPU)
+    ours, warnings, _ = moved(job, devices.GpuOptions(cuda_graphs=True, compile=True), device)
+    expected = moved(job, devices.NO_GPU_OPTIONS, device)[0]
+    assert not warnings and (ours - expected).norm() < LOOSE * expected.norm()
 
 
 @pytest.mark.parametrize(("name", "graphs"), [("ERM", False), ("ERM", "auto"), ("GroupDRO", True), ("BIRM", True)])

@@ -136,10 +136,6 @@ class Algorithm(Component):
         """A copy with the defaults that depend on the run's length filled in. They then enter the run's key."""
         return self
 
-    def version_for(self, environments: int) -> int:
-        """The `version` in the key of a run with so many environments in each step."""
-        return self.version
-
     def late_options(self, max_steps: int) -> dict[str, int]:
         """Options that have no effect at first, each with the number of steps in which it has none.
 

@@ -1,5 +1,4 @@
 from collections.abc import Sequence
-from itertools import combinations
 from typing import Any, ClassVar
 
 import torch
@@ -8,9 +7,6 @@ from torch import Tensor
 from .base import require_environments, require_pairs
 from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
-
-MAX_PAIRED = 8
-"""Up to this many environments, the penalty is summed pair by pair, which keeps the bits of stored runs."""
 
 
 class CORAL(Penalized):
@@ -25,18 +21,8 @@ class CORAL(Penalized):
     search_space: ClassVar[dict[str, Any]] = {"penalty_weight": {"loguniform": [0.1, 10]}}
 
     def penalty(self, step: Step) -> Tensor:
-        moments = [_moments(environment.features) for environment in step.environments]
-        if len(moments) > MAX_PAIRED:
-            means, covariances = zip(*moments, strict=True)
-            return _mean_squared_difference(means) + _mean_squared_difference(covariances)
-        distances = [
-            (mean - other_mean).square().mean() + (covariance - other_covariance).square().mean()
-            for (mean, covariance), (other_mean, other_covariance) in combinations(moments, 2)
-        ]
-        return torch.stack(distances).mean()
-
-    def version_for(self, environments: int) -> int:
-        return self.version + (environments > MAX_PAIRED)
+        means, covariances = zip(*(_moments(environment.features) for environment in step.environments), strict=True)
+        return _mean_squared_difference(means) + _mean_squared_difference(covariances)
 
     def check(self, batch_size: int, environments: int) -> None:
         require_environments(environments)

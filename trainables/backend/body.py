@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_map_only
 
+from ...datasets.inputs import InputKind, Vectors
 from .devices import is_fast_in_bfloat16
 from .frozen_norm import folded
 
@@ -35,6 +36,12 @@ def is_heavy(body: nn.Module) -> bool:
     return any(isinstance(layer, HEAVY_LAYERS) for layer in body.modules())
 
 
+def precision_for(asked: str, kind: InputKind) -> str:
+    """Fewer digits hold a pixel or a token, but could lose the detail of other inputs, such as a weak signal."""
+    keeps_all = (asked == "auto" and isinstance(kind, Vectors)) or (asked == "float32" and not kind.fits_tf32)
+    return "strict_float32" if keeps_all else asked
+
+
 def body_dtypes(body: nn.Module, device: torch.device, precision: str) -> tuple[torch.dtype | None, torch.dtype | None]:
     """For training and for scoring. None is float32."""
     if precision == "auto" and is_fast_in_bfloat16(device) and is_heavy(body):
@@ -49,8 +56,16 @@ def run_as(
     """Within the block, that is how any thread's call of `body` runs, whatever network makes the call."""
     if not (form or dtype):
         return nullcontext()
+    if dtype and device.type == "cpu":
+        _keep_group_norm_in_float32()
     forward = (folded(body) if form else body).forward
     return _with_forward(body, partial(_compiled() if form is Form.COMPILED else _run, forward, dtype, device.type))
+
+
+@cache
+def _keep_group_norm_in_float32() -> None:
+    """As CUDA's autocast does. The CPU's kernel for bfloat16 takes up to ten times as long."""
+    torch.library.register_autocast("aten::group_norm", "cpu", torch.float32)
 
 
 @contextmanager

@@ -39,6 +39,8 @@ GPU_BYTES_PER_VALUE = 2**11
 """A GPU takes a larger batch where the run has this much memory for each of its input values."""
 MAX_BATCHES_PER_WAIT = 4
 SCORED_ROWS_AHEAD = 128
+FLOAT16_TOLERANCE = 0.02
+"""Of the norm of the first batch's logits. With a wider gap to float32's, the rest is scored in float32."""
 
 
 def fastest_layout(network: nn.Module, device: torch.device) -> torch.memory_format:
@@ -71,6 +73,7 @@ class Engine:
         self.feed = Feed(device, gpu_options.resident_bytes(device))
         self.gpu_options = gpu_options
         self.training_dtype, self.scoring_dtype = body_dtypes(network.body, device, precision)
+        self._trusts_float16 = False
         self._evaluation_values = _evaluation_values(device)
         self.chunk = chunk if device.type == "cpu" else None
         if self.chunk and not self.training_dtype:
@@ -206,21 +209,29 @@ class Engine:
             with torch.no_grad():
                 return self.network(self._in_layout(inputs))[0].float()
 
-        def joined_logits(group: list[slice], dtype: torch.dtype | None) -> np.ndarray:
-            form = Form.FOLDED if dtype else Form.PLAIN
+        def logits_in(dtype: torch.dtype | None, group: list[slice]) -> np.ndarray:
+            form = Form.FOLDED if dtype is torch.float16 else Form.PLAIN
             with (
                 scoring_precision(),
                 self._isolation.active() if self._isolation else nullcontext(),
                 run_as(self.network.body, form, dtype, self.device),
             ):
-                found = torch.cat(list(self._map(logits, group))).cpu().numpy()
+                return torch.cat(list(self._map(logits, group))).cpu().numpy()
+
+        def checked_logits(group: list[slice]) -> np.ndarray:
+            found = logits_in(self.scoring_dtype, group)
             # float16 ends at 65,504, which a sound network may exceed.
-            return joined_logits(group, None) if dtype is torch.float16 and not np.isfinite(found).all() else found
+            if self.scoring_dtype is not torch.float16 or (self._trusts_float16 and np.isfinite(found).all()):
+                return found
+            plain = logits_in(None, group)
+            self._trusts_float16 = bool(np.linalg.norm(found - plain) <= FLOAT16_TOLERANCE * np.linalg.norm(plain))
+            self.scoring_dtype = torch.float16 if self._trusts_float16 else None
+            return found if self._trusts_float16 else plain
 
         done, at_once = 0, self.workers
         while group := batches[done : done + at_once]:
             self.feed.read_ahead(examples.take(slice(group[0].start, group[-1].stop + SCORED_ROWS_AHEAD)))
-            yield joined_logits(group, self.scoring_dtype)
+            yield checked_logits(group)
             done += at_once
             # Reading logits waits for a GPU. A caller that has not stopped early probably wants many more.
             if self.device.type != "cpu":

@@ -16,6 +16,7 @@ from ...datasets.inputs import Augmentation, Inputs
 from ...datasets.storage.folders import require_room_in_cache
 from ..models import Network
 from ..models.base import image_chunk
+from .body import precision_for
 from .engine import running
 
 BLOCK_ROWS = 1024
@@ -34,14 +35,17 @@ def images_in_view(
     return Examples(images, rows, rows, stream_seed(0, "cached view", view), augmentation, all_contents=contents)
 
 
-def extract(backbone: nn.Module, width: int, images: Examples, path: Path, device: torch.device, title: str) -> None:
+def extract(
+    backbone: nn.Module, width: int, images: Examples, path: Path, device: torch.device, title: str, mixed: bool = False
+) -> None:
     """Complete the .npy file at `path`. Each batch runs on one thread, so the number of cores changes no bit."""
     chunk = min(image_chunk(images.kind.shape, CHUNK_PIXELS), MAX_CHUNK)
     # Without a head, what an engine takes for logits are the features.
     network = Network(backbone, nn.Identity())
     network.is_built_in = True
+    precision = precision_for("auto", images.kind) if mixed else "float32"
     path.touch()
-    with path.open("r+b") as file, running(network, device, "float32", chunk, usable_cores()) as engine:
+    with path.open("r+b") as file, running(network, device, precision, chunk, usable_cores()) as engine:
         done = _continue(file, len(images), width)
         require_room_in_cache(path.parent, (len(images) - done) * width * FEATURE_BYTES, "the frozen features")
         with tqdm(desc=title, total=len(images), initial=done, unit=" images", disable=None, leave=False) as bar:

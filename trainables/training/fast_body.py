@@ -1,7 +1,8 @@
-"""Training with the fastest form of the network's body that has matched the plain one. It serves any algorithm.
+"""Training with the fastest forms of the network's body and of augmentation that have matched the plain ones.
 
-A CPU is never given `compile`. Whether compiling pays depends on the run's length and on the runs before it, and there
-neither may change a number.
+They know nothing of the algorithm, and so serve any.
+ A CPU is never given `compile`: whether compiling pays depends
+on the run's length and on the runs before it, and on a CPU neither may change a number.
 """
 
 import math
@@ -15,6 +16,7 @@ from torch import Tensor, nn
 
 from ...datasets.core.options import exact_name, is_built_in
 from ...datasets.inputs import Images, Vectors
+from ...datasets.loading.augment import Draw, apply_fused
 from ..backend.body import Form, is_heavy
 from ..backend.chunks import has_hooks
 from ..backend.engine import Engine
@@ -30,6 +32,7 @@ REPAYING_SECONDS = 60
 """Compiling takes about half a minute, and saves about half of each step."""
 MAX_COMPILED_PASSES = 4
 """Kinds of pass in one run, which differ in their shape or in the weights that learn."""
+PIXEL_TOLERANCE = 1 / 255
 
 _uncompiled_seconds: dict[Hashable, float] = defaultdict(float)
 """For each network, over all of this process's runs. Many short runs repay it as a long one does."""
@@ -45,6 +48,7 @@ class FastBodyTrainer(RunTrainer):
         super().__init__(setup, engine)
         self._warn, self._uncompiled_form = warn, Form.PLAIN
         self._compiled_passes: set[Hashable] = set()
+        self._may_fuse, self._fused_shapes = True, set[torch.Size]()
         network, asked = self.network.train(), engine.gpu_options.compile
         # The body then gets the whole batch as it is, and is differentiated once.
         is_usual = type(network).forward is Network.forward and not (network.context_size or self.whole_graph)
@@ -54,8 +58,8 @@ class FastBodyTrainer(RunTrainer):
         self._is_timing = may_compile and asked == "auto" and is_ours and is_heavy(network.body)
         self._step_seconds: list[float] = []
         self._network_name = exact_name(setup.spec.model), setup.kind, engine.precision
-        # Before any checkpoint is restored, so that every attempt finds the same.
-        if is_ours and folded(network.body) is not network.body:
+        # Chunks gain nothing from it. It is tried before any checkpoint is restored, so every attempt finds the same.
+        if is_ours and not engine.chunk and folded(network.body) is not network.body:
             if reason := self._fault(Form.FOLDED, setup.kind.example(2).to(engine.device)):
                 warn(f"it trains without folding batch norm into the convolutions: {reason}")
             else:
@@ -83,6 +87,23 @@ class FastBodyTrainer(RunTrainer):
             torch.cuda.synchronize()
         return time.perf_counter()
 
+    def _augmented(self, images: Tensor, draw: Draw) -> Tensor:
+        if not (self.compiles and self._may_fuse):
+            return super()._augmented(images, draw)
+        if images.shape in self._fused_shapes:
+            return apply_fused(images, draw)
+        plain, reason = super()._augmented(images, draw), None
+        try:
+            if not (apply_fused(images, draw) - plain).abs().max() <= PIXEL_TOLERANCE:
+                reason = "its images would not be those of the plain step"
+        except Exception as error:
+            reason = _in_one_line(error)
+        if reason:
+            self._may_fuse = False
+            self._warn(f"from step {self.number} it augments without compiling: {reason}")
+        self._fused_shapes.add(images.shape)
+        return plain
+
     def _form_for(self, inputs: Tensor, fixed: Sequence[nn.Parameter]) -> Form:
         # Compiled code is differentiated only once, and would not notice a new hook.
         if not self.compiles or inputs.requires_grad or self._may_have_hooks():
@@ -108,7 +129,7 @@ class FastBodyTrainer(RunTrainer):
             fast = self.try_pass(partial(self._pass_through_body, form, inputs))
         # Such as a missing compiler, or a layer that it does not know.
         except Exception as error:
-            return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            return _in_one_line(error)
         is_coarse = bool(self.engine.training_dtype) or self.engine.rounds_to_tf32
         name = difference(self, fast, plain, make_plain, is_coarse)
         return name and f"its {name} would not be that of the plain step"
@@ -120,3 +141,7 @@ class FastBodyTrainer(RunTrainer):
         if features.requires_grad:
             # Without the ReLU, features that a layer has normalised would give a constant.
             features.relu().square().sum().backward()
+
+
+def _in_one_line(error: Exception) -> str:
+    return ": ".join([type(error).__name__, *str(error).strip().splitlines()[:1]])

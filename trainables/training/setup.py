@@ -17,6 +17,7 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
 from ...datasets.inputs import InputKind, Vectors
+from ...datasets.loading.augment import Augmenter, apply_augmentation
 from ...datasets.loading.batches import Batch, training_batch
 from ...datasets.loading.copies import file_orders, sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
@@ -33,6 +34,7 @@ from ...datasets.loading.splits import (
 from ..algorithms import Algorithm, Shapes
 from ..algorithms.base import defines
 from ..algorithms.traits import Traits, traits_of
+from ..backend.body import precision_for
 from ..backend.chunks import chunks_are_exact
 from ..backend.isolation import probe_scoring
 from ..backend.process_state import seed_globals
@@ -116,11 +118,7 @@ class Setup:
 
     @property
     def precision(self) -> str:
-        """Fewer digits hold a pixel or a token, but could lose the detail of other inputs, such as a weak signal."""
-        asked = self.spec.settings.precision
-        if asked == "auto" and isinstance(self.kind, Vectors):
-            return "strict_float32"
-        return "strict_float32" if asked == "float32" and not self.kind.fits_tf32 else asked
+        return precision_for(self.spec.settings.precision, self.kind)
 
     @property
     def saved_orders(self) -> dict[tuple[str, str], np.ndarray]:
@@ -130,9 +128,10 @@ class Setup:
     def threads(self, cores: int) -> int:
         return 1 if self.one_thread else cores
 
-    def batch(self, seed: int, number: int, feed: Feed) -> Batch:
+    def batch(self, seed: int, number: int, feed: Feed, apply: Augmenter = apply_augmentation) -> Batch:
         """Training examples in the size, and with the augmentation, that the run's settings ask for."""
-        return training_batch(self.sampler, self.spec.settings.augment, seed, number, feed, len(self.data.classes))
+        augmentation, classes = self.spec.settings.augment, len(self.data.classes)
+        return training_batch(self.sampler, augmentation, seed, number, feed, classes, apply)
 
 
 class _RunData(NamedTuple):

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from ...datasets.core.errors import InputError
 from ...datasets.core.streams import stream, stream_seed
+from ...datasets.loading.augment import Draw, apply_augmentation
 from ...datasets.loading.batches import Batch
 from ..algorithms import Loss, Step, Trainer
 from ..algorithms.base import defines
@@ -111,6 +112,9 @@ class RunTrainer(Trainer):
     def _learn(self, batch: Batch) -> None:
         self.algorithm.train_step(self, batch)
 
+    def _augmented(self, images: Tensor, draw: Draw) -> Tensor:
+        return apply_augmentation(images, draw)
+
     def _form_for(self, inputs: Tensor, fixed: Sequence[nn.Parameter]) -> Form:
         """Of the network's body, in a pass over these inputs in which those weights get no gradient."""
         return Form.PLAIN
@@ -137,7 +141,7 @@ class RunTrainer(Trainer):
             forget_moments(self.optimizer)
 
     def next_batch(self) -> Batch:
-        batch = self._setup.batch(self._setup.spec.seed, self.number, self.engine.feed)
+        batch = self._setup.batch(self._setup.spec.seed, self.number, self.engine.feed, self._augmented)
         if not defines(self.algorithm, "transform_batch"):
             return batch
         return self.objective.checked_batch(self.algorithm.transform_batch(batch, self.random))
