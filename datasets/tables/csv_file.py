@@ -1,4 +1,8 @@
-"""Reading a CSV file, as spreadsheets and scripts write it."""
+"""Reading a CSV file, as spreadsheets and scripts write it.
+
+Python's `csv` splits the cells. pandas fills a short row without a word, pyarrow keeps the quotes of `a, "b"`, and
+neither tells a row's line, which every message names.
+"""
 
 import csv
 import io
@@ -19,6 +23,11 @@ SEPARATORS = ",;\t|"
 MAX_TITLE_LINES = 20
 BLOCK_CELLS = 2**17
 """Cells are moved into Arrow this many at a time, where they take a fifth of the memory."""
+STRAY_SHARE = 0.1
+"""Of the rows that span lines. If fewer seem to hold other rows, they are texts that do so by chance."""
+
+# A cell may hold a whole document, and by default ends at 128 kB.
+csv.field_size_limit(2**31 - 1)
 
 
 class Header(NamedTuple):
@@ -40,7 +49,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
     """It may be compressed, if its suffix says so."""
     try:
         with path.open("rb") as file:
-            content = pa.input_stream(file, compression="gzip") if path.suffix == ".gz" else file
+            content = pa.input_stream(file, compression="gzip") if path.suffix.lower() == ".gz" else file
             yield io.TextIOWrapper(content, encoding="utf-8-sig")
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
@@ -143,28 +152,25 @@ class _Rows:
         self.least_cells = named[-1] if whole_rows else 0
         self.lines: list[int] = []
         self.problems: list[str] = []
-        self.long_rows: list[tuple[int, int, list[str]]] = []
-        """The first line, last line and cells of each row that spans several lines."""
+        self.long_rows: list[tuple[int, int]] = []
+        """The first and last line of each row that spans several."""
         self._blocks: list[pa.Array] = []
 
     def read(self, lines: Iterable[str]) -> None:
         reader = csv.reader(lines, delimiter=self.header.separator, skipinitialspace=True)
         block: list[str] = []
         offset = last = self.header.line
-        try:
-            for cells in reader:
-                first, last = last + 1, offset + reader.line_num
-                if last > first:
-                    self.long_rows.append((first, last, cells))
-                if len(cells) != self.width and not (cells := self._fitted(cells, first)):
-                    continue
-                block += cells
-                self.lines.append(first)
-                if len(block) > BLOCK_CELLS:
-                    self._blocks.append(pa.array(block, pa.large_string()))
-                    block.clear()
-        except csv.Error as error:
-            self.problems.append(f"line {last + 1}: {error}. Does it open a quote that is not closed?")
+        for cells in reader:
+            first, last = last + 1, offset + reader.line_num
+            if last > first:
+                self.long_rows.append((first, last))
+            if len(cells) != self.width and not (cells := self._fitted(cells, first)):
+                continue
+            block += cells
+            self.lines.append(first)
+            if len(block) > BLOCK_CELLS:
+                self._blocks.append(pa.array(block, pa.large_string()))
+                block.clear()
         self._blocks.append(pa.array(block, pa.large_string()))
 
     def _fitted(self, cells: list[str], line: int) -> list[str]:
@@ -195,8 +201,8 @@ class _Rows:
         ]
 
 
-def _stray_quotes(sheet: Sheet, positions: list[int], long_rows: list[tuple[int, int, list[str]]]) -> list[str]:
-    """A quoted cell may hold several lines, unless one of them is really a row that a stray quote has swallowed."""
+def _stray_quotes(sheet: Sheet, positions: list[int], long_rows: list[tuple[int, int]]) -> list[str]:
+    """A quoted cell may hold several lines, if its quote closes at the cell's end and those lines are not rows."""
     if not long_rows:
         return []
     seen = {position: set(map(_kind_of_cell, sheet.coded(position).values)) - {""} for position in positions}
@@ -205,11 +211,19 @@ def _stray_quotes(sheet: Sheet, positions: list[int], long_rows: list[tuple[int,
         cells = [cell.strip().strip('"') for cell in line.split(sheet.separator)]
         return len(cells) > max([1, *positions]) and any(_kind_of_cell(cells[at]) in seen[at] for at in positions)
 
-    return [
-        f"line {first} opens a quote that runs to line {last}; close or remove it"
-        for first, last, cells in long_rows
-        if any(is_row(line) for cell in cells for line in cell.split("\n")[1:])
-    ]
+    unclosed, with_rows, done = [], [], 0
+    with open_text(sheet.path) as file:
+        for first, last in long_rows:
+            lines, done = list(islice(file, first - 1 - done, last - done)), last
+            try:
+                cells = next(csv.reader(lines, delimiter=sheet.separator, skipinitialspace=True, strict=True))
+            except csv.Error:
+                unclosed.append((first, last))
+                continue
+            if any(is_row(line) for cell in cells for line in cell.split("\n")[1:]):
+                with_rows.append((first, last))
+    strays = sorted(unclosed + with_rows) if len(with_rows) >= STRAY_SHARE * len(long_rows) else unclosed
+    return [f"line {first} opens a quote that runs to line {last}; close or remove it" for first, last in strays]
 
 
 def _kind_of_cell(cell: str) -> str:

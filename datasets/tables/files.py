@@ -1,11 +1,14 @@
-"""From a `path` to a sheet: one CSV or parquet file, or all the files that match a pattern such as `./*.txt`."""
+"""From a `path` to a sheet: one CSV, parquet or JSON lines file, or all that match a pattern such as `./*.txt`."""
 
 import glob
+import json
 import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +16,7 @@ import pyarrow.parquet as pq
 
 from ..core.errors import InputError
 from ..split_names import SPLIT_WORD
-from .csv_file import read_csv
+from .csv_file import open_text, read_csv
 from .sheet import Coded, Sheet, column_key, text_column
 
 SHARD = re.compile(r"-\d+-of-\d+.*")
@@ -35,6 +38,8 @@ def is_parquet(path: Path) -> bool:
 
 def read_file(path: Path, needed: dict[str, str], header: Sequence[str] = (), **options: bool) -> Sheet:
     """The options are those of `read_csv`."""
+    if path.name.lower().removesuffix(".gz").endswith((".jsonl", ".ndjson", ".json")):
+        return _read_json_lines(path)
     return _read_parquet(path) if is_parquet(path) else read_csv(path, needed, header, **options)
 
 
@@ -116,6 +121,43 @@ def _read_parquet(path: Path) -> Sheet:
     typed = frozenset(name for name, kind in zip(names, table.schema.types, strict=True) if _is_number(kind))
     columns, rows = list(map(_as_text, table.columns)), np.arange(len(table)) + 1
     return Sheet(path, names, columns, rows, categorical=categorical, typed=typed).without_repeated_columns()
+
+
+def _read_json_lines(path: Path) -> Sheet:
+    """Not with pyarrow, which rewrites dates, and refuses a column that has both numbers and words."""
+    rows: dict[int, dict[str, Any]] = {}
+    with open_text(path) as file:
+        for number, line in enumerate(file, 1):
+            if line.strip():
+                rows[number] = _json_object(line, f"{path}, line {number}")
+    if not rows:
+        raise InputError(f"{path} is empty")
+    keys, columns, typed = list(dict.fromkeys(chain.from_iterable(rows.values()))), [], set()
+    for key in keys:
+        cells = [row.get(key) for row in rows.values()]
+        if (kinds := set(map(type, cells))) & {list, dict}:
+            # As in parquet, it has no text form.
+            columns.append(pa.chunked_array([pa.nulls(len(cells), pa.list_(pa.string()))]))
+            continue
+        if str not in kinds:
+            typed.add(key.strip())
+        # A text that was cut short may end in half of an emoji.
+        texts = [b"" if cell is None else str(cell).encode(errors="replace") for cell in cells]
+        columns.append(text_column(pa.array(texts, pa.large_binary())))
+    return Sheet(path, [key.strip() for key in keys], columns, np.array(list(rows)), "\n", typed=frozenset(typed))
+
+
+def _json_object(line: str, place: str) -> dict[str, Any]:
+    cause = ""
+    try:
+        if isinstance(row := json.loads(line), dict):
+            return row
+    except json.JSONDecodeError as error:
+        cause = f" ({error.msg} at character {error.pos + 1})"
+    raise InputError(
+        f"{place} is not one JSON object{cause}. Give each row a line of its own, "
+        "as pandas' to_json(orient='records', lines=True) does."
+    )
 
 
 def _is_number(kind: pa.DataType) -> bool:

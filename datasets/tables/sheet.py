@@ -68,11 +68,11 @@ class Sheet:
     names: list[str]
     """As they are written. A name may be empty."""
     columns: list[pa.ChunkedArray]
-    """Text without surrounding spaces. Only parquet columns that have no text form keep their type."""
+    """Text without surrounding spaces. Only columns that have no text form, such as lists, have another type."""
     lines: np.ndarray
     """Shape (rows,): each row's line in its file, or in parquet its number from 1."""
     separator: str = ""
-    """Empty for parquet."""
+    """Empty for parquet, which has no lines. A line break for JSON lines."""
     categorical: list[str] = field(default_factory=list)
     """The columns that the file itself marks as categories."""
     typed: frozenset[str] = frozenset()

@@ -16,6 +16,7 @@ from support import TINY, StopsAfter, bits, jobs_of, plan, train
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.storage.folders import Folders
+from shiftsweep.datasets.tables.files import read_file
 from shiftsweep.datasets.tables.table import Table
 from shiftsweep.trainables.training.setup import set_up
 from shiftsweep.trainables.trial.attempt import attempt
@@ -143,15 +144,47 @@ def test_a_table_as_it_is_really_saved_equals_the_clean_one(tmp_path, write):
     assert identity(tmp_path, "saved.csv") == identity(tmp_path)
 
 
-def test_parquet_gzip_no_header_and_a_file_for_each_environment_equal_the_csv(tmp_path):
+def test_parquet_json_lines_gzip_no_header_and_a_file_for_each_environment_equal_the_csv(tmp_path):
     (frame := patients()).to_csv(tmp_path / "t.csv", index=False)
     frame.set_axis(np.arange(ROWS) ** 2).astype({"ill": float, "pain": "category"}).to_parquet(tmp_path / "t.parquet")
+    frame.to_json(tmp_path / "t.jsonl.gz", orient="records", lines=True)
     frame.to_csv(tmp_path / "t.data.gz", header=False, index=False)
     for site, rows in frame.groupby("site"):
         rows.drop(columns="site").to_csv(tmp_path / f"site_{site}.csv")
     assert identity(tmp_path, "t.parquet") == identity(tmp_path)
+    assert identity(tmp_path, "t.jsonl.gz") == identity(tmp_path)
     assert identity(tmp_path, "t.data.gz", header=list(frame)) == identity(tmp_path)
     assert identity(tmp_path, "site_*.csv", columns={"label": "ill"}) == identity(tmp_path)
+
+
+def test_json_lines_keep_their_text_and_their_lines(tmp_path):
+    lines = ['{"day": "2024-01-31", "x": 1, "tags": ["a"]}', "", r'{"x": "n.d.", "day": null, "text": "cut \ud83d"}']
+    (path := tmp_path / "t.jsonl").write_text("\n".join(lines))
+    sheet = read_file(path, {})
+    cells = [sheet.coded(sheet.find(name)).cells() for name in ("day", "x", "text")]
+    assert (cells, sheet.place(1)) == ([["2024-01-31", ""], ["1", "n.d."], ["", "cut ?"]], "line 3")
+    with pytest.raises(InputError, match="'tags' holds list"):
+        sheet.coded(sheet.find("tags"))
+    for odd in ('{"x": 1', '[{"x": 1}]'):
+        path.write_text("\n".join([*lines, odd]))
+        with pytest.raises(InputError, match="line 4 is not one JSON object"):
+            read_file(path, {})
+
+
+def test_a_cell_may_hold_a_document_whose_lines_look_like_rows(tmp_path):
+    texts = [f'Number {n} is "good".\nReally, it is' for n in range(20)] + [
+        "Faults:\n1, the lid",
+        "word " * 40_000 + ".",
+    ]
+    pd.DataFrame({"label": np.arange(22) % 2, "text": texts}).to_csv(tmp_path / "t.csv", index=False)
+    assert read_file(tmp_path / "t.csv", {"label": "label", "text": "text"}).columns[1].to_pylist() == texts
+
+
+@pytest.mark.parametrize("text", ['text\n"Good\nBad\n', 'text,label\n"Good,1\nA 5" nail,0\nBad,0\n'])
+def test_a_quote_that_does_not_close_with_its_cell_swallows_no_text(tmp_path, text):
+    (tmp_path / "t.csv").write_text(text)
+    with pytest.raises(InputError, match="line 2 opens a quote that runs to line 3"):
+        read_file(tmp_path / "t.csv", {"text": "text"})
 
 
 @pytest.mark.parametrize(
