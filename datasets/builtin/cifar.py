@@ -12,7 +12,7 @@ import numpy as np
 
 from ..base import Outline
 from ..core.errors import InputError
-from ..storage.archives import members
+from ..storage.archives import read_member
 from ..storage.downloads import WRONG_CHECKSUM, Download, has_md5, hugging_face_url
 from ..storage.folders import DiskNeeds, Folders
 from .shifts.study import TRAIN, Shift, ShiftStudy
@@ -35,8 +35,7 @@ class Package:
             content = source.read_bytes()
         else:
             source = self.archive.find(folders, *PLACES) or self.archive.fetch(folders.downloads / PLACES[0])
-            with members(source) as files:
-                content = next((file.read() for path, file in files if path.name == name), b"")
+            content = read_member(source, name)
         if not has_md5(content, self.md5[name]):
             what = source if source.name == name else f"{name} in {source}"
             raise InputError(f"{what} has the {WRONG_CHECKSUM}. Replace it, or delete it to download it again.")

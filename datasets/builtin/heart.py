@@ -1,6 +1,5 @@
 """The UCI heart disease data (Janosi, Steinbrunn, Pfisterer and Detrano; CC BY 4.0): 920 patients of four hospitals."""
 
-import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
@@ -12,7 +11,7 @@ import numpy as np
 from ..base import Data, Dataset, Examples, Outline, Preprocessed
 from ..core.options import digest
 from ..own import with_copies
-from ..storage.downloads import Download, find_file
+from ..storage.downloads import Download, has_md5
 from ..storage.folders import Folders
 from ..tables.csv_file import read_csv
 from ..tables.features import FeatureOptions
@@ -50,8 +49,9 @@ class HeartDisease(Dataset):
         return digest(HOSPITALS)
 
     def raw_copies(self, folders: Folders) -> dict[str, Path]:
-        names = [_download(hospital).name for hospital in HOSPITALS]
-        return {f"{FOLDER}/{name}": copy for name in names if (copy := find_file(folders, FOLDER, name))}
+        return {
+            f"{FOLDER}/{each.name}": copy for each in map(_download, HOSPITALS) if (copy := each.find(folders, FOLDER))
+        }
 
     def write(self, folders: Folders, entry: Path) -> None:
         sheets = [read_csv(_file(hospital, folders), {}, HEADER.split()) for hospital in HOSPITALS]
@@ -74,10 +74,9 @@ def _download(hospital: str) -> Download:
 
 def _file(hospital: str, folders: Folders) -> Path:
     download = _download(hospital)
-    if not (copy := find_file(folders, FOLDER, download.name)):
+    if not (copy := download.find(folders, FOLDER)):
         return download.fetch(folders.downloads / FOLDER)
     # Copies circulate whose lines end in a comma, or in Windows' way.
-    content = re.sub(rb",?\r?\n", b"\n", copy.read_bytes())
-    if hashlib.md5(content, usedforsecurity=False).hexdigest() != HOSPITALS[hospital][1]:
+    if not has_md5(re.sub(rb",?\r?\n", b"\n", copy.read_bytes()), HOSPITALS[hospital][1]):
         raise download.bad_copy(copy)
     return copy

@@ -43,6 +43,15 @@ def _tar_members(archive: Path) -> Members:
                 yield PurePosixPath(member.name), content
 
 
+def read_member(archive: Path, ending: str) -> bytes:
+    """The first file whose path ends in these parts."""
+    with members(archive) as files:
+        for name, content in files:
+            if f"/{name}".endswith(f"/{ending}"):
+                return content.read()
+    raise _unreadable(archive, f"it does not hold {ending}")
+
+
 def extract(archives: Sequence[Path], folder: Path) -> None:
     for archive in archives:
         with members(archive) as files:

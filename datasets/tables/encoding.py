@@ -1,4 +1,7 @@
-"""From a table's values to a network's inputs. Everything is fitted on a run's training rows alone."""
+"""From a table's values to a network's inputs. Everything is fitted on a run's training rows alone.
+
+scikit-learn's transformers are the tests' oracle. They could be stored only as a pickle, and are slow on one batch.
+"""
 
 from typing import Any
 
@@ -17,7 +20,7 @@ class Scaling(BaseModel):
     deviation: float
     low: float | None = None
     high: float | None = None
-    """The range only serves to spot new rows on another scale. Earlier versions did not store it."""
+    """The range only serves to spot new rows on another scale."""
 
 
 class Encoding(BaseModel):
@@ -29,7 +32,6 @@ class Encoding(BaseModel):
     categories: dict[str, list[str]]
     """One input for each value, where '' is a missing one. For a value that no training row has, all are 0."""
     notation: Notation | None = None
-    """How the file was read. Earlier versions did not store it."""
 
     @property
     def width(self) -> int:

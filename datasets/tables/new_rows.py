@@ -86,7 +86,6 @@ class TrainingRules:
         self.form, self.encoding = form, encoding
         self.names = list(dict.fromkeys([*encoding.numbers, *encoding.gaps, *encoding.categories]))
         self.written = encoding.notation.columns if encoding.notation else {}
-        """Empty for a run of an earlier version."""
 
     def read(self, sheet: Sheet, decimal: str | None) -> tuple[list[Feature], np.ndarray]:
         """As `read_features` gives them. `decimal` is the new file's mark, if the user has named it."""

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from support import serving
 
 from shiftsweep.datasets.core.errors import InputError
-from shiftsweep.datasets.storage import transfer
+from shiftsweep.datasets.storage import downloads
 from shiftsweep.datasets.storage.archives import extract
 from shiftsweep.datasets.storage.downloads import Download
 
@@ -66,7 +66,7 @@ def hosting(*hosts):
 @pytest.fixture(autouse=True, scope="module")
 def no_pauses():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(transfer, "PAUSES", (0, 0))
+        patch.setattr(downloads, "PAUSES", (0, 0))
         yield
 
 

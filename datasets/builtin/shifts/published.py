@@ -3,14 +3,14 @@
 import bz2
 import gzip
 import io
-import zipfile
 from pathlib import Path
 
 import numpy as np
 from PIL import Image
 
 from ...core.errors import InputError
-from ...storage.downloads import WRONG_CHECKSUM, Download, find_file, verified_content
+from ...storage.archives import read_member
+from ...storage.downloads import WRONG_CHECKSUM, Download, verified_content
 from ...storage.folders import Folders
 from ..mnist import Digits
 
@@ -43,26 +43,19 @@ DOWNLOADS = {
         "md5:8ea070ee2aca1ac39742fdd1ef5ed118",
     ),
 }
-ZIP_TEST = "zip.test.gz"
+ZIP_TEST = Download("zip.test.gz", urls=())
+"""Another common form of the USPS test digits, which is read if it is there."""
 ZIP_TEST_MD5 = "ec27c60f11cf4a80de34679dd9108b4d"
-"""The MD5 of the content of zip.test.gz, another common form of the USPS test digits."""
+"""Of its content."""
 
 
 def raw_copies(folders: Folders) -> dict[str, Path]:
-    files = [*((name, download.name) for name, download in DOWNLOADS.items()), ("USPS", ZIP_TEST)]
-    return {f"{name}/{file}": copy for name, file in files if (copy := find_file(folders, name, file))}
+    files = [*DOWNLOADS.items(), ("USPS", ZIP_TEST)]
+    return {f"{name}/{file.name}": copy for name, file in files if (copy := file.find(folders, name))}
 
 
 def _fetch(name: str, folders: Folders) -> Path:
     return DOWNLOADS[name].find_or_fetch(folders, name)
-
-
-def _member(archive: Path, ending: str) -> bytes:
-    with zipfile.ZipFile(archive) as opened:
-        for name in opened.namelist():
-            if f"/{name}".endswith(f"/{ending}"):
-                return opened.read(name)
-    raise InputError(f"{archive} does not hold {ending}")
 
 
 def _resized(images: np.ndarray, size: int) -> np.ndarray:
@@ -73,7 +66,7 @@ def _resized(images: np.ndarray, size: int) -> np.ndarray:
 def mnist_c(folders: Folders, corruption: str) -> Digits:
     archive = _fetch("MNIST-C", folders)
     images, labels = (
-        np.load(io.BytesIO(_member(archive, f"{corruption}/test_{part}.npy"))) for part in ("images", "labels")
+        np.load(io.BytesIO(read_member(archive, f"{corruption}/test_{part}.npy"))) for part in ("images", "labels")
     )
     return Digits(images.reshape(-1, 28, 28), labels)
 
@@ -82,7 +75,7 @@ def morpho_mnist(folders: Folders, scope: str, changed_only: bool) -> Digits:
     """A third of each published set is unperturbed. `changed_only` leaves that out."""
     archive = _fetch(f"Morpho-MNIST-{scope}", folders)
     images, labels, perturbation = (
-        np.frombuffer(gzip.decompress(_member(archive, f"t10k-{name}-ubyte.gz")), np.uint8, offset=header)
+        np.frombuffer(gzip.decompress(read_member(archive, f"t10k-{name}-ubyte.gz")), np.uint8, offset=header)
         for name, header in (("images-idx3", 16), ("labels-idx1", 8), ("pert-idx1", 8))
     )
     rows = perturbation > 0 if changed_only else slice(None)
@@ -90,7 +83,7 @@ def morpho_mnist(folders: Folders, scope: str, changed_only: bool) -> Digits:
 
 
 def background_images(folders: Folders) -> Digits:
-    text = _member(_fetch("MNIST-background", folders), "mnist_background_images_test.amat")
+    text = read_member(_fetch("MNIST-background", folders), "mnist_background_images_test.amat")
     table = np.loadtxt(io.BytesIO(text), dtype=np.float32, ndmin=2)
     # Stored column by column, with the label last.
     images = table[:, :-1].reshape(-1, 28, 28).swapaxes(1, 2)
@@ -106,7 +99,7 @@ def svhn(folders: Folders) -> Digits:
 
 
 def usps(folders: Folders) -> Digits:
-    copy = find_file(folders, "USPS", ZIP_TEST)
+    copy = ZIP_TEST.find(folders, "USPS")
     values, labels = _zip_test(copy) if copy else _libsvm(_fetch("USPS", folders))
     images = np.round((values.round(3) + 1) * 127.5).astype(np.uint8).reshape(-1, 16, 16)
     # USPS digits fill their frame. Fit them to MNIST's 20×20 box, so that the shift is in style and not in size.
