@@ -23,7 +23,6 @@ from ..trainables.store.writer import remove_leftovers
 from .cluster.remote import run_on_cluster
 from .config.launch_options import LaunchOptions
 from .config.sweep_file import SweepFile, find, read_sweep
-from .display.disk import require_room, show_estimate
 from .display.progress import showing_progress
 from .display.retraining import explain_retraining
 from .display.status import print_runs, run_name
@@ -73,7 +72,7 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
         if results.root.exists():
             _hold(results, in_use)
         if not options.cluster:
-            require_room(estimate_disk(SweepPlan(sweep, data, results)))
+            estimate_disk(SweepPlan(sweep, data, results)).require_room()
             prepare_data(sweep, data, results)
     plan = SweepPlan(sweep, data, results)
     check_soups_exist(file, plan.reported())
@@ -125,7 +124,7 @@ def _list_runs(plan: SweepPlan) -> int:
     print_runs(plan.results, [run.entry() for run in plan.runs()])
     for search in plan.open_searches():
         print(search.describe(), flush=True)
-    show_estimate(estimate_disk(plan))
+    estimate_disk(plan).show()
     return 0
 
 

@@ -1,6 +1,6 @@
 """How much disk a launch has still to write, and where. It is worked out before any download."""
 
-from collections import Counter
+import logging
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,10 +8,12 @@ from typing import NamedTuple
 
 import torch
 
+from ...analysis.render.formats import aligned
+from ...datasets.core.errors import InputError
 from ...datasets.core.options import exact_name
 from ...datasets.inputs import Vectors
 from ...datasets.storage import scratch
-from ...datasets.storage.folders import free_bytes, nearest_existing
+from ...datasets.storage.folders import free_bytes, in_units, nearest_existing
 from ...trainables.code_tracking.user_code import sources_of
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.spec import Spec
@@ -23,6 +25,8 @@ from .features import FeatureCache, feature_width
 from .runs import Run, dataset_name
 from .sweep_plan import SweepPlan
 
+log = logging.getLogger("shiftsweep")
+ELSEWHERE = {"downloads": "--data-dir", "cache": "SHIFTSWEEP_CACHE", "results": "--results"}
 LOGIT_BYTES = 4
 LABEL_BYTES = ID_BYTES = 8
 MOST_STATE_BYTES, MOST_STATE_SHARE = 20 * 10**9, 0.1
@@ -64,9 +68,39 @@ class DiskEstimate:
     keeping_states: set[str]
     """The keys of the runs whose states outlast the launch."""
 
-    @property
-    def too_small(self) -> list[FileSystem]:
-        return [each for each in self.file_systems if each.needed > each.free]
+    def show(self) -> None:
+        log.info("%s", self._described())
+        if advice := self._advice():
+            log.warning("A launch would be refused. %s", advice)
+
+    def require_room(self) -> None:
+        if advice := self._advice():
+            raise InputError(f"this launch does not fit on the disk.\n{self._described()}\n{advice}")
+
+    def _described(self) -> str:
+        rows = []
+        for file_system in self.file_systems:
+            rows += [[need.purpose, in_units(need.size), f"in {need.folder}"] for need in file_system.needs]
+            rows.append(["on that disk", in_units(file_system.needed), f"of {in_units(file_system.free)} free"])
+        lines = ["Disk space that is still needed:", *(f"  {line}" for line in aligned(rows, left=(0, 2)))]
+        if self.checkpoint:
+            lines.append(f"A run in progress also keeps a checkpoint, of up to about {in_units(self.checkpoint)}.")
+        if states := self.optional_states:
+            size, what = in_units(states.size), "States from which later runs could continue"
+            lines.append(
+                f"{what} take {size} more. `keep_state: false` saves that."
+                if states.fits
+                else f"{what} would take {size} more, and are kept only with `keep_state: true`."
+            )
+        if self.unknown:
+            lines.append(f"This leaves out {', '.join(self.unknown)}, whose size is not known beforehand.")
+        return "\n".join(lines)
+
+    def _advice(self) -> str:
+        """Empty if the launch fits."""
+        too_large = [need for each in self.file_systems if each.needed > each.free for need in each.needs if need.size]
+        options = " or ".join(ELSEWHERE[need.purpose] for need in too_large)
+        return options and f"Free some space, launch fewer runs, or choose a larger disk with {options}."
 
 
 class RunNeeds(NamedTuple):
@@ -110,35 +144,38 @@ def estimate_disk(plan: SweepPlan) -> DiskEstimate:
 
     cache = sum(each.cache for each in of_data) + sum(pretrained.values()) + max(each.scratch for each in of_runs)
     cache += FeatureCache(plan.data).missing_bytes(on_features)
-    states = _bytes_by_keep_state([run for run in unfinished if not run.spec.parents], state_bytes)
+    owners = _owners_of_states([run for run in unfinished if not run.spec.parents])
+    kept, optional = (
+        sum(state_bytes.get(run.key, 0) for run in owners if run.keep_state == how) for how in (True, "auto")
+    )
     needs = [
         Need("downloads", folders.downloads, sum(each.downloads for each in of_data)),
         Need("cache", folders.cache, cache),
-        Need("results", plan.results.root, sum(each.results for each in of_runs) + states[True]),
+        Need("results", plan.results.root, sum(each.results for each in of_runs) + kept),
     ]
     file_systems = _by_file_system(needs)
     left = next(each.free - each.needed for each in file_systems if needs[-1] in each.needs)
-    fits = states["auto"] <= min(MOST_STATE_BYTES, MOST_STATE_SHARE * left)
+    fits = optional <= min(MOST_STATE_BYTES, MOST_STATE_SHARE * left)
     return DiskEstimate(
         file_systems,
         checkpoint=max(each.checkpoint for each in of_runs),
         unknown=list(dict.fromkeys(unknown)),
-        optional_states=OptionalStates(states["auto"], fits) if states["auto"] else None,
-        keeping_states={run.key for run in unfinished if run.keep_state in (True, "auto" if fits else True)},
+        optional_states=OptionalStates(optional, fits) if optional else None,
+        keeping_states={run.key for run in unfinished if run.keep_state is True or (run.keep_state and fits)},
     )
 
 
-def _bytes_by_keep_state(runs: list[Run], state_bytes: dict[str, int]) -> Counter[bool | str]:
-    """A state at the end of each run that could be continued, and one wherever runs branch."""
+def _owners_of_states(runs: list[Run]) -> list[Run]:
+    """One for each state: at the end of each run that could be continued, and wherever runs branch."""
     trajectories = trajectories_of(runs, versions={})
-    sizes: dict[Point, Counter[bool | str]] = {}
-    branches = branch_points(trajectories)
+    branches, owners = branch_points(trajectories), dict[Point, Run]()
     for run in runs:
         trajectory, last = trajectories[run.key], run.spec.settings.max_steps
-        for point in (branches.get(run.key), Point(last, trajectory.name_at(last)) if trajectory.any_length else None):
-            if point:
-                sizes[point] = Counter({run.keep_state: state_bytes.get(run.key, 0)})
-    return sum(sizes.values(), Counter())
+        if run.key in branches:
+            owners[branches[run.key]] = run
+        if trajectory.any_length:
+            owners[Point(last, trajectory.name_at(last))] = run
+    return list(owners.values())
 
 
 def _by_file_system(needs: list[Need]) -> list[FileSystem]:
