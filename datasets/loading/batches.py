@@ -105,7 +105,13 @@ def scoring_batch(examples: Examples, feed: Feed) -> Tensor:
 
 
 def training_batch(
-    sampler: Sampler, augment: Augmentation | None, seed: int, step: int, feed: Feed, classes: int = 0, apply: Augmenter = apply_augmentation
+    sampler: Sampler,
+    augment: Augmentation | None,
+    seed: int,
+    step: int,
+    feed: Feed,
+    classes: int = 0,
+    apply: Augmenter = apply_augmentation,
 ) -> Batch:
     parts = sampler.draw(seed, step)
     if is_streamed := isinstance(parts[0].pieces[0].all_inputs, StreamedInputs):
@@ -159,7 +165,9 @@ def _drawn_views(parts: list[Part], randoms: list[np.random.Generator], feed: Fe
     return torch.cat(list(map(feed, drawn)))
 
 
-def _augmented(parts: Sequence[Tensor], randoms: list[np.random.Generator], augmentation: Augmentation, apply: Augmenter) -> Tensor:
+def _augmented(
+    parts: Sequence[Tensor], randoms: list[np.random.Generator], augmentation: Augmentation, apply: Augmenter
+) -> Tensor:
     """The parts as one batch, each augmented with its own random numbers."""
     height, width = parts[0].shape[2:]
     draws = [

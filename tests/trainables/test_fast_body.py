@@ -129,7 +129,7 @@ def test_compiled_code_that_is_wrong_trains_nothing(tmp_path, compiler):
 
 def test_a_machine_without_a_compiler_still_trains(tmp_path):
     [job] = jobs_of(tmp_path, TINY, *SMALL)[1]
-    with torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),), "force_disable_caches": True}):
+    with torch._inductor.config.patch({"cpp.cxx": (str(tmp_path / "no-compiler"),), "fx_graph_cache": False}):
         warnings, trainer = trains_as_the_plain_step(job, COMPILED)
     torch.compiler.reset()
     assert "from step 1 it trains without compiling" in warnings and not trainer.compiles

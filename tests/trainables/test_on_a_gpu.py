@@ -144,7 +144,15 @@ def test_a_setting(compare, setting, interruptions):
 
 
 @pytest.mark.parametrize(
-    "setting", ["optimizer=adam", "optimizer=adamw", "precision=float32", "precision=tf32", "precision=bfloat16", "precision=auto"]
+    "setting",
+    [
+        "optimizer=adam",
+        "optimizer=adamw",
+        "precision=float32",
+        "precision=tf32",
+        "precision=bfloat16",
+        "precision=auto",
+    ],
 )
 def test_a_setting_that_rounds_more(compare, setting):
     compare(TINY, *THREE_ENVIRONMENTS, CNN, setting, tolerance=LOOSE, interruptions=2)

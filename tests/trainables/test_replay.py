@@ -14,7 +14,6 @@ from shiftsweep.trainables.backend.devices import GpuOptions
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.store.writer import Writer
 from shiftsweep.trainables.training import replay
-from shiftsweep.trainables.training.optimizers import start_moments
 from shiftsweep.trainables.training.replay import ReplayDiffers, ReplayingTrainer, trainer_for
 from shiftsweep.trainables.training.trainer import RunTrainer
 from shiftsweep.trainables.trial import attempt

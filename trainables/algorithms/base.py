@@ -53,7 +53,7 @@ class Algorithm(Component):
     reads_max_steps: ClassVar[bool] = False
     """Whether a step reads `trainer.max_steps`. A longer run then does not wait to continue a shorter one."""
     can_replay: ClassVar[bool] = False
-    """Promises that `loss` only computes on tensors and compares `step.number`, so a CUDA graph can repeat it."""
+    """Promises that `loss` only computes on tensors and on `step.number`, so a CUDA graph can repeat it."""
     refit_is_stateless: ClassVar[bool] = False
     """Promises that `refit_head` changes only the head, and draws only from `held_out.random`."""
     stack_options: ClassVar[set[str] | None] = None

@@ -93,7 +93,7 @@ class Engine:
                 winograd.use_where_faster(module)
 
     def with_copy_of_network(self) -> Self:
-        """For scoring other weights, and measuring their batch norm in float32. It shares the threads and any data on the device."""
+        """For scoring other weights. It shares the threads and any data on the device, and trains in float32."""
         engine = copy.copy(self)
         engine.network, engine.parameters = copy.deepcopy((self.network, self.parameters))
         engine.training_dtype = None

@@ -4,8 +4,8 @@ A step is hundreds of kernels, which may take longer to launch than to run. A gr
 without its Python. An algorithm promises with `can_replay` that this is sound, and is not believed:
 
 - The step is captured as a function of tensors: the batch, the state, the learning rates, the step's number and the
-  algorithm's `stack_options`. Whatever else changes from step to step is out of its reach, apart from comparisons of the
-  step's number with Python's numbers. When one of those changes, it is captured again.
+  algorithm's `stack_options`. Whatever else changes from step to step is out of its reach, apart from comparisons of
+  the step's number with Python's numbers. When one of those changes, it is captured again.
 - A graph is compared with the plain step at its first steps and its last, and at every step that is scored.
 """
 
@@ -57,7 +57,7 @@ def trainer_for(setup: Setup, engine: Engine, warn: Callable[[str], None] = lamb
 
 
 class ReplayingTrainer(FastBodyTrainer):
-    """A step that is compared keeps the plain result, so a graph that fails its first comparisons has trained nothing."""
+    """A compared step keeps the plain result, so a graph that fails its first comparisons has trained nothing."""
 
     def __init__(self, setup: Setup, engine: Engine, warn: Callable[[str], None]) -> None:
         super().__init__(setup, engine, warn)
