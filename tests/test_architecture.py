@@ -61,6 +61,8 @@ def may_import(module, imported):
     (folder, part, *_), (its_folder, its_part, *_) = module.split("."), imported.split(".")
     if module in SCRIPTS:
         return imported == "sweeps.cli.__init__"
+    if module == "trainables.trained.finding" and imported == "analysis.summary.best_run":
+        return True
     if folder != its_folder:
         return imported.startswith(OTHER_FOLDERS[folder])
     return ORDER[folder].split().index(its_part) <= ORDER[folder].split().index(part)

@@ -25,7 +25,7 @@ from . import table_commands
 from .housekeeping_commands import add_clean_options, add_list_options
 from .import_command import add_import_options
 from .platform import require_posix
-from .predict_command import add_predict_options
+from .predict_command import add_export_options, add_predict_options
 
 log = logging.getLogger("shiftsweep")
 
@@ -119,6 +119,7 @@ def _parser() -> argparse.ArgumentParser:
     table_commands.add_report_options(subcommands.add_parser("report", help="write a sweep's HTML report and figures"))
 
     add_predict_options(subcommands.add_parser("predict", help="apply a run's trained model to new examples"))
+    add_export_options(subcommands.add_parser("export", help="write a run's model as ONNX, to use without shiftsweep"))
 
     add_import_options(subcommands.add_parser("import", help="bring in the results of another program"))
 

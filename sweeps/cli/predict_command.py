@@ -1,33 +1,48 @@
-"""The command line of `predict`."""
+"""The command lines that use a trained model: `predict` and `export`."""
 
 import argparse
 import csv
 import io
+import logging
 import re
 import sys
-from contextlib import redirect_stdout
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
 from ...analysis.render.table import escape_formula
 from ...datasets.core.process import without_collecting
 from ...trainables.metrics.calibrators import CALIBRATORS
 from .table_commands import add_results_option
 
+if TYPE_CHECKING:
+    from ...trainables.trained.model import TrainedModel
+
+log = logging.getLogger("shiftsweep")
+
 
 def add_predict_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_predict)
+    _add_model_options(parser)
+    _add_input_options(parser)
+    parser.add_argument("--probabilities", action="store_true", help="add a column p:CLASS for each class")
+
+
+def add_export_options(parser: argparse.ArgumentParser) -> None:
+    parser.set_defaults(command=_export)
+    parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
+    _add_model_options(parser)
+
+
+def _add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("key", metavar="KEY", help="a run's key, or its start; `shiftsweep status` lists them")
-    add("paths", nargs="+", type=Path, metavar="PATH", help="images, folders of images, npy, npz, CSV or parquet")
+    add("key", metavar="KEY", help="a run's key or its start, or SWEEP/LABEL for a column's best on validation data")
     add_results_option(parser)
     add(
         "--calibrate", choices=list(CALIBRATORS), metavar="METHOD", help=f"fitted on id_valid: {', '.join(CALIBRATORS)}"
     )
-    add("--probabilities", action="store_true", help="add a column p:CLASS for each class")
-    add("--array", metavar="NAME", help="the array of an npz file that holds the inputs")
-    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark of a CSV file, if it is not the run's")
     add(
         "--file", action="append", default=[], metavar="PATH", help="a file that your model's options name, if it moved"
     )
@@ -36,34 +51,69 @@ def add_predict_options(parser: argparse.ArgumentParser) -> None:
     code("--no-own-code", action="store_true", help="run no stored Python file, not even one that you launched")
 
 
-def _predict(options: argparse.Namespace) -> int:
+def _add_input_options(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("paths", nargs="+", type=Path, metavar="PATH", help="images, folders of images, npy, npz, CSV or parquet")
+    add("--array", metavar="NAME", help="the array of an npz file that holds the inputs")
+    add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark of a CSV file, if it is not the run's")
+
+
+@contextmanager
+def _running_own_code() -> Iterator[None]:
+    """What a user's model prints must not get into the command's output."""
     with without_collecting():
-        from ...datasets.new_examples import ARRAY_SUFFIXES, load_array
-        from ...trainables.backend.devices import take_device
-        from ...trainables.migration import UnknownShape
-        from ...trainables.trained.loading import load_model
         from ..config.registry import user_errors
 
-    first = options.paths[0].expanduser()
-    load = partial(
-        load_model,
-        options.key,
+    with user_errors(None), redirect_stdout(sys.stderr):
+        yield
+
+
+def _load(key: str, options: argparse.Namespace, **more: Any) -> "TrainedModel":
+    from ...trainables.trained.loading import load_model
+
+    return load_model(
+        key,
         options.results,
         calibrate=options.calibrate,
         trust_code=options.trust_code,
         own_code=not options.no_own_code,
         files=options.file,
+        **more,
     )
-    # What a user's model prints must not get into the CSV.
-    with user_errors(None), redirect_stdout(sys.stderr):
-        try:
-            model = load()
-        except UnknownShape:
-            if first.suffix.lower() not in ARRAY_SUFFIXES:
-                raise
-            model = load(like=load_array(first, options.array))
-        model.reader = replace(model.reader, array=options.array, decimal=options.decimal)
-        rows = model.to(take_device(1)).predict(options.paths, options.probabilities)
+
+
+def _load_for_paths(key: str, options: argparse.Namespace) -> "TrainedModel":
+    """On a GPU if there is one."""
+    from ...datasets.new_examples import ARRAY_SUFFIXES, load_array
+    from ...trainables.backend.devices import take_device
+    from ...trainables.migration import UnknownShape
+
+    try:
+        model = _load(key, options)
+    except UnknownShape:
+        if (first := options.paths[0].expanduser()).suffix.lower() not in ARRAY_SUFFIXES:
+            raise
+        model = _load(key, options, like=load_array(first, options.array))
+    model.reader = replace(model.reader, array=options.array, decimal=options.decimal)
+    return model.to(take_device(1))
+
+
+def _export(options: argparse.Namespace) -> int:
+    with _running_own_code():
+        from ...trainables.trained.export.folder import export_model, require_onnx
+
+        require_onnx()
+        out = export_model(_load(options.key, options), options.out)
+    print(out, flush=True)
+    uncalibrated = " It is not calibrated; for that, add --calibrate temperature." * (not options.calibrate)
+    log.info("Its README.md says how to use it.%s", uncalibrated)
+    return 0
+
+
+def _predict(options: argparse.Namespace) -> int:
+    with _running_own_code():
+        model = _load_for_paths(options.key, options)
+        rows = model.predict(options.paths, options.probabilities)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file's name need not be UTF-8.
         sys.stdout.reconfigure(errors="surrogateescape")

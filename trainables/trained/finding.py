@@ -1,4 +1,4 @@
-"""From a key, or its start, to a run that has weights. Each error says what to do."""
+"""From a key, its start or a column's name to a run that has weights. Each error says what to do."""
 
 from ...datasets.core.errors import listing
 from ..store.files import ResultsError
@@ -9,12 +9,18 @@ from ..store.results import Results
 
 HOW_TO_FIND = (
     "`shiftsweep status` lists each run's key, and `shiftsweep table --format json` those behind each cell. "
-    "The first few characters are enough."
+    "The first few characters are enough, and SWEEP/LABEL names a column's best run."
 )
 
 
 def find_run(results: Results, typed: str) -> Record:
-    key = _whole_key(results, typed.strip().lower())
+    if "/" in typed:
+        # Only here does a model need the table's rules of selection.
+        from ...analysis.summary.best_run import best_run
+
+        key = best_run(results, typed)
+    else:
+        key = _whole_key(results, typed.strip().lower())
     status = results.status(key)
     if status.state == State.DAMAGED:
         raise ResultsError(status.error)

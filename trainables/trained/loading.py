@@ -47,7 +47,8 @@ def load_model(
     """A finished run's network, on the CPU, with its preprocessing and class names. It needs no training data.
 
     Args:
-        key: the run's key, or its first few characters. `shiftsweep status` lists them.
+        key: the run's key, or its first few characters. `shiftsweep status` lists them. `SWEEP/LABEL`, such as
+            `quickstart/ERM`, names that column's best run on validation data.
         results: the results folder.
         calibrate: `temperature` (or True), `vector`, `isotonic` or `robust-isotonic`. It is fitted on the run's saved
             `id_valid` logits, as in a table.

@@ -1,0 +1,118 @@
+"""A trained model as an ONNX graph, which is then tried in onnxruntime against the network itself."""
+
+import io
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stderr
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ....datasets.core.errors import InputError
+from ..model import TrainedModel
+from .calibration import as_module
+
+OPSET = 18
+TOLERANCE = 1e-3
+"""Of a logit, as a share of the largest. Runtimes round differently, by about a hundredth of this."""
+TRIED_SIZES = (1, 5)
+Batch = dict[str, Tensor]
+
+
+class _Graph(nn.Module):
+    def __init__(self, model: TrainedModel) -> None:
+        super().__init__()
+        self.network, self.calibrate = model.network, as_module(model.calibrator) if model.calibrator else None
+        self.outputs = ["logits", "probabilities", *["uncalibrated_logits"] * bool(model.calibrator)]
+
+    def forward(self, batch: Batch) -> tuple[Tensor, ...]:
+        logits = self.network(_joined(batch))[0].float()
+        if self.calibrate is None:
+            return logits, logits.softmax(dim=1)
+        calibrated = self.calibrate(logits.double())
+        return calibrated.float(), calibrated.softmax(dim=1).float(), logits
+
+
+def _joined(batch: Batch) -> Tensor:
+    """What the network takes."""
+    return batch["inputs"]
+
+
+def _example(model: TrainedModel, count: int) -> Batch:
+    return {"inputs": model.reader.form.kind.example(count)}
+
+
+def write_graph(model: TrainedModel, path: Path) -> dict[str, dict[str, dict[str, object]]]:
+    """Returns the type and the shape of each of its `inputs` and `outputs`."""
+    import onnxruntime
+
+    graph, example = _Graph(model).eval(), _example(model, 3)
+    try:
+        with _quiet():
+            program = torch.onnx.export(
+                graph,
+                kwargs={"batch": example},
+                input_names=list(example),
+                output_names=graph.outputs,
+                dynamic_shapes={"batch": {name: {0: "batch"} for name in example}},
+                opset_version=OPSET,
+                dynamo=True,
+                verbose=False,
+            )
+    except torch.onnx.OnnxExporterError as error:
+        raise InputError(f"torch cannot turn this network into ONNX: {_first_cause(error)}") from None
+    _remove_traces(program.model)
+    program.save(path)
+    try:
+        session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+        batches = [_example(model, size) for size in TRIED_SIZES]
+        outputs = [session.run(None, {name: each.numpy() for name, each in batch.items()}) for batch in batches]
+    except Exception as error:
+        raise InputError(f"onnxruntime cannot run this network on a batch of any size: {error}") from None
+    for batch, found in zip(batches, outputs, strict=True):
+        _require_same(model, batch, dict(zip(graph.outputs, found, strict=True)))
+    return {
+        side: {each.name: {"type": each.type, "shape": each.shape} for each in ends}
+        for side, ends in {"inputs": session.get_inputs(), "outputs": session.get_outputs()}.items()
+    }
+
+
+def _require_same(model: TrainedModel, batch: Batch, outputs: dict[str, np.ndarray]) -> None:
+    with torch.no_grad():
+        expected = model.network(_joined(batch))[0].numpy()
+    found = outputs.get("uncalibrated_logits", outputs["logits"])
+    gap = np.abs(found - expected).max() if found.shape == expected.shape else np.inf
+    if not gap <= TOLERANCE * max(1, np.abs(expected).max()):
+        raise InputError(
+            f"in ONNX this network gives other logits, by up to {gap:.2g}. It may draw random numbers as it predicts, "
+            "or decide something in Python, which a graph cannot hold"
+        )
+
+
+def _remove_traces(model: Any) -> None:
+    """The exporter notes where each operation was called, with the paths of the user's files."""
+    from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+
+    ClearMetadataAndDocStringPass()(model)
+
+
+def _first_cause(error: BaseException) -> str:
+    while error.__cause__:
+        error = error.__cause__
+    return str(error).strip().partition("\n")[0][:400]
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """The exporter's warnings are about its own workings."""
+    silenced = logging.root.manager.disable
+    logging.disable(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
+            yield
+    finally:
+        logging.disable(silenced)
