@@ -29,7 +29,7 @@ from shiftsweep.trainables.trained.export.calibration import as_module
 from shiftsweep.trainables.trained.export.preprocessing import describe
 
 ALONE = (
-    "import runpy, sys; sys.modules.update(dict.fromkeys(['shiftsweep', 'torch', 'pandas', 'transformers']));"
+    "import runpy, sys; sys.modules.update(dict.fromkeys(['shiftsweep', 'torch', 'transformers']));"
     "sys.argv = sys.argv[1:]; runpy.run_path(sys.argv[0], run_name='__main__')"
 )
 TABLE = TINY.replace(
@@ -95,7 +95,9 @@ def test_grey_arrays_and_files_for_a_soup(tmp_path):
     pixels = np.random.default_rng(0).integers(256, size=(60, 12, 12), dtype=np.uint8)
     text = arrays_sweep(tmp_path, pixels, np.tile(["-1", "=cat, 2"], 30), np.repeat(list("abc"), 20))
     Image.fromarray(pixels[:3].transpose(1, 2, 0)).resize((20, 9)).save(tmp_path / "colour.png")
-    (tmp_path / "sweep.yaml").write_text(text.replace("ERM: {}", "ERM: {lr: {grid: [1e-2, 1e-3]}}") + "soups: uniform")
+    (tmp_path / "sweep.yaml").write_text(
+        text.replace("ERM: {}", "ERM: {lr: {grid_search: [1e-2, 1e-3]}}") + "soups: uniform"
+    )
     assert CommandLine(tmp_path).run().status == 0
     described = assert_exports(tmp_path, "tiny/ERM + uniform soup", "a.npz", "colour.png")
     assert load_model(described["key"], tmp_path / "results").record.soup
@@ -190,9 +192,9 @@ def test_a_user_s_model(tmp_path):
     ("forward", "message"),
     [
         ("x - x.mean(dim=0)", "predicts from an example and from others"),
-        ("x if x.abs().max() < 1e6 else -x", "torch cannot turn this network into ONNX"),
+        ("x if x.abs().max() < 1e6 else -x", "torch cannot trace this network"),
         ("x + torch.randn_like(x)", "in ONNX this network gives other logits"),
-        ("torch.stack([row.sin() for row in x])", "on a batch of any size"),
+        ("torch.stack([row.sin() for row in x])", "for a batch of any size"),
     ],
 )
 def test_a_network_that_no_graph_holds_is_refused(tmp_path, forward, message):

@@ -2,6 +2,7 @@
 
 import io
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
@@ -48,6 +49,8 @@ def _example(model: TrainedModel, count: int) -> Batch:
 
 def write_graph(model: TrainedModel, path: Path) -> dict[str, dict[str, dict[str, object]]]:
     """Returns the type and the shape of each of its `inputs` and `outputs`."""
+    # onnxruntime would otherwise report its use to Microsoft.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     import onnxruntime
 
     graph, example = _Graph(model).eval(), _example(model, 3)
@@ -64,7 +67,8 @@ def write_graph(model: TrainedModel, path: Path) -> dict[str, dict[str, dict[str
                 verbose=False,
             )
     except torch.onnx.OnnxExporterError as error:
-        raise InputError(f"torch cannot turn this network into ONNX: {_first_cause(error)}") from None
+        raise InputError(f"torch cannot trace this network for a batch of any size: {_first_cause(error)}") from None
+    assert program
     _remove_traces(program.model)
     program.save(path)
     try:
@@ -103,7 +107,7 @@ def _remove_traces(model: Any) -> None:
 def _first_cause(error: BaseException) -> str:
     while error.__cause__:
         error = error.__cause__
-    return str(error).strip().partition("\n")[0][:400]
+    return " ".join(str(error).strip().splitlines()[:2])[:400]
 
 
 @contextmanager

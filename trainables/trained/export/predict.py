@@ -9,6 +9,7 @@ import csv
 import gzip
 import json
 import math
+import os
 import re
 import sys
 import unicodedata
@@ -33,6 +34,8 @@ class Model:
     """
 
     def __init__(self, folder: str | Path = Path(__file__).parent) -> None:
+        # onnxruntime would otherwise report its use to Microsoft.
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
         import onnxruntime
 
         self.folder = Path(folder)
@@ -58,7 +61,7 @@ class Model:
             fields = {"input_ids": "ids", "attention_mask": "attention_mask", "token_type_ids": "type_ids"}
             names = [each.name for each in self.session.get_inputs()]
             return {name: np.array([getattr(each, fields[name]) for each in encoded], np.int64) for name in names}
-        one = {"image": image_inputs, "table": row_inputs, "array": array_inputs}[self.form["kind"]]
+        one: Any = {"image": image_inputs, "table": row_inputs, "array": array_inputs}[self.form["kind"]]
         return {"inputs": np.array([one(each, self.form) for each in batch], np.float32)}
 
     @cached_property
@@ -212,7 +215,7 @@ def read_rows(path: Path, form: Json) -> Iterator[dict[str, Any]]:
     if suffix in (".parquet", ".pq"):
         from pyarrow import parquet
 
-        table = parquet.read_table(path)
+        table = parquet.ParquetFile(path).read()
         # As categories, truth values and floats have Arrow's spelling.
         is_numeric = [form["kind"] == "table" and "categories" not in form["columns"][name] for name in columns]
         found = [table.column(_position(name, table.column_names)) for name in columns]
