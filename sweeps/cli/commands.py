@@ -22,6 +22,7 @@ from ..process.collector import collecting_rarely
 from ..process.interrupts import Signalled, raise_on_signals
 from ..process.terminal import start_logging
 from . import table_commands
+from .estimate_command import add_estimate_options
 from .housekeeping_commands import add_clean_options, add_list_options
 from .import_command import add_import_options
 from .platform import require_posix
@@ -119,6 +120,7 @@ def _parser() -> argparse.ArgumentParser:
     table_commands.add_report_options(subcommands.add_parser("report", help="write a sweep's HTML report and figures"))
 
     add_predict_options(subcommands.add_parser("predict", help="apply a run's trained model to new examples"))
+    add_estimate_options(subcommands.add_parser("estimate", help="estimate a model's accuracy on unlabelled examples"))
     add_export_options(subcommands.add_parser("export", help="write a run's model as ONNX, to use without shiftsweep"))
 
     add_import_options(subcommands.add_parser("import", help="bring in the results of another program"))

@@ -25,18 +25,18 @@ log = logging.getLogger("shiftsweep")
 
 def add_predict_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_predict)
-    _add_model_options(parser)
-    _add_input_options(parser)
+    add_model_options(parser)
+    add_input_options(parser)
     parser.add_argument("--probabilities", action="store_true", help="add a column p:CLASS for each class")
 
 
 def add_export_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_export)
     parser.add_argument("--out", required=True, type=Path, metavar="DIR", help="the folder to write")
-    _add_model_options(parser)
+    add_model_options(parser)
 
 
-def _add_model_options(parser: argparse.ArgumentParser) -> None:
+def add_model_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("key", metavar="KEY", help="a run's key or its start, or SWEEP/LABEL for a column's best on validation data")
     add_results_option(parser)
@@ -51,7 +51,7 @@ def _add_model_options(parser: argparse.ArgumentParser) -> None:
     code("--no-own-code", action="store_true", help="run no stored Python file, not even one that you launched")
 
 
-def _add_input_options(parser: argparse.ArgumentParser) -> None:
+def add_input_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("paths", nargs="+", type=Path, metavar="PATH", help="images, folders of images, npy, npz, CSV or parquet")
     add("--array", metavar="NAME", help="the array of an npz file that holds the inputs")
@@ -59,7 +59,7 @@ def _add_input_options(parser: argparse.ArgumentParser) -> None:
 
 
 @contextmanager
-def _running_own_code() -> Iterator[None]:
+def running_own_code() -> Iterator[None]:
     """What a user's model prints must not get into the command's output."""
     with without_collecting():
         from ..config.registry import user_errors
@@ -82,7 +82,7 @@ def _load(key: str, options: argparse.Namespace, **more: Any) -> "TrainedModel":
     )
 
 
-def _load_for_paths(key: str, options: argparse.Namespace) -> "TrainedModel":
+def load_for_paths(key: str, options: argparse.Namespace) -> "TrainedModel":
     """On a GPU if there is one."""
     from ...datasets.new_examples import ARRAY_SUFFIXES, load_array
     from ...trainables.backend.devices import take_device
@@ -99,7 +99,7 @@ def _load_for_paths(key: str, options: argparse.Namespace) -> "TrainedModel":
 
 
 def _export(options: argparse.Namespace) -> int:
-    with _running_own_code():
+    with running_own_code():
         from ...trainables.trained.export.folder import export_model, require_onnx
 
         require_onnx()
@@ -111,8 +111,8 @@ def _export(options: argparse.Namespace) -> int:
 
 
 def _predict(options: argparse.Namespace) -> int:
-    with _running_own_code():
-        model = _load_for_paths(options.key, options)
+    with running_own_code():
+        model = load_for_paths(options.key, options)
         rows = model.predict(options.paths, options.probabilities)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file's name need not be UTF-8.

@@ -36,6 +36,20 @@ def planned(results: Results, key: str) -> tuple[Launch, PlannedRun] | None:
     return next(((launch, run) for launch in results.launches()[::-1] for run in launch.runs if run.key == key), None)
 
 
+def other_seeds(results: Results, key: str) -> list[str]:
+    """The keys of the same setting's other runs that ended as planned and have weights."""
+
+    def labels(run: PlannedRun) -> object:
+        return run.dataset, run.variant, run.held_out, run.left_out, run.algorithm, run.setting
+
+    if not (found := planned(results, key)):
+        return []
+    launch, own = found
+    keys = [run.key for run in launch.runs if labels(run) == labels(own) and run.seed != own.seed]
+    records = [results.record(each) for each in keys if results.has(each, RunFile.WEIGHTS)]
+    return [each.key for each in records if each and each.outcome != State.DIVERGED and not each.is_short]
+
+
 def _whole_key(results: Results, start: str) -> str:
     if not (keys := results.started_keys()):
         raise ResultsError(f"{results.root} holds no runs. Name the results folder with --results, or `results=`.")
