@@ -18,6 +18,7 @@ from .own import Decoded, OwnData
 from .storage.folders import Folders
 from .storage.index import IDS_FILE
 from .tables.table import Table
+from .text.dataset import Text
 
 Opener = Callable[[int], Data]
 """From a run's seed to its data."""
@@ -82,16 +83,17 @@ def open_at_hand(
 
 def _own_data(described: Described, folders: Folders) -> list[Opener]:
     """A record holds no paths, so a user's data is known only by its entries in the cache."""
-    decoding = {name: value for name, value in described.options.items() if name in ("image_size", "value_range")}
+    decoding = {key: value for key, value in described.options.items() if key in ("image_size", "value_range", "resize")}
     # Any dataset of a user's has the default layout, which this class reads whether it holds images or not.
     reader = ImageFolder.model_construct(**decoding, first_page=True, find_copies=described.finds_copies)
+    opened: OwnData = Text.model_construct(find_copies=described.finds_copies) if described.kind is Text else reader
     openers: list[Opener] = []
     for entry in sorted(folders.entries(f"{described.class_name}-"), key=reader.decodes_like, reverse=True):
         lacks_names = (entry / FILES_FILE).exists() and not (entry / IDS_FILE).exists()
         # The entry of a class with its own storage lacks the default files.
         with suppress(OSError, ValueError):
-            if not lacks_names and Decoded(reader, entry).identity == described.identity:
-                openers.append(partial(reader.load, entry))
+            if not lacks_names and Decoded(opened, entry).identity == described.identity:
+                openers.append(partial(opened.load, entry))
     if not openers and not described.kind:
         raise NotAtHand(
             f"the cache has no copy that can be read without the code of {described.class_name}. If that class "

@@ -12,11 +12,12 @@ from .builtin.wilds import Camelyon17, CelebA, Waterbirds
 from .images.folder import ImageFolder
 from .images.manifest import Manifest
 from .tables.table import Table
+from .text.dataset import Text
 
 _KINDS: tuple[type[Dataset], ...] = (
     *(RotatedMNIST, PACS, ColoredMNIST, RotatedDigits, MNISTShifts),
     *(DomainBedColoredMNIST, VLCS, OfficeHome, TerraIncognita, DomainNet, OfficeCaltech10),
     *(Waterbirds, CelebA, Camelyon17, CIFAR10, HeartDisease),
-    *(ImageFolder, Manifest, Table, Arrays),
+    *(ImageFolder, Manifest, Table, Text, Arrays),
 )
 DATASETS = {kind.__name__: kind for kind in _KINDS}

@@ -8,9 +8,15 @@ from .builtin import heart
 from .core.options import is_built_in
 from .images.dataset import ImageDataset
 from .images.decoding import Decoding
-from .inputs import Images, InputKind, Vectors
+from .inputs import Images, InputKind, Texts, Vectors
 from .tables.features import TableFormat
 from .tables.table import Table
+from .text.dataset import Text
+
+
+class TextFormat(BaseModel):
+    columns: tuple[str, ...]
+    header: tuple[str, ...] = ()
 
 
 class InputFormat(BaseModel):
@@ -21,11 +27,14 @@ class InputFormat(BaseModel):
     decoding: Decoding | None = None
     """For a dataset of image files, unless its own code made the pixels."""
     table: TableFormat | None = None
+    text: TextFormat | None = None
     array: str | None = None
     """What the dataset's npz file calls its inputs."""
 
     @property
     def kind(self) -> InputKind:
+        if self.text:
+            return Texts(self.shape)
         return Images(self.shape) if self.is_image else Vectors(self.shape)
 
     @classmethod
@@ -35,6 +44,7 @@ class InputFormat(BaseModel):
             is_image=isinstance(kind, Images),
             decoding=dataset.decoding() if isinstance(dataset, ImageDataset) and _is_plain(dataset) else None,
             table=table_format(dataset),
+            text=TextFormat(columns=dataset.columns.text, header=dataset.header) if isinstance(dataset, Text) else None,
             array=dataset.columns.inputs if isinstance(dataset, Arrays) else None,
         )
 

@@ -97,6 +97,29 @@ class Vectors(InputKind):
         return stored.float()
 
 
+class Texts(InputKind):
+    """One `str`, or a pair of them. A model turns them into `Tokens`."""
+
+    dtype = np.dtype(object)
+
+    def for_network(self, stored: "Tensor") -> "Tensor":
+        raise TypeError("a network cannot take texts before `Model.encode` has made tokens of them")
+
+
+class Tokens(InputKind):
+    """Integers of shape (2, length): each token's id, and then its segment, counted from 1. Padding has segment 0."""
+
+    dtype = np.dtype(np.int32)
+
+    def for_network(self, stored: "Tensor") -> "Tensor":
+        return stored.long()
+
+    def example(self, count: int = 1) -> "Tensor":
+        tokens = (5 + 5 * super().example(count)).long()
+        tokens[:, 1, :8], tokens[:, 1, 8:] = 1, 0
+        return tokens
+
+
 def kind_of(inputs: Inputs) -> InputKind:
     """The kind that these inputs name, or else the one that `Dataset` documents for such an array.
 
@@ -106,6 +129,8 @@ def kind_of(inputs: Inputs) -> InputKind:
     if named := getattr(inputs, "input_kind", None):
         return named
     shape = tuple(inputs.shape[1:])
+    if inputs.dtype == Texts.dtype:
+        return Texts(shape)
     return Images.stored_as(shape) if inputs.dtype == Images.dtype and len(shape) == 3 else Vectors(shape)
 
 

@@ -4,7 +4,7 @@ import io
 import logging
 import math
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -19,12 +19,13 @@ from .base import Examples
 from .core.errors import InputError, listing
 from .images.decoding import DecodedImage, Decoding, read_image, require_contrast, unreadable_because
 from .images.folder import files_beneath, image_suffixes
-from .input_format import InputFormat
+from .input_format import InputFormat, TextFormat
 from .inputs import Images, Inputs, kind_of
 from .npz import mapped_array, opened_npz
 from .storage.streaming import StreamedInputs
 from .tables.encoding import Encoding
 from .tables.new_rows import read_table
+from .text.new_texts import given_texts, names_a_file, texts_of_file, texts_of_frame
 
 PathLike = str | os.PathLike[str]
 Source: TypeAlias = PathLike | Image.Image | Sequence[PathLike] | Sequence[Image.Image] | np.ndarray | pd.DataFrame
@@ -53,6 +54,8 @@ class Reader:
     """The one to take from an npz file."""
     decimal: str | None = None
     """The mark in a CSV file, in place of the training file's."""
+    encode: Callable[[Inputs], Inputs] = lambda inputs: inputs
+    """The model's, which turns texts into tokens."""
 
     def read(self, source: Source) -> list[Unlabelled]:
         """One part for each folder, table and array. Single images that follow one another are one part."""
@@ -61,6 +64,8 @@ class Reader:
                 "this run's dataset fitted a preprocessing of its own, which only its code can apply. In Python, "
                 "apply `model.preprocessing` yourself, and pass the result as a tensor"
             )
+        if self.form.text:
+            return [part._replace(inputs=self.encode(part.inputs)) for part in _texts(source, self.form.text)]
         if isinstance(source, np.ndarray):
             return [_numbered(read_array(source, self.form))]
         if isinstance(source, pd.DataFrame):
@@ -109,6 +114,21 @@ class Reader:
         if not self.form.table:
             raise InputError("this run was not trained with `use: Table`, so it knows no columns. Give it an array")
         return read_table(table, self.form.table, Encoding.model_validate(self.fitted), self.decimal)
+
+
+def _texts(source: Any, form: TextFormat) -> list[Unlabelled]:
+    """In a list, a `str` is always a text, since a text may well look like a file's name."""
+    if isinstance(source, pd.DataFrame):
+        return [_numbered(texts_of_frame(source, form.columns))]
+    if names_a_file(source):
+        source = [Path(source)]
+    items = list(source) if isinstance(source, list | tuple | pd.Series | np.ndarray) else [source]
+    if not (items and all(isinstance(item, os.PathLike) for item in items)):
+        return [_numbered(given_texts(items, form.columns))]
+    parts = [_numbered(texts_of_file(Path(path).expanduser(), form.columns, form.header)) for path in items]
+    if len(parts) == 1:
+        return parts
+    return [part._replace(ids=[f"{path}:{row}" for row in part.ids]) for path, part in zip(items, parts, strict=True)]
 
 
 def _numbered(inputs: Inputs) -> Unlabelled:

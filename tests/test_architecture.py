@@ -11,7 +11,7 @@ from support import REPOSITORY
 
 # Each part may import only those before it in its own folder.
 ORDER = {
-    "datasets": "core inputs storage base loading split_names own tables array_checks npz arrays images "
+    "datasets": "core inputs storage base loading split_names own tables text array_checks npz arrays images "
     "builtin catalogue at_hand input_format new_examples",
     "trainables": "metrics store models algorithms code_tracking settings spec backend training trial tune_trainable "
     "trained __init__",

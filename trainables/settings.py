@@ -245,8 +245,8 @@ class Settings(Options):
     """How batches are drawn. By default as in the algorithm's paper: see the page on groups and samplers."""
     envs_per_step: Annotated[Annotated[int, Field(ge=1)] | Literal["all"] | None, ActsOn.GRADIENT] = None
     """Draw this many training environments at each step. By default all, or 8 if there are more than 64."""
-    max_steps: Annotated[int, ActsOn.LENGTH] = Field(1000, ge=1, le=MAX_STEPS)
-    """How many steps to train, unless `stop` ends the run earlier."""
+    max_steps: Annotated[int, ActsOn.LENGTH] = Field(1000, ge=0, le=MAX_STEPS)
+    """How many steps to train, unless `stop` ends the run earlier. With 0, CLIP is scored zero-shot."""
     eval_every: Annotated[int, ActsOn.READOUT] = Field(100, ge=1, le=MAX_STEPS)
     """Steps between the points of the curves."""
     eval_sample: Annotated[int, ActsOn.CURVES] = Field(512, ge=1, le=10**9)

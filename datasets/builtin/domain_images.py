@@ -47,7 +47,7 @@ class PACS(ClassFolders):
 
     def decoding(self) -> Decoding:
         # Stored runs were decoded as a user's own images are.
-        return Decoding(self.image_size)
+        return super().decoding()._replace(as_benchmark=False)
 
     def _candidates(self, folders: Folders) -> list[Path]:
         # Directly in a data folder, a lone `photo` may belong to something else, so all four styles are required.

@@ -51,7 +51,7 @@ class PublishedImages(ImageDataset):
         """The images of a copy, once `require_counts` has accepted them."""
 
     def decoding(self) -> Decoding:
-        return Decoding(self.image_size, as_benchmark=True, centre=self.centre)
+        return super().decoding()._replace(as_benchmark=True, centre=self.centre)
 
     def identity(self, folders: Folders) -> str:
         published = self.published_content or f"{type(self).__name__} as published"

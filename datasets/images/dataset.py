@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, suppress
 from itertools import starmap
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 import PIL
@@ -196,6 +196,8 @@ class ImageDataset(Dataset):
 
     image_size: int = Field(224, ge=8, le=1024)
     """Images are resized to a square of this many pixels a side."""
+    resize: Literal["squeeze", "crop"] = "squeeze"
+    """`crop` keeps an image's proportions and cuts out its middle, as CLIP does. A CLIP model makes it the default."""
     keep_decoded: bool | None = None
     """Cache the decoded images, or else stream them. Unset, they are cached up to 8 GB and half the free space."""
 
@@ -208,10 +210,11 @@ class ImageDataset(Dataset):
         """An image's id is its path under this folder, which is absolute."""
 
     def decoding(self) -> Decoding:
-        return Decoding(self.image_size)
+        return Decoding(self.image_size, crop=self.resize == "crop")
 
     def options(self) -> dict[str, Any]:
-        return {name: value for name, value in super().options().items() if name != "keep_decoded"}
+        unkeyed = {"keep_decoded"} | ({"resize"} if self.resize == "squeeze" else set())
+        return {name: value for name, value in super().options().items() if name not in unkeyed}
 
     def identity(self, folders: Folders) -> str:
         return identity_of(in_content_order(self.image_files(folders), folders))
@@ -272,7 +275,7 @@ class ImageDataset(Dataset):
 
     def _decoding_digest(self) -> str:
         decoding = self.decoding()
-        return digest([decoding.size, decoding.value_range or FULL_RANGE])
+        return digest([decoding.size, decoding.value_range or FULL_RANGE, *["crop"] * decoding.crop])
 
     def _entry_name(self, identity: str) -> str:
         # Streamed images must decode as they did when they were searched for copies.
@@ -334,7 +337,7 @@ class OwnImages(OwnData, ImageDataset):
         return self.files()
 
     def decoding(self) -> Decoding:
-        return Decoding(self.image_size, self.value_range, self.first_page)
+        return super().decoding()._replace(value_range=self.value_range, first_page=self.first_page)
 
     def decoded_training_identity(self, entry: Path, train_envs: list[str]) -> str:
         return training_images_identity(entry, train_envs)

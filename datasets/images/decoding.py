@@ -37,6 +37,8 @@ class Decoding(NamedTuple):
     """Read as the benchmarks' own loaders do: with no EXIF rotation or transparency, and truncated files too."""
     centre: tuple[float, float] = (1, 1)
     """With `as_benchmark`: the share of the width and of the height that is kept."""
+    crop: bool = False
+    """Keep the proportions and cut out the middle, as CLIP's own preprocessing does."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -84,8 +86,17 @@ def read_image(content: bytes, decoding: Decoding) -> DecodedImage:
         levels = Levels(*(257 * level for level in _levels(np.asarray(image.convert("RGB")))))
     if image.has_transparency_data:
         image = _over_white(image.convert("RGBA"))
-    size = (decoding.size, decoding.size)
-    return DecodedImage(np.asarray(image.convert("RGB").resize(size, Image.Resampling.BILINEAR)), levels)
+    return DecodedImage(_square(image.convert("RGB"), decoding), levels)
+
+
+def _square(image: Image.Image, decoding: Decoding, box: tuple[float, float, float, float] | None = None) -> np.ndarray:
+    size = decoding.size
+    if not decoding.crop:
+        return np.asarray(image.resize((size, size), Image.Resampling.BILINEAR, box))
+    image = image.crop(box)
+    width, height = (size * side // min(image.size) for side in image.size)
+    left, top = (round((side - size) / 2) for side in (width, height))
+    return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + size, top + size)))
 
 
 def _read_as_benchmark(content: bytes, decoding: Decoding) -> np.ndarray:
@@ -104,7 +115,7 @@ def _middle_resized(content: bytes, decoding: Decoding) -> np.ndarray:
     with Image.open(io.BytesIO(content)) as image:
         left, top = (length * (1 - kept) / 2 for length, kept in zip(image.size, decoding.centre, strict=True))
         box = (left, top, image.width - left, image.height - top)
-        return np.asarray(image.convert("RGB").resize((decoding.size,) * 2, Image.Resampling.BILINEAR, box))
+        return _square(image.convert("RGB"), decoding, box)
 
 
 def unreadable_because(error: Exception) -> str:

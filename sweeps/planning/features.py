@@ -19,7 +19,7 @@ import torch
 from ...datasets.base import Data, Dataset
 from ...datasets.core.options import digest, exact_name
 from ...datasets.images.dataset import ImageDataset
-from ...datasets.inputs import Augmentation, InputKind, Inputs
+from ...datasets.inputs import Augmentation, InputKind, Inputs, Texts
 from ...datasets.loading.features import FEATURES_FILE, FeatureEntries, Features, input_arrays
 from ...datasets.loading.splits import Roles, assigned
 from ...datasets.storage.streaming import Originals, StreamedInputs, is_streamed
@@ -34,12 +34,12 @@ from .data_sources import DataSources, RunSize
 from .runs import Run, dataset_name
 
 log = logging.getLogger("shiftsweep")
-HASHED_VALUES = 2**24
+HASHED_VALUES, HASHED_TEXTS = 2**24, 2**12
 UNFINISHED = ".unfinished"
 
 
 class Used(NamedTuple):
-    """An array of images that a run reads."""
+    """An array of images, or of texts, that a run reads."""
 
     images: Inputs
     kind: InputKind
@@ -54,7 +54,7 @@ class Used(NamedTuple):
 @cache
 def feature_width(backbone: Backbone, kind: InputKind) -> int:
     """Raises InputError if it cannot take such images."""
-    return int(backbone.extractor(kind, None)(kind.example()).shape[1])
+    return int(backbone.extractor(kind, None)(backbone.example(kind)).shape[1])
 
 
 def stand_in_features(spec: Spec, entry: Path) -> Features | None:
@@ -74,6 +74,7 @@ def _used(spec: Spec, model: Backbone, data: Data) -> dict[int, Used]:
     for split, environments in assigned(data, Roles(spec.train_envs, spec.valid_envs, spec.test_envs)).items():
         for name, examples in environments.items():
             if (position := positions[id(examples.all_inputs)]) not in used:
+                model.encode(examples.all_inputs)
                 check_images(spec, examples)
                 views = (model.views or 0) if split == "id_train" else 0
                 label = f" {name}" * (len(positions) > 1)
@@ -147,9 +148,10 @@ class FeatureCache:
         title = run.dataset + used.label + (f", view {view} of {used.views}" if view else "")
         device = take_device(1 if run.placement.resources.gpu else 0)
         verb = "Continuing to pass" if unfinished.exists() else "Passing"
-        log.info("%s %s images through %s: %s", verb, f"{len(used.images):,}", backbone.timm_name, title)
+        examples = f"{len(used.images):,} {'texts' if isinstance(used.kind, Texts) else 'images'}"
+        log.info("%s %s through %s: %s", verb, examples, backbone.title, title)
         network = backbone.extractor(used.kind, backbone.prepare(self._data.folders))
-        images = images_in_view(used.images, used.contents, view, augmentation)
+        images = images_in_view(backbone.encode(used.images), used.contents, view, augmentation)
         extract(network, feature_width(backbone, used.kind), images, unfinished, device, title)
         unfinished.rename(entry / FEATURES_FILE)
         # The trials need the card's memory.
@@ -182,6 +184,9 @@ def _write_digest(images: Inputs, path: Path) -> None:
 
 def _digest_of_values(images: Inputs) -> str:
     checksum, step = hashlib.sha256(images.dtype.str.encode()), max(1, HASHED_VALUES // math.prod(images.shape[1:]))
+    if is_text := images.dtype == Texts.dtype:
+        step = HASHED_TEXTS
     for start in range(0, len(images), step):
-        checksum.update(np.ascontiguousarray(images[np.arange(start, min(start + step, len(images)))]).data)
+        values = images[np.arange(start, min(start + step, len(images)))]
+        checksum.update(digest(values.tolist()).encode() if is_text else np.ascontiguousarray(values).data)
     return checksum.hexdigest()

@@ -13,6 +13,7 @@ from ...trainables.store.results import Results
 from ...trainables.trial.job import Job
 from .data_sources import DataSources
 from .features import FeatureCache
+from .pretrained import first_weights
 from .runs import Run
 
 
@@ -29,7 +30,7 @@ class JobFactory:
         return Job(
             spec=spec,
             data_entry=self.data.entry(spec.dataset),
-            weights_entry=None if features else spec.model.prepare(self.data.folders),
+            weights_entry=first_weights(spec, self.data),
             cpu=placement.resources.cpu,
             gpu=placement.resources.gpu,
             checkpoint_seconds=placement.checkpoint_seconds,

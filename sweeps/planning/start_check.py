@@ -12,7 +12,7 @@ from ...trainables.code_tracking.own_metrics import scoring_with
 from ...trainables.metrics import METRICS, WEIGHTED, Scores, find, parse_metric
 from ...trainables.metrics.definitions import Parts
 from ...trainables.metrics.scoring import Scoring
-from ...trainables.models.backbones import frozen_backbone
+from ...trainables.models.backbones import Backbone
 from ...trainables.spec import Spec
 from ...trainables.training.evaluation import examples_for
 from ...trainables.training.preflight import try_one_step
@@ -22,6 +22,7 @@ from ..config.registry import user_errors
 from ..process.driver_guard import raising_on_stall
 from .data_sources import DataSources
 from .features import stand_in_features
+from .pretrained import prepare_models
 from .runs import Run, dataset_name
 
 TRIED_EXAMPLES = 2000
@@ -32,7 +33,7 @@ def check_runs_can_start(runs: list[Run], data: DataSources) -> None:
     kinds: dict[tuple[object, ...], Run] = {}
     for run in runs:
         kinds.setdefault(_kind(run), run)
-        run.spec.model.prepare(data.folders)
+    prepare_models(runs, data)
     for run in kinds.values():
         entry = data.entry(run.spec.dataset)
         try:
@@ -59,7 +60,7 @@ def _kind(run: Run) -> tuple[object, ...]:
         # A linear model has no features to penalise, and another model may have another head or no pretrained weights.
         (algorithm.needs_learned_features or refits) and exact_name(spec.model),
         algorithm.needs_pretrained_weights and exact_name(spec.model),
-        bool(frozen_backbone(spec.model)) and exact_name(spec.model),
+        isinstance(model := spec.model, Backbone) and (model.frozen or model.trains_in_part) and exact_name(model),
         # Whether a rare class reaches the half that refits depends on the split.
         refits and spec.seed,
         settings.batch_size == "full",

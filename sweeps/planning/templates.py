@@ -26,6 +26,7 @@ from ..config.search_space import Choices, Draw, Location, expand, label
 from ..config.sweep_file import SweepFile
 from ..config.validation import unknown, validate
 from ..config.yaml_input import LocatedStr, config_error, key_of
+from .pretrained import with_usual_settings, without_steps
 from .runs import Labels, RunTemplate, dataset_name
 
 DATA_SETTINGS = ("train_envs", "valid_envs", "test_envs", *settings_acting_on(ActsOn.DATA))
@@ -55,7 +56,8 @@ class TemplateBuilder:
             dataset = validate(config.dataset, values["dataset"], where, self.sweep.paths)
             stated = validate(config.algorithm, values["algorithm"], config.algorithm_label, self.sweep.paths)
             stated_model = self._model(run)
-            dataset, environments = self._with_environments(dataset, run, where)
+            dataset, environments = self._with_environments(stated_model.suited(dataset), run, where)
+            run = with_usual_settings(run, stated_model)
         placement = validate(Placement, {k: v for k, v in run.items() if k in Placement.model_fields}, where)
         variant = {".".join(at[1:]): label(value) for at, value in choices.items() if changes_data(at)}
         setting = {".".join(at[1:]): label(value) for at, value in choices.items() if not changes_data(at)}
@@ -175,6 +177,8 @@ def changes_data(location: Location) -> bool:
 
 def with_freezing(model: Model, settings: Settings, dataset: Dataset, run: dict[str, Any]) -> tuple[Model, Settings]:
     """`run` holds the merged values. `views` is None where it changes nothing, so that equal runs have one key."""
+    if not settings.max_steps:
+        model, settings = without_steps(model, settings)
     if not (backbone := frozen_backbone(model)):
         return model, settings
     for name in ("backbone_lr_factor", "head_only_steps"):

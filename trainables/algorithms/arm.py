@@ -26,7 +26,7 @@ class ARM(Algorithm):
         if len(shapes.input) != 3:
             raise InputError(
                 f"ARM adds a channel to an image, but an example has shape {shapes.input}. "
-                "It cannot train on a table, or on a frozen backbone's features"
+                "It cannot train on a table, on text, or on a frozen backbone's features"
             )
         require_channels_first(shapes.input)
         width = self.context_width

@@ -1,4 +1,4 @@
-"""Passing an array of images through a frozen backbone, into a file that an interrupted pass continues."""
+"""Passing an array of images or tokens through a frozen backbone, into a file that an interrupted pass continues."""
 
 import os
 from pathlib import Path
@@ -44,7 +44,7 @@ def extract(backbone: nn.Module, width: int, images: Examples, path: Path, devic
     with path.open("r+b") as file, running(network, device, "float32", chunk, usable_cores()) as engine:
         done = _continue(file, len(images), width)
         require_room_in_cache(path.parent, (len(images) - done) * width * FEATURE_BYTES, "the frozen features")
-        with tqdm(desc=title, total=len(images), initial=done, unit=" images", disable=None, leave=False) as bar:
+        with tqdm(desc=title, total=len(images), initial=done, unit=" examples", disable=None, leave=False) as bar:
             for start in range(done, len(images), BLOCK_ROWS):
                 for features in engine.logit_batches(images.take(slice(start, start + BLOCK_ROWS))):
                     file.write(features.tobytes())

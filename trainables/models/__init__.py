@@ -2,7 +2,9 @@
 
 from .backbones import ResNet18, ResNet50, Timm
 from .base import Model, Network
+from .clip import Clip
 from .small import MLP, LeNet, MnistCNN
+from .text import HuggingFace
 
 MODELS: dict[str, type[Model]] = {
     "mlp": MLP,
@@ -11,6 +13,8 @@ MODELS: dict[str, type[Model]] = {
     "resnet50": ResNet50,
     "lenet": LeNet,
     "timm": Timm,
+    "huggingface": HuggingFace,
+    "clip": Clip,
 }
 
 __all__ = ["MLP", "MODELS", "LeNet", "MnistCNN", "Model", "Network"]

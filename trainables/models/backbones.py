@@ -1,4 +1,4 @@
-"""Networks from timm, with or without their pretrained weights."""
+"""What pretrained networks share, and those from timm."""
 
 import re
 from abc import abstractmethod
@@ -17,10 +17,13 @@ from ...datasets.core.options import digest
 from ...datasets.inputs import Images, InputKind
 from ...datasets.storage.folders import Folders
 from .base import Model, ModelWithDropout, Network, image_chunk, require_images
+from .hub import require_package
+from .partial import Lora, load_under_adapters, with_last_blocks, with_lora
 from .small import MLP, Head
 from .timm_arguments import arguments_as_trained, checked_arguments, require_pretrained_layers
 
 DROP_RATE = r"\w*drop\w*_rate"
+WEIGHTS_FILE = "weights.safetensors"
 
 
 class Normalize(nn.Module):
@@ -42,24 +45,129 @@ def _named_head(value: Any) -> Any:
     return {"use": value} if isinstance(value, str) else value
 
 
+def _rank_alone(value: Any) -> Any:
+    return value if value is None or isinstance(value, dict | Lora) else {"rank": value}
+
+
 class Backbone(ModelWithDropout):
-    """A timm network under a new linear layer. If it is `frozen`, `build` makes only the head, for its features."""
+    """A network under a new linear layer. If it is `frozen`, `build` makes only the head, for its features."""
 
     pretrained: bool = True
-    """Start from timm's pretrained weights, and standardise the pixels as they expect."""
+    """Start from pretrained weights, and standardise the pixels as they expect."""
     freeze_bn: bool | None = None
     """Keep batch norm's running statistics fixed. By default, on when `pretrained`."""
     frozen: bool = False
-    """Pass each image through the backbone once, cache its features, and train only a head on them."""
+    """Pass each example through the backbone once, cache its features, and train only a head on them."""
     head: Annotated[Head | None, BeforeValidator(_named_head, Head | Literal["mlp"] | None)] = None
     """With `frozen`: a head with hidden layers, such as {use: mlp, depth: 1}. Without one, it is a linear probe."""
     views: int | None = Field(default=None, ge=1, le=100)
     """With `frozen` and `augment`: how many augmented views of each image are cached. By default 4."""
+    lora: Annotated[Lora | None, BeforeValidator(_rank_alone, Lora | int | None)] = None
+    """Train only the head and low-rank adapters: their rank, or options such as {rank: 8, alpha: 16}."""
+    trainable_blocks: int | None = Field(default=None, ge=1)
+    """Train only this many of the backbone's last blocks, and what follows them."""
 
     @model_validator(mode="after")
     def _check_options_apply(self) -> Self:
         if not self.frozen and (self.head or self.views):
             raise ValueError(f"`{'head' if self.head else 'views'}` needs `frozen: true`")
+        if len(parts := [name for name in ("frozen", "lora", "trainable_blocks") if getattr(self, name)]) > 1:
+            raise ValueError(f"`{parts[0]}` and `{parts[1]}` both say what trains; set `{parts[1]}` to null")
+        if self.trains_in_part and not self.pretrained:
+            raise ValueError(f"with `{parts[0]}` the rest would stay random, so set `pretrained: true`")
+        if self.lora:
+            require_package("peft", "`lora`")
+        return self
+
+    @property
+    @abstractmethod
+    def title(self) -> str:
+        """For messages."""
+
+    @abstractmethod
+    def _with_linear_layer(self, shape: tuple[int, ...], classes: int) -> Network:
+        """With random weights. Its body is a `Sequential`."""
+
+    @abstractmethod
+    def _pretrained_part(self, network: Network) -> nn.Module: ...
+
+    @abstractmethod
+    def _download(self, entry: Path) -> None:
+        """Write WEIGHTS_FILE."""
+
+    @property
+    def freezes_bn(self) -> bool:
+        return self.frozen or (self.pretrained if self.freeze_bn is None else self.freeze_bn)
+
+    @property
+    def trains_in_part(self) -> bool:
+        """The rest of the backbone is then not among a run's weights."""
+        return bool(self.lora or self.trainable_blocks)
+
+    def options(self) -> dict[str, object]:
+        options = super().options() | {"freeze_bn": self.freezes_bn}
+        if not self.frozen:
+            del options["frozen"]
+        if self.lora:
+            options["lora"]["alpha"] = float(self.lora.alpha or self.lora.rank)
+        return options | {"head": self.head.options()} if self.head else options
+
+    def usual_settings(self) -> dict[str, Any]:
+        return {"optimizer": "adamw", "lr": 3e-4} if self.lora else {}
+
+    def build(self, shape: tuple[int, ...], classes: int) -> Network:
+        if self.frozen:
+            return self._head_model().build(shape, classes)
+        network = self._with_linear_layer(shape, classes)
+        if self.lora:
+            with_lora(network, self.lora)
+        elif self.trainable_blocks:
+            with_last_blocks(network, self.trainable_blocks, self.example(Images(shape)))
+        return network
+
+    def example(self, inputs: InputKind) -> Tensor:
+        """A batch that the backbone takes, if the dataset's inputs are of this kind."""
+        return inputs.example()
+
+    def chunk(self, shape: tuple[int, ...]) -> int | None:
+        return self._head_model().chunk(shape) if self.frozen else None
+
+    def alone(self) -> Self:
+        """Without the options that only concern the head. It is equal for models that have the same features."""
+        return self.model_copy(update={"head": None, "views": None, "dropout": 0, "freeze_bn": None})
+
+    def extractor(self, inputs: InputKind, entry: Path | None) -> nn.Module:
+        """From a batch to a frozen backbone's features. `entry` is from `prepare`; None gives fixed random weights."""
+        shape = inputs.shape
+        lacks_blue = self.pretrained and len(shape) == 3 and shape[0] == 2
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(0)
+            network = self._with_linear_layer((3, *shape[1:]) if lacks_blue else shape, 1)
+        if entry:
+            self.load_pretrained(network, entry)
+        add_blue = [nn.ZeroPad3d((0, 0, 0, 0, 0, 1))] if lacks_blue else []
+        return nn.Sequential(*add_blue, network.body).requires_grad_(False).eval()
+
+    def prepare(self, folders: Folders) -> Path | None:
+        name = self.weights_name()
+        return folders.entry(name, self._download) if name else None
+
+    def load_pretrained(self, network: Network, entry: Path) -> None:
+        load_under_adapters(self._pretrained_part(network), self._read_weights(entry))
+
+    def _read_weights(self, entry: Path) -> dict[str, Tensor]:
+        from safetensors.torch import load_file
+
+        return load_file(entry / WEIGHTS_FILE)
+
+    def _head_model(self) -> MLP:
+        head = self.head or MLP.model_validate({"depth": 0})
+        return head.model_copy(update={"dropout": self.feature_dropout})
+
+
+class TimmBackbone(Backbone):
+    @model_validator(mode="after")
+    def _check_drop_rates_apply(self) -> Self:
         if self.frozen and (rates := [name for name in self.timm_arguments if re.fullmatch(DROP_RATE, name)]):
             raise ValueError(f"a frozen backbone never trains, so `{min(rates)}` would do nothing. Use `dropout`")
         return self
@@ -73,40 +181,8 @@ class Backbone(ModelWithDropout):
         return {}
 
     @property
-    def freezes_bn(self) -> bool:
-        return self.frozen or (self.pretrained if self.freeze_bn is None else self.freeze_bn)
-
-    def options(self) -> dict[str, object]:
-        options = super().options() | {"freeze_bn": self.freezes_bn}
-        if not self.frozen:
-            del options["frozen"]
-        return options | {"head": self.head.options()} if self.head else options
-
-    def build(self, shape: tuple[int, ...], classes: int) -> Network:
-        return self._head_model().build(shape, classes) if self.frozen else self._with_linear_layer(shape, classes)
-
-    def chunk(self, shape: tuple[int, ...]) -> int | None:
-        return self._head_model().chunk(shape) if self.frozen else None
-
-    def alone(self) -> Self:
-        """Without the options that only concern the head. It is equal for models that have the same features."""
-        return self.model_copy(update={"head": None, "views": None, "dropout": 0, "freeze_bn": None})
-
-    def extractor(self, inputs: InputKind, entry: Path | None) -> nn.Module:
-        """From images to a frozen backbone's features. `entry` is from `prepare`; None gives fixed random weights."""
-        shape = inputs.shape
-        lacks_blue = self.pretrained and len(shape) == 3 and shape[0] == 2
-        with torch.random.fork_rng(devices=[]):
-            torch.default_generator.manual_seed(0)
-            network = self._with_linear_layer((3, *shape[1:]) if lacks_blue else shape, 1)
-        if entry:
-            self.load_pretrained(network, entry)
-        add_blue = [nn.ZeroPad3d((0, 0, 0, 0, 0, 1))] if lacks_blue else []
-        return nn.Sequential(*add_blue, network.body).requires_grad_(False).eval()
-
-    def _head_model(self) -> MLP:
-        head = self.head or MLP.model_validate({"depth": 0})
-        return head.model_copy(update={"dropout": self.feature_dropout})
+    def title(self) -> str:
+        return self.timm_name
 
     def _with_linear_layer(self, shape: tuple[int, ...], classes: int) -> Network:
         import timm
@@ -140,10 +216,6 @@ class Backbone(ModelWithDropout):
         """timm fits the weights to arguments such as `img_size`. A sweep over drop rates needs only one copy."""
         return {name: value for name, value in self.timm_arguments.items() if not re.fullmatch(DROP_RATE, name)}
 
-    def prepare(self, folders: Folders) -> Path | None:
-        name = self.weights_name()
-        return folders.entry(name, self._download) if name else None
-
     def _download(self, entry: Path) -> None:
         import timm
         from safetensors.torch import save_file
@@ -162,12 +234,10 @@ class Backbone(ModelWithDropout):
                 "Run once with a network connection, or set `pretrained: false`."
             ) from None
         weights = {name: tensor.contiguous().clone() for name, tensor in backbone.state_dict().items()}
-        save_file(weights, entry / "weights.safetensors")
+        save_file(weights, entry / WEIGHTS_FILE)
 
-    def load_pretrained(self, network: Network, entry: Path) -> None:
-        from safetensors.torch import load_file
-
-        network.body.get_submodule("1").load_state_dict(load_file(entry / "weights.safetensors"))
+    def _pretrained_part(self, network: Network) -> nn.Module:
+        return network.body.get_submodule("1")
 
 
 def frozen_backbone(model: Model) -> Backbone | None:
@@ -195,7 +265,7 @@ def _stages_passed(backbone: nn.Module) -> Iterator[list[str]]:
         yield passed
 
 
-class Timm(Backbone):
+class Timm(TimmBackbone):
     """Any network that timm knows. Further keys, such as `img_size`, are arguments of that network."""
 
     model_config = ConfigDict(extra="allow")
@@ -248,7 +318,7 @@ class Timm(Backbone):
         return self.name
 
 
-class ResNet18(Backbone):
+class ResNet18(TimmBackbone):
     """ResNet-18. Its pretrained weights are torchvision's first, from ImageNet-1k."""
 
     name: ClassVar[str] = "resnet18.tv_in1k"

@@ -12,9 +12,10 @@ from typing import Any, Self
 from pydantic import Field
 from torch import Tensor, nn
 
+from ...datasets.base import Dataset
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import Component
-from ...datasets.inputs import InputKind
+from ...datasets.inputs import InputKind, Inputs, Texts, kind_of
 from ...datasets.storage.folders import Folders
 
 BATCH_NORM = nn.modules.batchnorm._BatchNorm
@@ -106,6 +107,20 @@ class Model(Component):
     def build_for(self, inputs: InputKind, classes: Sequence[str]) -> Network:
         """What a run calls. Override it if the network depends on the kind of input, or on the names of the classes."""
         return self.build(inputs.shape, len(classes))
+
+    def usual_settings(self) -> dict[str, Any]:
+        """Run settings that suit this model. They replace the dataset's defaults, and a sweep file overrides them."""
+        return {}
+
+    def suited(self, dataset: Dataset) -> Dataset:
+        """The dataset, with any options that this model prefers and the sweep file leaves open."""
+        return dataset
+
+    def encode(self, inputs: Inputs) -> Inputs:
+        """What the network gets in place of a dataset's texts, row for row. Other inputs reach it as they are."""
+        if isinstance(kind_of(inputs), Texts):
+            raise InputError(f"{type(self).__name__} cannot read text. Use `model: {{use: huggingface, name: NAME}}`")
+        return inputs
 
     def weights_name(self) -> str | None:
         """The name of the cache folder that `prepare` makes, or None without pretrained weights."""

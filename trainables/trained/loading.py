@@ -20,7 +20,7 @@ from ..algorithms import ALGORITHMS, Algorithm, Shapes
 from ..backend.process_state import remember_generators, seed_globals
 from ..metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator
 from ..models import MODELS, Model, Network
-from ..models.backbones import frozen_backbone
+from ..models.backbones import Backbone, frozen_backbone
 from ..store.files import ResultsError
 from ..store.layout import RunFile
 from ..store.records import Adaptation, Record
@@ -80,7 +80,7 @@ def load_model(
         network = _network(record, model, adapted, form.kind, weights)
     finally:
         rewind()
-    return TrainedModel(record, network, Reader(form, fitted), calibrator)
+    return TrainedModel(record, network, Reader(form, fitted, encode=model.encode), calibrator)
 
 
 class _OnFrozenBackbone(Network):
@@ -107,12 +107,13 @@ def _network(
 ) -> Network:
     classes, seed, backbone = len(record.classes), record.spec.seed, None
     if frozen := frozen_backbone(model):
-        # Only these pretrained weights are needed. Any other network's are among the run's own.
         backbone = frozen.alone().extractor(kind, frozen.prepare(Folders.choose()))
-        kind = Vectors(tuple(backbone(kind.example()).shape[1:]))
+        kind = Vectors(tuple(backbone(frozen.example(kind)).shape[1:]))
     # Seeded as in training, for whatever a network draws and keeps outside its state dict.
     seed_globals(stream_seed(seed, "weights"), CPU)
     network = model.build_for(kind, record.classes)
+    if isinstance(model, Backbone) and model.trains_in_part and (entry := model.prepare(Folders.choose())):
+        model.load_pretrained(network, entry)
     if adapted:
         algorithm, sizes = adapted
         seed_globals(stream_seed(seed, "modules"), CPU)

@@ -13,6 +13,7 @@ from torch.optim.swa_utils import get_ema_multi_avg_fn
 from ...datasets.core.streams import stream_seed
 from ..backend.engine import Engine
 from ..models.base import BATCH_NORM
+from ..models.partial import load_average
 from ..settings import Average
 from .evaluation import Evaluator
 from .setup import Setup
@@ -58,8 +59,7 @@ class AveragedNetwork:
         # Buffers and frozen weights are not averaged.
         self.engine.network.load_state_dict(self._live.network.state_dict())
         if mean := self._state.average.mean:
-            for parameter, value in zip(self.engine.parameters, mean.weights, strict=True):
-                parameter.copy_(value)
+            load_average(self.engine.network, self.engine.parameters, mean.weights)
             measure_batch_norm(self._setup, self.engine, self._options.bn_batches, self._heartbeat)
         self._refreshed_at = step
 

@@ -12,6 +12,7 @@ from ...datasets.core.streams import stream
 from ..algorithms import HeldOut
 from ..backend.engine import Engine
 from ..models import Network
+from ..models.partial import weights_to_average
 from ..store.records import HistoryPoint, Outcome, State
 from .averaging import add_step, evaluator_for
 from .evaluation import CurveSample, Diverged, Evaluator, Predictions
@@ -65,7 +66,8 @@ class Readout:
             if step > start:
                 state.curves.add_losses(terms)
                 if settings.average:
-                    add_step(state.average, settings.average, self._engine.parameters, step, start)
+                    weights = weights_to_average(self._engine.network, self._engine.parameters)
+                    add_step(state.average, settings.average, weights, step, start)
                 # Reading a loss waits for a GPU, so there it is read only when the step is evaluated anyway.
                 if self._engine.device.type == "cpu":
                     state.curves.require_finite_loss(1)
@@ -113,7 +115,8 @@ class Readout:
 
     def _due_at(self, step: int) -> tuple[bool, bool]:
         if (in_stage := step - self._stage.steps_before) <= 0:
-            return False, False
+            # A run without steps is scored as it starts.
+            return not self._settings.max_steps, False
         return self._stage.settings.is_check(in_stage), in_stage % self._settings.eval_every == 0
 
     def _finished(self, passing: Predictions | None) -> TrainedRun:

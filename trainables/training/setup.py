@@ -16,7 +16,7 @@ from ...datasets.base import Data, Examples, Splits
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
-from ...datasets.inputs import InputKind, Vectors
+from ...datasets.inputs import InputKind, Texts, Vectors
 from ...datasets.loading.batches import Batch, training_batch
 from ...datasets.loading.copies import file_orders, sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
@@ -180,7 +180,10 @@ def _open_data(spec: Spec, data_entry: Path, features: Features | None) -> _RunD
         swap = FeatureSwap(data, features)
         refit_examples, splits = swap(refit_examples), {name: swap(envs) for name, envs in splits.items()}
     else:
-        check_images(spec, splits["id_train"][spec.train_envs[0]])
+        check_images(spec, first := splits["id_train"][spec.train_envs[0]])
+        if (tokens := spec.model.encode(first.all_inputs)) is not first.all_inputs:
+            refit_examples = with_inputs(refit_examples, tokens)
+            splits = {name: with_inputs(environments, tokens) for name, environments in splits.items()}
     fitted = preprocessed.fitted if preprocessed else None
     return _RunData(data, splits, sampler_for(settings, splits), refit_examples, fitted)
 
@@ -266,7 +269,8 @@ def check_images(spec: Spec, examples: Examples) -> None:
     """The examples as the dataset gives them, before a frozen backbone turns them into features."""
     sample, kind = examples.take(slice(16)), examples.kind
     if spec.settings.augment and not kind.can_augment:
-        raise InputError(f"`augment` needs grey or RGB images, but an example has shape {kind.shape}")
+        found = "is text" if isinstance(kind, Texts) else f"has shape {kind.shape}"
+        raise InputError(f"`augment` needs grey or RGB images, but an example {found}")
     if spec.model.weights_name() and getattr(spec.model, "pretrained", False) and isinstance(kind, Vectors):
         low, high = sample.inputs.min(), sample.inputs.max()
         if len(kind.shape) == 3 and not -0.1 <= low <= high <= 1.1:

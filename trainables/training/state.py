@@ -60,7 +60,8 @@ class Curves:
 
     def require_finite_loss(self, steps: int) -> None:
         """Raise Diverged if any of the last `steps` losses is not finite."""
-        latest = self.losses["loss"][-steps:]
+        if not (latest := self.losses.get("loss", [])[-steps:]):
+            return
         # The largest magnitude is NaN if any loss is.
         if not math.isfinite(latest[0] if len(latest) == 1 else torch.stack(latest).abs().max()):
             raise Diverged

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+from ..models.partial import merged
 from ..store.records import Record, SoupContents
 from ..training.averaging import measure_batch_norm
 from ..training.evaluation import Diverged
@@ -53,7 +54,7 @@ def make_soup(run: Derivation) -> RunOutputs:
 def _uniform(run: Derivation, members: Sequence[Record]) -> Mixture:
     mixture = Mixture()
     for member in members:
-        mixture = mixture.plus(member.key, run.weights(member))
+        mixture = mixture.plus(member.key, merged(run.network, run.weights(member)))
     return mixture
 
 
@@ -63,7 +64,7 @@ def _greedy(run: Derivation, candidates: Sequence[Record], metric: str) -> Mixtu
     first, *rest = sorted(candidates, key=lambda each: alone[each.key])
     mixture, least = _uniform(run, [first]), alone[first.key]
     for each in rest:
-        candidate = mixture.plus(each.key, run.weights(each))
+        candidate = mixture.plus(each.key, merged(run.network, run.weights(each)))
         if (loss := _loss(run, candidate, metric)) <= least and math.isfinite(loss):
             mixture, least = candidate, loss
     return mixture

@@ -6,6 +6,7 @@ from dataclasses import replace
 import torch
 
 from ..backend.engine import running
+from ..models.partial import merged
 from ..spec import Spec
 from ..store.writer import Writer
 from ..training.evaluation import Diverged, Evaluator
@@ -22,9 +23,10 @@ Transform = Callable[[Derivation], RunOutputs]
 
 def interpolate(run: Derivation) -> RunOutputs:
     """WiSE-FT (Wortsman et al. 2022). Batch norm's statistics are blended like any weight."""
-    start, share = copy_weights(run.network), run.setup.spec.settings.interpolate
+    start, share = merged(run.network, copy_weights(run.network)), run.setup.spec.settings.interpolate
     assert share is not None
-    blended = {name: start[name].lerp(end, share) if is_averaged(end) else end for name, end in run.weights().items()}
+    trained = merged(run.network, run.weights())
+    blended = {name: start[name].lerp(end, share) if is_averaged(end) else end for name, end in trained.items()}
     run.network.load_state_dict(blended)
     return run.score()
 

@@ -1,0 +1,1 @@
+"""Texts to classify: reading them, and turning them into tokens."""
