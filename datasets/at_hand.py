@@ -83,7 +83,8 @@ def open_at_hand(
 
 def _own_data(described: Described, folders: Folders) -> list[Opener]:
     """A record holds no paths, so a user's data is known only by its entries in the cache."""
-    decoding = {key: value for key, value in described.options.items() if key in ("image_size", "value_range", "resize")}
+    names = described.options.keys() & {"image_size", "value_range", "resize"}
+    decoding = {name: described.options[name] for name in names}
     # Any dataset of a user's has the default layout, which this class reads whether it holds images or not.
     reader = ImageFolder.model_construct(**decoding, first_page=True, find_copies=described.finds_copies)
     opened: OwnData = Text.model_construct(find_copies=described.finds_copies) if described.kind is Text else reader

@@ -96,7 +96,8 @@ def _square(image: Image.Image, decoding: Decoding, box: tuple[float, float, flo
     image = image.crop(box)
     width, height = (size * side // min(image.size) for side in image.size)
     left, top = (round((side - size) / 2) for side in (width, height))
-    return np.asarray(image.resize((width, height), Image.Resampling.BICUBIC).crop((left, top, left + size, top + size)))
+    resized = image.resize((width, height), Image.Resampling.BICUBIC)
+    return np.asarray(resized.crop((left, top, left + size, top + size)))
 
 
 def _read_as_benchmark(content: bytes, decoding: Decoding) -> np.ndarray:

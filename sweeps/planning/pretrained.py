@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ...datasets.core.errors import InputError, listing
+from ...datasets.core.errors import InputError
 from ...datasets.core.options import exact_name, is_built_in
 from ...datasets.text.stored import TokenizedTexts
 from ...trainables.models import Model
@@ -34,7 +34,7 @@ def with_usual_settings(run: dict[str, Any], model: Model) -> dict[str, Any]:
 def without_steps(model: Model, settings: Settings) -> tuple[Model, Settings]:
     """For `max_steps: 0`. What only a step would read is reset, so that equal runs have one key. Raises ValueError."""
     if is_built_in(type(model)) and not (isinstance(model, Clip) and model.has_zero_shot_head):
-        raise ValueError("`max_steps: 0` would score a random head. Only `use: clip`, without a `head`, has a trained one")
+        raise ValueError("`max_steps: 0` would score a random head. It is for `use: clip`, without a `head`")
     unread = settings_acting_on(ActsOn.GRADIENT | ActsOn.OPTIMIZER) - {"precision", "augment" * settings.eval_augment}
     defaults = Settings.model_validate({})
     settings = settings.model_copy(update={name: getattr(defaults, name) for name in (*unread, "stop", "best")})

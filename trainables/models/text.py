@@ -4,7 +4,7 @@ import json
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, Self
 
@@ -12,7 +12,6 @@ import torch
 from pydantic import Field, ModelWrapValidatorHandler, PrivateAttr, ValidationInfo, model_validator
 from torch import Tensor, nn
 
-from ...datasets.base import Dataset
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import Paths
 from ...datasets.inputs import InputKind, Inputs, Texts, Tokens, kind_of
