@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -36,7 +37,7 @@ def texts_of_frame(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
     return given_texts(frame[[names[column_key(name)] for name in columns]].fillna("").to_numpy().tolist(), columns)
 
 
-def given_texts(items: Sequence[object], columns: Sequence[str], place: str = "") -> np.ndarray:
+def given_texts(items: Sequence[Any], columns: Sequence[str], place: str = "") -> np.ndarray:
     rows = [list(item) if isinstance(item, list | tuple | np.ndarray) else [item] for item in items]
     if not rows:
         raise InputError(f"{place}there are no texts")

@@ -1,21 +1,17 @@
-"""What a pretrained model brings to its runs: the settings that suit it, its first weights, and its tokens."""
+"""What a pretrained model brings to its runs: its first weights, and its tokens."""
 
 import logging
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from ...datasets.core.errors import InputError
-from ...datasets.core.options import exact_name, is_built_in
+from ...datasets.core.options import exact_name
 from ...datasets.text.stored import TokenizedTexts
-from ...trainables.models import Model
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.models.clip import Clip
 from ...trainables.models.text import HuggingFace
-from ...trainables.settings import ActsOn, Settings, settings_acting_on
 from ...trainables.spec import Spec
-from ..config.yaml_input import LocatedStr, key_of
 from .data_sources import DataSources
 from .runs import Run, dataset_name
 
@@ -23,25 +19,6 @@ log = logging.getLogger("shiftsweep")
 COUNTED_TEXTS = 5000
 """Of each environment."""
 MAX_ENVIRONMENTS_SHOWN = 12
-
-
-def with_usual_settings(run: dict[str, Any], model: Model) -> dict[str, Any]:
-    """The model's replace the dataset's, but not those of the sweep file or its protocol."""
-    usual = model.usual_settings()
-    return run | {name: value for name, value in usual.items() if not isinstance(key_of(run, name), LocatedStr)}
-
-
-def without_steps(model: Model, settings: Settings) -> tuple[Model, Settings]:
-    """For `max_steps: 0`. What only a step would read is reset, so that equal runs have one key. Raises ValueError."""
-    if is_built_in(type(model)) and not (isinstance(model, Clip) and model.has_zero_shot_head):
-        raise ValueError("`max_steps: 0` would score a random head. It is for `use: clip`, without a `head`")
-    unread = settings_acting_on(ActsOn.GRADIENT | ActsOn.OPTIMIZER) - {"precision", "augment" * settings.eval_augment}
-    defaults = Settings.model_validate({})
-    settings = settings.model_copy(update={name: getattr(defaults, name) for name in (*unread, "stop", "best")})
-    # All seeds and held-out environments then share one pass through the images. A transform may need the tower.
-    if isinstance(model, Clip) and not (settings.transform or "frozen" in model.model_fields_set):
-        model = model.model_copy(update={"frozen": True, "lora": None, "trainable_blocks": None, "dropout": 0})
-    return model, settings
 
 
 def first_weights(spec: Spec, data: DataSources) -> Path | None:

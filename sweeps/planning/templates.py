@@ -7,6 +7,7 @@ from typing import Any
 from ...analysis.summary.selection import LEAVE_ONE_OUT
 from ...datasets.base import Dataset
 from ...datasets.core.errors import InputError
+from ...datasets.core.options import is_built_in
 from ...datasets.loading.samplers import SamplerName
 from ...datasets.loading.splits import Roles
 from ...trainables.algorithms import Algorithm
@@ -15,6 +16,7 @@ from ...trainables.metrics import WEIGHTED, WORST, parse_metric
 from ...trainables.migration import code_marks
 from ...trainables.models import Model
 from ...trainables.models.backbones import frozen_backbone
+from ...trainables.models.clip import Clip
 from ...trainables.settings import MAX_BATCH, ActsOn, MetricContext, Settings, settings_acting_on
 from ...trainables.training.setup import stages_of
 from ..config.environments import EACH, assignments, leaving_one_more_out
@@ -27,7 +29,6 @@ from ..config.search_space import Choices, Draw, Location, expand, label
 from ..config.sweep_file import SweepFile
 from ..config.validation import unknown, validate
 from ..config.yaml_input import LocatedStr, config_error, key_of
-from .pretrained import with_usual_settings, without_steps
 from .runs import Labels, RunTemplate, dataset_name
 
 DATA_SETTINGS = ("train_envs", "valid_envs", "test_envs", *settings_acting_on(ActsOn.DATA))
@@ -58,7 +59,8 @@ class TemplateBuilder:
             stated = validate(config.algorithm, values["algorithm"], config.algorithm_label, self.sweep.paths)
             stated_model = self._model(run)
             dataset, environments = self._with_environments(stated_model.suited(dataset), run, where)
-            run = with_usual_settings(run, stated_model)
+        usual = stated_model.usual_settings()
+        run = run | {name: value for name, value in usual.items() if not _is_stated(run, name)}
         placement = validate(Placement, {k: v for k, v in run.items() if k in Placement.model_fields}, where)
         variant = {".".join(at[1:]): label(value) for at, value in choices.items() if changes_data(at)}
         setting = {".".join(at[1:]): label(value) for at, value in choices.items() if not changes_data(at)}
@@ -179,7 +181,7 @@ def changes_data(location: Location) -> bool:
 def with_freezing(model: Model, settings: Settings, dataset: Dataset, run: dict[str, Any]) -> tuple[Model, Settings]:
     """`run` holds the merged values. `views` is None where it changes nothing, so that equal runs have one key."""
     if not settings.max_steps:
-        model, settings = without_steps(model, settings)
+        model, settings = _without_steps(model, settings)
     if not (backbone := frozen_backbone(model)):
         return model, settings
     for name in ("backbone_lr_factor", "head_only_steps"):
@@ -198,6 +200,19 @@ def with_freezing(model: Model, settings: Settings, dataset: Dataset, run: dict[
             settings = settings.model_copy(update={"lr": Settings.model_fields["lr"].default})
     views = (backbone.views or DEFAULT_VIEWS) if settings.augment else None
     return backbone.model_copy(update={"views": views}), settings
+
+
+def _without_steps(model: Model, settings: Settings) -> tuple[Model, Settings]:
+    """What only a step would read is reset, so that equal runs have one key. Raises ValueError."""
+    if is_built_in(type(model)) and not (isinstance(model, Clip) and model.has_zero_shot_head):
+        raise ValueError("`max_steps: 0` would score a random head. It is for `use: clip`, without a `head`")
+    unread = settings_acting_on(ActsOn.GRADIENT | ActsOn.OPTIMIZER) - {"precision", "augment" * settings.eval_augment}
+    defaults = Settings.model_validate({})
+    settings = settings.model_copy(update={name: getattr(defaults, name) for name in (*unread, "stop", "best")})
+    # All seeds and held-out environments then share one pass through the images. A transform may need the tower.
+    if isinstance(model, Clip) and not (settings.transform or "frozen" in model.model_fields_set):
+        model = model.model_copy(update={"frozen": True, "lora": None, "trainable_blocks": None, "dropout": 0})
+    return model, settings
 
 
 def _is_stated(block: dict[str, Any], name: str) -> bool:
