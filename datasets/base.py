@@ -47,6 +47,8 @@ class Examples:
     """If the inputs are a frozen backbone's features: those of n augmented images, for one view after the other."""
     all_contents: np.ndarray | None = None
     """Shape (n,): a hash of each input, for data whose rows move when an example is added."""
+    possible_classes: np.ndarray | None = None
+    """A mask of shape (classes,). If set, the other classes are scored with the probability zero."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -2,6 +2,7 @@
 
 from .arrays import Arrays
 from .base import Dataset
+from .builtin.amazon import AmazonReviews
 from .builtin.cifar import CIFAR10
 from .builtin.colored import ColoredMNIST, DomainBedColoredMNIST
 from .builtin.domain_images import PACS, VLCS, DomainNet, OfficeCaltech10, OfficeHome, TerraIncognita
@@ -17,7 +18,7 @@ from .text.dataset import Text
 _KINDS: tuple[type[Dataset], ...] = (
     *(RotatedMNIST, PACS, ColoredMNIST, RotatedDigits, MNISTShifts),
     *(DomainBedColoredMNIST, VLCS, OfficeHome, TerraIncognita, DomainNet, OfficeCaltech10),
-    *(Waterbirds, CelebA, Camelyon17, CIFAR10, HeartDisease),
+    *(Waterbirds, CelebA, Camelyon17, CIFAR10, HeartDisease, AmazonReviews),
     *(ImageFolder, Manifest, Table, Text, Arrays),
 )
 DATASETS = {kind.__name__: kind for kind in _KINDS}

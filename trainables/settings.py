@@ -267,6 +267,8 @@ class Settings(Options):
     """The part of each training environment that is held out as `id_valid`, unless the dataset has its own."""
     oracle_fraction: Annotated[float, ActsOn.DATA, Off(0)] = Field(0, ge=0, lt=1)
     """The part of each test environment that is kept out of `ood_test`, for a protocol's oracle rule to read."""
+    test_classes: Annotated[Literal["all", "present"], ActsOn.DATA | ActsOn.READOUT, Off("all")] = "all"
+    """With `present`, a held-out environment is predicted only among the classes that it has, as ImageNet-R is."""
     augment: Annotated[Augmentation | None, BeforeValidator(_true_is_default, Augmentation | bool), ActsOn.GRADIENT] = (
         None
     )

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from statistics import fmean
 
+from ...datasets.core.names import groups_overlap
 from ...trainables.metrics import (
     METRICS,
     ORACLE_SPLIT,
@@ -260,7 +261,8 @@ def _group_rows(row: Row, columns: Sequence[Column]) -> list[Row]:
         sizes = [int(values["n"]) for values in found]
         rows.append(replace(row, scope=name, environments=(name,), parts=parts, sizes=(min(sizes), max(sizes))))
     rows += fitted_to_data([replace(row, reduction=Reduction.WORST)], columns)
-    return [*rows, row.weighted()] if parts == Parts.GROUPS and row.split != "id_train" else rows
+    overlap = any(groups_overlap(run.attributes) for column in columns for run in column.runs)
+    return [*rows, row.weighted()] if parts == Parts.GROUPS and row.split != "id_train" and not overlap else rows
 
 
 def _has_groups(columns: Sequence[Column]) -> bool:

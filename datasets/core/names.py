@@ -1,9 +1,10 @@
 """Normalising and checking the names of classes and environments."""
 
+import json
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 # What Python, pandas, R and spreadsheets write for an empty cell. `NA` may also be a region.
 SPREADSHEET_ERRORS = {"#N/A", "#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
@@ -11,6 +12,24 @@ MISSING = {"", "nan", "NaN", "NAN", "<NA>", "NaT", "N/A", "n/a", "?", *SPREADSHE
 MISSING_LABELS = MISSING | {"NA", "null", "NULL"}
 # Spreadsheets and phones autocorrect quotes and hyphens as they are typed.
 PLAIN_PUNCTUATION = str.maketrans("‘’“”‐–—−", "''\"\"----")
+OVERLAPPING = "in the groups "
+
+
+def overlapping(groups: Sequence[str]) -> str:
+    """The attribute of an example that is in all these groups. Training sees it as one, and scoring as each."""
+    return OVERLAPPING + json.dumps(groups, ensure_ascii=False)
+
+
+def groups_in(attribute: str) -> list[str]:
+    """
+    >>> groups_in("water"), groups_in(overlapping(["black", "female"])), groups_in(overlapping([]))
+    (['water'], ['black', 'female'], [])
+    """
+    return json.loads(attribute.removeprefix(OVERLAPPING)) if groups_overlap([attribute]) else [attribute]
+
+
+def groups_overlap(attributes: Iterable[str]) -> bool:
+    return any(name.startswith(OVERLAPPING + "[") for name in attributes)
 
 
 def plain_name(name: str) -> str:

@@ -1,39 +1,49 @@
 """A user's texts, with one row for each example. The cache holds the texts, which each model tokenises for itself."""
 
 import hashlib
-import json
-import unicodedata
+from collections.abc import Sequence
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
-from pydantic import Field
+import pandas as pd
+from pydantic import Field, model_validator
 
 from ..base import Data
 from ..core.errors import InputError
-from ..core.names import sorted_classes
+from ..core.names import MISSING_LABELS, overlapping, sorted_classes
 from ..core.options import Texts, digest, file_digest
-from ..loading.copies import write_contents, write_copies
-from ..loading.splits import with_inputs
+from ..loading.copies import write_contents
 from ..own import IDENTITY_FILE, OwnData
 from ..storage.folders import Folders
 from ..storage.index import read_index, write_index
 from ..tables.files import matching_files, read_files
 from ..tables.number_text import is_quantity, is_scattered, regression_refusal
 from ..tables.roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetData
+from ..tables.sheet import Coded, Sheet
 from .files import read_sheet, texts_in
-from .stored import StoredTexts, write_texts
+from .stored import StoredTexts, hashed, with_stored_texts, write_texts
 
 ROWS_AT_ONCE = 4096
+TRUTH_VALUES = {"true": "1", "yes": "1", "false": "0", "no": "0"}
 
 
 class TextColumns(ColumnNames):
     text: Texts = Field(default=("text",), min_length=1, max_length=2)
     """The column with each example's text, or two columns for pairs of texts."""
+    groups: Texts | None = Field(default=None, min_length=1)
+    """In place of `group`, for groups that overlap: a column for each, true or at least 0.5 for its members."""
+
+    @model_validator(mode="after")
+    def _one_kind_of_group(self) -> Self:
+        if self.group and self.groups:
+            raise ValueError("give either `group`, one column of names, or `groups`, a column for each group")
+        return self
 
     def needed(self) -> dict[str, str]:
-        return {role: name for role, name in super().needed().items() if role != "text"}
+        return {role: name for role, name in super().needed().items() if role not in ("text", "groups")}
 
 
 class Text(SheetData):
@@ -75,35 +85,48 @@ class Text(SheetData):
             official=table.official,
             ids=table.rows.tolist(),
         )
-        write_contents(entry, map(_hashed, texts.tolist()))
-        write_copies(entry, [_hashed(list(map(_plain, row))) for row in texts.tolist()])
+        write_contents(entry, map(hashed, texts.tolist()))
         (entry / IDENTITY_FILE).write_text(_identity(entry))
 
     def load(self, entry: Path, seed: int) -> Data:
-        data = super().load(entry, seed)
-        return replace(data, environments=with_inputs(data.environments, StoredTexts(entry)))
+        return with_stored_texts(super().load(entry, seed), entry)
 
     def _read(self) -> tuple[Annotations, np.ndarray]:
         sheet = read_files(self.path, lambda file: read_sheet(file, self.columns.needed(), self.header))
         at = {sheet.position(name, "columns.text") for name in self.columns.text}
         if taken := [role for role, position in self.columns.positions(sheet).items() if position in at]:
             raise InputError(f"one column cannot be both the text and the {taken[0]}")
+        at |= {sheet.position(name, "columns.groups") for name in self.columns.groups or ()}
         # A text that recurs is a copy, and must not be taken for a unit or a split.
         others = [position for position in range(len(sheet.names)) if position not in at]
         rest = replace(sheet, names=[sheet.names[i] for i in others], columns=[sheet.columns[i] for i in others])
         table = self._annotate(rest, self.columns)
         if is_quantity(table.labels) or is_scattered(table.labels):
             raise InputError(f"{self.path}: {regression_refusal(f'the label {self.columns.label!r}', table.labels)}")
-        return table, texts_in(sheet.take(table.rows), self.columns.text)
+        sheet = sheet.take(table.rows)
+        if groups := self.columns.groups:
+            table = table._replace(attributes=_memberships(sheet, list(dict.fromkeys(groups))))
+        return table, texts_in(sheet, self.columns.text)
 
 
-def _plain(text: str) -> str:
-    """Texts that differ only in case and spacing are copies."""
-    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+def _memberships(sheet: Sheet, names: Sequence[str]) -> list[str]:
+    """Each row's attribute, which lists the groups that it is in."""
+    is_member = np.column_stack([_is_member(sheet, name) for name in names])
+    if empty := [name for name, column in zip(names, is_member.T, strict=True) if not column.any()]:
+        raise InputError(f"{sheet.path}: no row is in the group {empty[0]!r}. Remove it from `columns.groups`")
+    combinations, numbers = np.unique(is_member, axis=0, return_inverse=True)
+    return Coded([overlapping(list(compress(names, each))) for each in combinations], numbers.ravel()).cells()
 
 
-def _hashed(value: object) -> bytes:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:20].encode()
+def _is_member(sheet: Sheet, name: str) -> np.ndarray:
+    column, shares = sheet.coded(sheet.position(name, "columns.groups")), []
+    for value in column.values:
+        text = "0" if value in MISSING_LABELS else TRUTH_VALUES.get(value.lower(), value.replace(",", "."))
+        shares.append(pd.to_numeric(text, errors="coerce"))
+        if not 0 <= shares[-1] <= 1:
+            problem = f"a column in `columns.groups` holds true, false or a share from 0 to 1, but {name!r} has"
+            raise sheet.error(column.rows_with(value)[0], f"{problem} {value!r}. For names of groups, use `group`")
+    return (np.array(shares) >= 0.5)[column.codes]
 
 
 def _identity(entry: Path, environments: list[str] | None = None) -> str:
@@ -116,5 +139,5 @@ def _identity(entry: Path, environments: list[str] | None = None) -> str:
         # Stored predictions name their rows.
         content.update(np.asarray(index.ids, "<i8")[rows].tobytes())
     for start in range(0, len(rows), ROWS_AT_ONCE):
-        content.update(_hashed(texts[rows[start : start + ROWS_AT_ONCE]].tolist()))
+        content.update(hashed(texts[rows[start : start + ROWS_AT_ONCE]].tolist()))
     return digest([content.hexdigest(), index.classes, [(name, len(each)) for name, each in parts.items()]])

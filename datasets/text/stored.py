@@ -1,12 +1,19 @@
 """Texts as a network's inputs: in the cache, and as tokens."""
 
+import hashlib
+import json
 import threading
+import unicodedata
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ..base import Data
 from ..inputs import Inputs, Texts, Tokens
+from ..loading.copies import write_copies
+from ..loading.splits import with_inputs
 from ..storage.folders import require_room_in_cache
 from ..storage.index import INPUTS_FILE
 
@@ -15,11 +22,25 @@ TEXTS_FILE = "texts.npy"
 
 
 def write_texts(entry: Path, texts: np.ndarray) -> None:
+    """And which of them are copies: those that differ only in case and spacing."""
+    write_copies(entry, [hashed(list(map(_plain, row))) for row in texts.tolist()])
     encoded = [text.encode() for text in texts.flat]
     ends = np.cumsum(lengths := list(map(len, encoded)))
     require_room_in_cache(entry.parent, ends[-1], "the texts")
     np.save(entry / TEXTS_FILE, np.frombuffer(b"".join(encoded), np.uint8))
     np.save(entry / INPUTS_FILE, np.column_stack([ends - lengths, ends]).reshape(*texts.shape, 2))
+
+
+def _plain(text: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+
+def hashed(texts: object) -> bytes:
+    return hashlib.sha256(json.dumps(texts).encode()).hexdigest()[:20].encode()
+
+
+def with_stored_texts(data: Data, entry: Path) -> Data:
+    return replace(data, environments=with_inputs(data.environments, StoredTexts(entry)))
 
 
 class StoredTexts:

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from ...datasets.core.names import groups_in, groups_overlap
 from .blocks import Join, in_memory, row_blocks
 from .definitions import Values
 from .scores import PER_EXAMPLE, outcomes_of
@@ -20,10 +21,14 @@ def by_attribute(
     environments: Sequence[Pair], attributes: Sequence[np.ndarray], names: Sequence[str], join: Join = in_memory
 ) -> Iterator[tuple[str, Pair]]:
     """The examples of each attribute that has any. `attributes` has an array of numbers for each environment."""
+    members: dict[str, list[int]] = {}
     for number in np.unique(np.concatenate(attributes)).tolist():
-        masks = [each == number for each in attributes]
+        for name in groups_in(names[number]):
+            members.setdefault(name, []).append(number)
+    for name in sorted(members) if groups_overlap(names) else members:
+        masks = [np.isin(each, members[name]) for each in attributes]
         first, second = (join(_masked([pair[side] for pair in environments], masks)) for side in (0, 1))
-        yield names[number], (first, second)
+        yield name, (first, second)
 
 
 def _masked(arrays: Sequence[np.ndarray], masks: Sequence[np.ndarray]) -> Iterator[np.ndarray]:

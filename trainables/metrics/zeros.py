@@ -1,4 +1,4 @@
-"""A probability of zero among logits, which must be finite. Only imported predictions have any."""
+"""A probability of zero among logits, which must be finite. Imported predictions and `test_classes` give some."""
 
 import math
 from collections.abc import Sequence

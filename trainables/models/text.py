@@ -87,7 +87,9 @@ class HuggingFace(Backbone):
             raise ValueError("a Hugging Face encoder is always pretrained")
         if model.name == hub.LOCAL:
             return model
-        if not (model.name.startswith((".", "/", "~")) or model.name in paths.known or _is_model(paths, model.name)):
+        # A stored run has a revision, and must not be given a folder that happens to have its model's name.
+        is_folder = model.name in paths.known or (paths.folder / model.name / "config.json").is_file()
+        if not (model.name.startswith((".", "/", "~")) or (is_folder and not model.revision)):
             return model.model_copy(update={"revision": hub.commit_of(model.name, model.revision)})
         if not ((folder := paths.resolve(model.name)) / "config.json").is_file():
             raise ValueError(f"{folder} has no config.json. Write the model and its tokenizer with `save_pretrained`")
@@ -169,10 +171,6 @@ class HuggingFace(Backbone):
         if missing := weights.keys() & set(report["missing_keys"]):
             raise InputError(f"the weights of {self.title} lack {min(missing)}, which would stay random")
         save_file({name: each.contiguous().clone() for name, each in weights.items()}, entry / WEIGHTS_FILE)
-
-
-def _is_model(paths: Paths, name: str) -> bool:
-    return (paths.folder / name / "config.json").is_file()
 
 
 def _matching(folder: Path, *patterns: str) -> list[Path]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import compress
 from typing import Self
 
@@ -17,6 +18,7 @@ from ..metrics.blocks import row_blocks
 from ..metrics.definitions import Parts
 from ..metrics.groups import Pair
 from ..metrics.scoring import Scoring
+from ..metrics.zeros import ZERO
 from ..settings import Settings
 
 MIN_PER_PART = 32
@@ -49,13 +51,13 @@ class Evaluator:
     def logit_batches(self, examples: Examples) -> Iterator[np.ndarray]:
         self.refresh()
         # Not a loop, whose variable would keep a batch of each environment that a threshold check has paused.
-        yield from map(self._checked, self.engine.logit_batches(examples))
+        yield from map(partial(self._checked, examples.possible_classes), self.engine.logit_batches(examples))
 
-    def _checked(self, logits: np.ndarray) -> np.ndarray:
+    def _checked(self, possible: np.ndarray | None, logits: np.ndarray) -> np.ndarray:
         if not np.isfinite(logits).all():
             raise Diverged
         self.heartbeat()
-        return logits
+        return logits if possible is None else np.where(possible, logits, ZERO)
 
     def logits(self, examples: Examples) -> np.ndarray:
         return joined(self._logits_in_order(examples))

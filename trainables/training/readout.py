@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from ...datasets.base import Examples
+from ...datasets.core.names import groups_overlap
 from ...datasets.core.streams import stream
 from ..algorithms import HeldOut
 from ..backend.engine import Engine
@@ -56,7 +57,9 @@ class Readout:
         live = Evaluator(engine, lambda: hooks.heartbeat(state), scoring=setup.scoring)
         self._evaluator = with_refitted_head(setup, evaluator_for(setup, live, state), lambda: state.trainer.step)
         self._rule = rule_for(self._settings, setup.splits, self._evaluator, live, state)
-        self._curve_sample = CurveSample(setup.splits, self._settings, setup.spec.seed, bool(setup.data.attributes))
+        # A share for each combination of overlapping groups would make the sample of a group untypical of it.
+        by_group = bool(setup.data.attributes) and not groups_overlap(setup.data.attributes)
+        self._curve_sample = CurveSample(setup.splits, self._settings, setup.spec.seed, by_group)
 
     def count(self, terms: dict[str, Tensor]) -> TrainedRun | None:
         """Take in the step that has just been trained. From here on, a checkpoint may be written at any time."""

@@ -203,6 +203,8 @@ def set_up(
     data, splits, sampler, refit_examples = opened.data, opened.splits, opened.sampler, opened.refit_examples
     if settings.augment:
         splits = scored_augmented(splits, spec.seed if settings.eval_augment else None, settings.augment)
+    if settings.test_classes == "present":
+        splits = _among_present_classes(data, splits)
     kind = splits["id_train"][spec.train_envs[0]].kind
     check_data(spec, splits, sampler, data.classes)
     seed_globals(stream_seed(spec.seed, "weights"), torch.device("cpu"))
@@ -229,6 +231,22 @@ def set_up(
         preprocessing=opened.preprocessing,
         is_guarded=not network.is_built_in,
     )
+
+
+def _among_present_classes(data: Data, splits: Splits) -> Splits:
+    """Those of the whole environment count, so that they do not depend on how a seed divides it."""
+
+    def restricted(name: str, examples: Examples) -> Examples:
+        present = np.bincount(data.environments[name].labels, minlength=len(data.classes)) > 0
+        if present.sum() < 2:
+            raise InputError(f"{name!r} has only one class, so under `test_classes: present` no prediction is wrong")
+        return replace(examples, possible_classes=present)
+
+    held_out = {split: environments for split, environments in splits.items() if not split.startswith("id_")}
+    return splits | {
+        split: {name: restricted(name, examples) for name, examples in environments.items()}
+        for split, environments in held_out.items()
+    }
 
 
 def _modules(algorithm: Algorithm, shapes: Shapes) -> nn.ModuleDict:
