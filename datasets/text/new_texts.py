@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..core.errors import InputError
+from ..inputs import Tokens
 from ..tables.csv_file import open_text
 from ..tables.sheet import column_key, no_such_column
 from .files import JSON_SUFFIXES, read_sheet, texts_in
@@ -23,7 +24,7 @@ def texts_of_file(path: Path, columns: Sequence[str], header: Sequence[str]) -> 
     """A .txt file has one text on each line."""
     if path.suffix.lower() == ".txt" and len(columns) == 1 and not header:
         with open_text(path) as file:
-            return given_texts(list(file), columns, f"{path}: ")
+            return given_texts(file.read().rstrip().split("\n"), columns, f"{path}: ")
     sheet = read_sheet(path, {"text": columns[0]}, header)
     if not len(sheet):
         raise InputError(f"{path} has no rows")
@@ -35,6 +36,18 @@ def texts_of_frame(frame: pd.DataFrame, columns: Sequence[str]) -> np.ndarray:
     if absent := [name for name in columns if column_key(name) not in names]:
         raise InputError(no_such_column(absent[0], "columns.text", list(names)))
     return given_texts(frame[[names[column_key(name)] for name in columns]].fillna("").to_numpy().tolist(), columns)
+
+
+def given_tokens(tokens: np.ndarray) -> np.ndarray:
+    if tokens.dtype.kind != "i" or tokens.ndim != 3 or tokens.shape[1] != 2:
+        raise InputError("a tensor counts as preprocessed, so it must be from `preprocess`. Give texts as a list")
+    return tokens.astype(Tokens.dtype).view(_TokenArray)
+
+
+class _TokenArray(np.ndarray):
+    @property
+    def input_kind(self) -> Tokens:
+        return Tokens(self.shape[1:])
 
 
 def given_texts(items: Sequence[Any], columns: Sequence[str], place: str = "") -> np.ndarray:

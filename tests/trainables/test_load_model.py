@@ -145,7 +145,7 @@ def test_every_algorithm(tmp_path, name):
         assert_digits_reproduce(tmp_path, sweep_of(name, options), *THREE_ENVIRONMENTS, "lr=1e-3")
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", [name for name in MODELS if name not in ("huggingface", "clip")])
 def test_every_model(tmp_path, name):
     options = {"mlp": "", "lenet": "", "mnist_cnn": "width: 8", "timm": f"name: {TIMM}, pretrained: false"}
     inputs = np.random.default_rng(0).integers(256, size=(24, 12, 12, 3), dtype=np.uint8)

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from ...datasets.core.errors import InputError
 from ...datasets.loading.feed import Feed
 from ...datasets.new_examples import Reader, Source, Unlabelled
+from ...datasets.text.new_texts import given_tokens
 from ..backend.devices import NO_GPU_OPTIONS
 from ..backend.engine import Engine
 from ..metrics.calibrators import Calibrator, TemperatureScaling
@@ -88,6 +89,8 @@ class TrainedModel(nn.Module):
             return pd.DataFrame(columns)
 
     def _read(self, source: Source | Tensor) -> list[Unlabelled]:
+        if isinstance(source, Tensor) and self.reader.form.text:
+            return [Unlabelled(list(range(len(source))), given_tokens(source.cpu().numpy()))]
         if isinstance(source, Tensor):
             if not source.is_floating_point():
                 raise InputError("a tensor counts as preprocessed, so it must hold floats. Give raw inputs as an array")
