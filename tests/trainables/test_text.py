@@ -6,7 +6,6 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 from support import StopsAfter, bits, jobs_of, plan, train, weights
 from tiny_models import TEXT_SWEEP, reviews, save_encoder, text_study, write_rows
 
