@@ -36,7 +36,8 @@ def logits_by_open_clip(model, files, names, templates=("a photo of a {}.",)):
 @pytest.mark.parametrize("frozen", ["true", "false"])
 def test_zero_shot_logits_are_open_clip_s(tmp_path, frozen):
     reference, templates = clip_study(tmp_path), ["a sketch of a {}", "{}, a pet"]
-    results, [record] = train(tmp_path, with_model(f"frozen: {frozen}, class_names: {{cat: kitten}}, templates: {templates}"))
+    options = f"frozen: {frozen}, class_names: {{cat: kitten}}, templates: {templates}"
+    results, [record] = train(tmp_path, with_model(options))
     files = [tmp_path / "pets" / name for name in saved(results, record, "ids")]
     expected = logits_by_open_clip(reference, files, ["kitten", "dog", "guinea pig"], templates)
     np.testing.assert_allclose(saved(results, record), expected, atol=1e-4)

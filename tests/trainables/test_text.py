@@ -55,7 +55,10 @@ def test_pairs_give_the_logits_of_transformers_on_one_unpadded_pair_at_a_time(tm
 def test_a_trained_model_reads_texts_in_every_form_without_the_study_s_files(study, options):
     results, [record] = train(study, with_model(options))
     shutil.rmtree(study / "encoder")
-    model, texts = load_model(record["key"], results.root), [reviews()[row]["text"] for row in saved(results, record, "ids")]
+    model, texts = (
+        load_model(record["key"], results.root),
+        [reviews()[row]["text"] for row in saved(results, record, "ids")],
+    )
     frame = pd.DataFrame({"note": "x", "Text": texts})
     frame.to_csv(study / "new.csv")
     frame.to_json(study / "new.jsonl", orient="records", lines=True)
@@ -124,10 +127,12 @@ def test_an_example_counts_in_each_of_its_overlapping_groups(tmp_path):
         tested = pd.DataFrame(rows).iloc[saved(results, record, "ids")]
         is_right = saved(results, record, "logits").argmax(axis=1) == saved(results, record, "labels")
         members = {"old": tested.old.isin(["0.5", "1"]), "tall": tested.tall}
-        masks = {f"{label} × {name}": (tested.label == label) & members[name] for name in members for label in ("no", "yes")}
+        masks = {
+            f"{label} × {name}": (tested.label == label) & members[name] for name in members for label in ("no", "yes")
+        }
         found = {name: (each["n"], each["acc"]) for name, each in record["scores"]["ood_test/groups"].items()}
         assert found == {name: (mask.sum(), pytest.approx(is_right[mask].mean())) for name, mask in masks.items()}
-    shown = analysis.table(results=results.root).to_csv()
+    shown = " ".join(analysis.table(results=results.root, environments=True).scope.dropna())
     assert "tall" in shown and "weighted" not in shown.lower()
 
 
@@ -141,7 +146,9 @@ def test_the_key_follows_the_encoder_s_content_and_not_its_folder(study):
 
 def test_defaults_suit_the_way_of_training_and_yield_to_the_file(study):
     plain = TEXT_SWEEP.replace(", lr: 1e-2", "")
-    rates = [plan(study, with_model(each, plain))[0].spec.settings.lr for each in ("dropout: 0", "lora: 2", "frozen: true")]
+    rates = [
+        plan(study, with_model(each, plain))[0].spec.settings.lr for each in ("dropout: 0", "lora: 2", "frozen: true")
+    ]
     assert rates == [2e-5, 3e-4, 1e-3]
     assert plan(study, TEXT_SWEEP)[0].spec.settings.lr == 1e-2
 
