@@ -11,6 +11,7 @@ from tiny_models import CLIP_SWEEP, clip_study
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.models.clip import Resize
+from shiftsweep.trainables.models.partial import as_plain_layers
 
 ZERO_SHOT = CLIP_SWEEP + "  Zero-shot: {use: ERM, max_steps: 0}\n"
 
@@ -64,7 +65,11 @@ def test_interpolation_runs_from_zero_shot_to_the_trained_model(tmp_path, option
     if options == "frozen: true":
         np.testing.assert_allclose(middle, (zero_shot + trained) / 2, atol=1e-4)
     files = [tmp_path / "pets" / name for name in saved(results, records[3], "ids")]
-    np.testing.assert_allclose(load_model(records[3]["key"], results.root).logits(files), middle, atol=1e-4)
+    for record, expected in [(records[1], trained), (records[3], middle)]:
+        model = load_model(record["key"], results.root)
+        np.testing.assert_allclose(model.logits(files), expected, atol=1e-4)
+        as_plain_layers(model.network)
+        np.testing.assert_allclose(model.logits(files), expected, atol=1e-4)
 
 
 def test_a_test_environment_can_be_scored_among_its_own_classes(tmp_path):

@@ -8,7 +8,7 @@ from tiny_models import TEXT_SWEEP, text_study
 
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.models import MODELS
-from shiftsweep.trainables.models.partial import merged
+from shiftsweep.trainables.models.partial import as_plain_layers, merged
 
 LORA = TEXT_SWEEP.replace("name: ./encoder", "name: ./encoder, lora: {rank: 2, alpha: 6}")
 QUERY = "body.0.transformer.encoder.layer.1.attention.self.query"
@@ -60,6 +60,9 @@ def test_merging_changes_no_output():
     for each in (merged(network, stored), stored):
         network.load_state_dict(each)
         torch.testing.assert_close(network(images)[0], before, atol=1e-5, rtol=0)
+    as_plain_layers(network)
+    assert not any("lora" in name for name in network.state_dict())
+    torch.testing.assert_close(network(images)[0], before, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize(

@@ -104,8 +104,8 @@ class Backbone(ModelWithDropout):
         """The rest of the backbone is then not among a run's weights."""
         return bool(self.lora or self.trainable_blocks)
 
-    def options(self) -> dict[str, object]:
-        options = super().options() | {"freeze_bn": self.freezes_bn}
+    def options(self) -> dict[str, Any]:
+        options: dict[str, Any] = super().options() | {"freeze_bn": self.freezes_bn}
         if not self.frozen:
             del options["frozen"]
         if self.lora:

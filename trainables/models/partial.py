@@ -45,13 +45,14 @@ class PartlyTrained(nn.Sequential):
             del state[options.get("prefix", "") + name]
         return state
 
-    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *arguments: Any, **options: Any) -> None:
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        state, prefix = arguments[:2]
         for name, layer in _adapted_layers(self):
             _set_merged(layer, state.get(f"{prefix}{name}.merged_product"))
         own = super().state_dict()
         for name in self.fixed:
             state.setdefault(prefix + name, own[name])
-        super()._load_from_state_dict(state, prefix, *arguments, **options)
+        super()._load_from_state_dict(*arguments, **options)
 
 
 def with_lora(network: Network, lora: Lora) -> None:
@@ -139,6 +140,15 @@ def merged(network: Network, weights: Weights) -> Weights:
     network.load_state_dict(weights)
     products = {f"{name}.merged_product": _product(layer).cpu() for name, layer in layers.items()}
     return {name: torch.zeros_like(each) if ".lora_B." in name else each for name, each in weights.items()} | products
+
+
+def as_plain_layers(network: nn.Module) -> None:
+    """In place. Each adapter is added to its layer's weights and removed, and the state dict is whole again."""
+    for body in [each for each in network.modules() if isinstance(each, PartlyTrained)]:
+        for name, layer in reversed(list(_adapted_layers(body))):
+            layer.merge()
+            body.set_submodule(name, layer.base_layer)
+        body.fixed = frozenset()
 
 
 def weights_to_average(network: Network, parameters: Sequence[Tensor]) -> Sequence[Tensor]:

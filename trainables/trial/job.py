@@ -34,7 +34,7 @@ class Job:
     parents: tuple[str, ...] = ()
     """The keys of the runs that it is derived from, if it trains nothing."""
     feature_entries: FeatureEntries | None = None
-    """The cache folders of a frozen backbone's features. The job then has no `weights_entry`."""
+    """The cache folders of a frozen backbone's features."""
     sharing: Sharing | None = None
     """None if it neither starts from another run's state, nor saves one."""
     companions: tuple["Job", ...] = ()
