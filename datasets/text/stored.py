@@ -67,7 +67,7 @@ class TokenizedTexts:
     dtype, ndim = Tokens.dtype, 3
 
     def __init__(self, texts: Inputs, tokenizer: Any, max_length: int) -> None:
-        self._texts, self._tokenizer, self.max_length = texts, tokenizer, max_length
+        self._texts, self.tokenizer, self.max_length = texts, tokenizer, max_length
         self.input_kind = Tokens((2, max_length))
         self.shape: tuple[int, ...] = (len(texts), 2, max_length)
 
@@ -77,7 +77,7 @@ class TokenizedTexts:
     def __getitem__(self, rows: Any) -> np.ndarray:
         encoded = self._encoded(rows, self.max_length)
         tokens = np.zeros((len(encoded["input_ids"]), *self.shape[1:]), self.dtype)
-        tokens[:, 0] = self._tokenizer.pad_token_id or 0
+        tokens[:, 0] = self.tokenizer.pad_token_id or 0
         segments = encoded.get("token_type_ids")
         for row, ids in enumerate(encoded["input_ids"]):
             tokens[row, 0, : len(ids)] = ids
@@ -90,7 +90,7 @@ class TokenizedTexts:
     def _encoded(self, rows: Any, length: int) -> Any:
         columns = self._texts[rows].T.tolist()
         with _TOKENIZING:
-            return self._tokenizer(*columns, truncation=True, max_length=length, return_attention_mask=False)
+            return self.tokenizer(*columns, truncation=True, max_length=length, return_attention_mask=False)
 
 
 _TOKENIZING = threading.Lock()

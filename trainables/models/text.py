@@ -42,6 +42,8 @@ class TextEncoder(nn.Module):
     def forward(self, tokens: Tensor) -> Tensor:
         if tokens.is_floating_point():
             raise InputError("the inputs are token ids, which cannot be blended or given noise. Change the features")
+        if torch.compiler.is_exporting():
+            return self.encode(tokens)
         lengths, order = tokens[:, 1].count_nonzero(dim=1).clamp(min=1).sort(descending=True, stable=True)
         longest, budget = lengths.tolist(), TOKENS_AT_ONCE.get(tokens.device.type, TOKENS_AT_ONCE["other"])
         start, features = 0, []
