@@ -245,8 +245,8 @@ class Settings(Options):
     """How batches are drawn. By default as in the algorithm's paper: see the page on groups and samplers."""
     envs_per_step: Annotated[Annotated[int, Field(ge=1)] | Literal["all"] | None, ActsOn.GRADIENT] = None
     """Draw this many training environments at each step. By default all, or 8 if there are more than 64."""
-    max_steps: Annotated[int, ActsOn.LENGTH] = Field(1000, ge=1, le=MAX_STEPS)
-    """How many steps to train, unless `stop` ends the run earlier."""
+    max_steps: Annotated[int, ActsOn.LENGTH] = Field(1000, ge=0, le=MAX_STEPS)
+    """How many steps to train, unless `stop` ends the run earlier. With 0, CLIP is scored zero-shot."""
     eval_every: Annotated[int, ActsOn.READOUT] = Field(100, ge=1, le=MAX_STEPS)
     """Steps between the points of the curves."""
     eval_sample: Annotated[int, ActsOn.CURVES] = Field(512, ge=1, le=10**9)
@@ -267,6 +267,8 @@ class Settings(Options):
     """The part of each training environment that is held out as `id_valid`, unless the dataset has its own."""
     oracle_fraction: Annotated[float, ActsOn.DATA, Off(0)] = Field(0, ge=0, lt=1)
     """The part of each test environment that is kept out of `ood_test`, for a protocol's oracle rule to read."""
+    test_classes: Annotated[Literal["all", "present"], ActsOn.DATA | ActsOn.READOUT, Off("all")] = "all"
+    """With `present`, a held-out environment is predicted only among the classes that it has, as ImageNet-R is."""
     augment: Annotated[Augmentation | None, BeforeValidator(_true_is_default, Augmentation | bool), ActsOn.GRADIENT] = (
         None
     )
