@@ -17,6 +17,7 @@ from hypothesis import strategies as st
 from PIL import Image
 from support import REPOSITORY, TINY, arrays_sweep, blobs, train
 from test_load_model import PHOTOS, QUICK, TIMM, downloads, photos  # noqa: F401
+from tiny_models import CLIP_SWEEP, TEXT_SWEEP, clip_study, reviews, text_study
 
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.images.decoding import Decoding
@@ -42,7 +43,7 @@ def run_script(out, *paths):
     return subprocess.run(command, capture_output=True, text=True, cwd=out.parent)
 
 
-def assert_exports(folder, key, *paths, options=()):
+def assert_exports(folder, key, *paths, options=(), tolerance=5e-6):
     """Both commands print the same table for these paths. Returns the folder's description."""
     command = CommandLine(folder)
     done = command("export", key, "--out", "out", *options)
@@ -52,7 +53,7 @@ def assert_exports(folder, key, *paths, options=()):
     ours = command("predict", key, *paths, "--probabilities", *options).out
     found, expected = (pd.read_csv(io.StringIO(text)) for text in (alone.stdout, ours))
     assert np.ptp(expected.iloc[:, -1]) > 1e-4, "a constant output would pass with any preprocessing"
-    pd.testing.assert_frame_equal(found, expected, rtol=0, atol=5e-6)
+    pd.testing.assert_frame_equal(found, expected, rtol=0, atol=tolerance)
     return json.loads((folder / "out/model.json").read_bytes())
 
 
@@ -112,7 +113,9 @@ def test_grey_arrays_and_files_for_a_soup(tmp_path):
     [
         Decoding(10),
         Decoding(10, value_range=(-50, 30000)),
+        Decoding(10, crop=True),
         Decoding(10, as_benchmark=True),
+        Decoding(10, as_benchmark=True, centre=(0.7, 0.9), crop=True),
         Decoding(10, as_benchmark=True, centre=(0.875, 0.6)),
     ],
 )
@@ -170,6 +173,45 @@ def test_a_table(tmp_path, separator, decimal):
             model.probabilities([table.iloc[0].to_dict() | {name: cell}])
     table.drop(columns="dose").to_csv(tmp_path / "lacking.csv", sep=separator)
     assert "needs one column 'dose'" in run_script(tmp_path / "out", "lacking.csv").stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "columns"),
+    [("lora: 2", "[text, reply]"), ("frozen: true, pooling: mean", "text")],
+    ids=["pairs", "one"],
+)
+def test_texts(tmp_path, options, columns):
+    rows = [row | {"reply": other["text"]} for row, other in zip(reviews(), reviews()[::-1], strict=True)]
+    text_study(tmp_path, rows)
+    text = TEXT_SWEEP.replace("./encoder", f"./encoder, {options}")
+    train(tmp_path, text, f"datasets.Reviews.columns={{text: {columns}}}")
+    new = pd.DataFrame({"Text": [' Good,\n"film" ', "very bad " * 30, "ünknown"], "reply": ["", "fine", "a pan " * 20]})
+    new.to_csv(tmp_path / "new.tsv", sep="\t")
+    new.to_json(tmp_path / "new.jsonl", orient="records", lines=True)
+    new[2:].to_parquet(tmp_path / "new.parquet")
+    paths = ["reviews.csv", "new.tsv", "new.jsonl", "new.parquet"]
+    if columns == "text":
+        (tmp_path / "new.txt").write_text("good, very good\n a poor film\n")
+        paths.append("new.txt")
+    described = assert_exports(tmp_path, "text/ERM", *paths, options=["--calibrate", "temperature"])
+    assert described["inputs"]["input_ids"]["shape"] == ["batch", "tokens"]
+
+
+@pytest.mark.parametrize("options", ["frozen: true", "lora: 2"])
+def test_clip(tmp_path, options):
+    clip_study(tmp_path)
+    train(tmp_path, CLIP_SWEEP.replace("./clip.pt", f"./clip.pt, {options}") + "  ERM: {}")
+    assert assert_exports(tmp_path, "clip/ERM", "pets")["preprocessing"]["files"]["resize"] == "crop"
+
+
+@pytest.mark.parametrize("size", [(7, 9), (40, 28)])
+def test_clip_s_own_resizing_is_in_the_graph(tmp_path, size):
+    clip_study(tmp_path)
+    pixels = np.random.default_rng(0).integers(256, size=(60, *size), dtype=np.uint8)
+    text = arrays_sweep(tmp_path, pixels, np.tile(["cat", "dog"], 30), np.repeat(list("abc"), 20))
+    train(tmp_path, text, "model={use: clip, name: Tiny, weights: ./clip.pt}", "max_steps=0")
+    # A resized pixel that lies halfway between two levels may round to either.
+    assert_exports(tmp_path, "tiny/ERM", "a.npz", tolerance=1e-4)
 
 
 def own_model(folder, forward):

@@ -12,11 +12,11 @@ from ...store.files import Json
 from ..model import TrainedModel
 from .calibration import described_calibrator
 from .graph import write_graph
-from .preprocessing import describe
+from .preprocessing import TOKENIZER, describe, write_tokenizer
 from .readme import readme
 
 GRAPH, DESCRIPTION, SCRIPT, README = "model.onnx", "model.json", "predict.py", "README.md"
-FILES = (GRAPH, f"{GRAPH}.data", DESCRIPTION, SCRIPT, README)
+FILES = (GRAPH, f"{GRAPH}.data", DESCRIPTION, SCRIPT, README, TOKENIZER)
 """Weights of over 2 GB do not fit into the graph's own file."""
 FORMAT = "shiftsweep export 1"
 
@@ -45,6 +45,8 @@ def export_model(model: TrainedModel, out: str | Path) -> Path:
     preprocessing = describe(model.reader)
     with TemporaryDirectory() as temporary:
         folder = Path(temporary)
+        if model.reader.form.text:
+            write_tokenizer(model.reader, folder)
         ends = write_graph(model, folder / GRAPH)
         described = {"format": FORMAT, **_about(model), **ends, "preprocessing": preprocessing}
         (folder / DESCRIPTION).write_text(json.dumps(described, indent=1) + "\n", "utf-8")

@@ -6,6 +6,7 @@ import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr
+from copy import deepcopy
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +15,11 @@ import torch
 from torch import Tensor, nn
 
 from ....datasets.core.errors import InputError
+from ...models import Network
+from ...models.partial import PartlyTrained, as_plain_layers
 from ..model import TrainedModel
 from .calibration import as_module
+from .preprocessing import token_inputs
 
 OPSET = 18
 TOLERANCE = 1e-3
@@ -27,7 +31,8 @@ Batch = dict[str, Tensor]
 class _Graph(nn.Module):
     def __init__(self, model: TrainedModel) -> None:
         super().__init__()
-        self.network, self.calibrate = model.network, as_module(model.calibrator) if model.calibrator else None
+        self.network = _without_adapters(model.network)
+        self.calibrate = as_module(model.calibrator) if model.calibrator else None
         self.outputs = ["logits", "probabilities", *["uncalibrated_logits"] * bool(model.calibrator)]
 
     def forward(self, batch: Batch) -> tuple[Tensor, ...]:
@@ -38,13 +43,28 @@ class _Graph(nn.Module):
         return calibrated.float(), calibrated.softmax(dim=1).float(), logits
 
 
+def _without_adapters(network: Network) -> Network:
+    if any(isinstance(part, PartlyTrained) for part in network.modules()):
+        as_plain_layers(network := deepcopy(network))
+    return network
+
+
 def _joined(batch: Batch) -> Tensor:
     """What the network takes."""
-    return batch["inputs"]
+    if "inputs" in batch:
+        return batch["inputs"]
+    segments = batch["attention_mask"] * (batch.get("token_type_ids", 0) + 1)
+    return torch.stack([batch["input_ids"], segments], dim=1)
 
 
 def _example(model: TrainedModel, count: int) -> Batch:
-    return {"inputs": model.reader.form.kind.example(count)}
+    if not (text := model.reader.form.text):
+        return {"inputs": model.reader.form.kind.example(count)}
+    # Their lengths differ, so that there is padding.
+    tokens = model.preprocess([["a good one " * (row + 1)] * len(text.columns) for row in range(count)])
+    ids, segments = tokens[:, :, tokens[:, 1].any(dim=0)].unbind(dim=1)
+    parts = {"input_ids": ids, "attention_mask": segments.sign(), "token_type_ids": (segments - 1).clamp(min=0)}
+    return {name: parts[name].contiguous() for name in token_inputs(model.reader)}
 
 
 def write_graph(model: TrainedModel, path: Path) -> dict[str, dict[str, dict[str, object]]]:
@@ -54,6 +74,7 @@ def write_graph(model: TrainedModel, path: Path) -> dict[str, dict[str, dict[str
     import onnxruntime
 
     graph, example = _Graph(model).eval(), _example(model, 3)
+    free_axes = {0: "batch", 1: "tokens"} if model.reader.form.text else {0: "batch"}
     try:
         with _quiet():
             program = torch.onnx.export(
@@ -61,7 +82,7 @@ def write_graph(model: TrainedModel, path: Path) -> dict[str, dict[str, dict[str
                 kwargs={"batch": example},
                 input_names=list(example),
                 output_names=graph.outputs,
-                dynamic_shapes={"batch": {name: {0: "batch"} for name in example}},
+                dynamic_shapes={"batch": dict.fromkeys(example, free_axes)},
                 opset_version=OPSET,
                 dynamo=True,
                 verbose=False,

@@ -237,7 +237,7 @@ def read_rows(path: Path, form: Json) -> Iterator[dict[str, Any]]:
 
 def _csv_rows(lines: Iterator[str], columns: list[str], form: Json) -> Iterator[dict[str, str]]:
     first = next(lines, "")
-    separator = form["separator"] or max("\t,;|", key=first.count)
+    separator = form.get("separator") or max("\t,;|", key=first.count)
     csv.field_size_limit(2**31 - 1)
     rows = csv.reader(chain([first], lines), delimiter=separator, skipinitialspace=True, strict=True)
     names = next(rows, [])

@@ -1,5 +1,8 @@
 """A run's preprocessing as plain data, which `predict.py` follows and the exported README puts into words."""
 
+from copy import deepcopy
+from pathlib import Path
+
 import numpy as np
 import pyarrow as pa
 
@@ -12,11 +15,22 @@ from ....datasets.tables.features import MISSING, MISSING_NUMBERS, TableFormat, 
 from ....datasets.tables.new_rows import TrainingRules
 from ....datasets.tables.number_text import read_numbers
 from ....datasets.tables.sheet import column_key
+from ....datasets.text.stored import TokenizedTexts
 from ...store.files import Json
+
+TOKENIZER = "tokenizer.json"
 
 
 def describe(reader: Reader) -> Json:
     form = reader.form
+    if form.text:
+        return {
+            "kind": "text",
+            "columns": form.text.columns,
+            "header": form.text.header,
+            "tokenizer": TOKENIZER,
+            "max_length": _tokenized(reader).max_length,
+        }
     if form.table:
         return _table(form.table, Encoding.model_validate(reader.fitted))
     if reader.fitted:
@@ -30,6 +44,29 @@ def describe(reader: Reader) -> Json:
     )
 
 
+def _tokenized(reader: Reader) -> TokenizedTexts:
+    if not isinstance(tokenized := reader.encode(np.empty((0, *reader.form.shape), object)), TokenizedTexts):
+        raise InputError("this run's model encodes texts in a way of its own, which only its code can apply")
+    return tokenized
+
+
+def write_tokenizer(reader: Reader, folder: Path) -> None:
+    """One file, which also truncates and pads as the run did."""
+    tokenized = _tokenized(reader)
+    if not (own := tokenized.tokenizer).is_fast:
+        raise InputError(f"a {type(own).__name__} runs only in transformers, so it cannot be exported")
+    tokenizer = deepcopy(own.backend_tokenizer)
+    tokenizer.enable_truncation(tokenized.max_length, direction=own.truncation_side)
+    tokenizer.enable_padding(pad_id=own.pad_token_id or 0)
+    tokenizer.save(str(folder / TOKENIZER))
+
+
+def token_inputs(reader: Reader) -> list[str]:
+    """Their names in transformers."""
+    has_types = "token_type_ids" in _tokenized(reader).tokenizer.model_input_names
+    return ["input_ids", "attention_mask", *["token_type_ids"] * has_types]
+
+
 def _image_files(form: InputFormat) -> Json | None:
     if not (form.decoding or (form.kind.can_augment and form.shape[1] == form.shape[2])):
         return None
@@ -40,7 +77,7 @@ def _image_files(form: InputFormat) -> Json | None:
         "first_page": decoding.first_page,
         "value_range": decoding.value_range,
         "centre": decoding.centre if decoding.as_benchmark else (1, 1),
-        "resize": "stretch",
+        "resize": "crop" if decoding.crop else "stretch",
     }
 
 
