@@ -1,4 +1,4 @@
-"""From a key, or its start, to a run that has weights. Each error says what to do."""
+"""From a key, its start or a column's name to a run that has weights. Each error says what to do."""
 
 from ...datasets.core.errors import listing
 from ..store.files import ResultsError
@@ -9,12 +9,18 @@ from ..store.results import Results
 
 HOW_TO_FIND = (
     "`shiftsweep status` lists each run's key, and `shiftsweep table --format json` those behind each cell. "
-    "The first few characters are enough."
+    "The first few characters are enough, and SWEEP/LABEL names a column's best run."
 )
 
 
 def find_run(results: Results, typed: str) -> Record:
-    key = _whole_key(results, typed.strip().lower())
+    if "/" in typed:
+        # Only here does a model need the table's rules of selection.
+        from ...analysis.summary.best_run import best_run
+
+        key = best_run(results, typed)
+    else:
+        key = _whole_key(results, typed.strip().lower())
     status = results.status(key)
     if status.state == State.DAMAGED:
         raise ResultsError(status.error)
@@ -28,6 +34,20 @@ def find_run(results: Results, typed: str) -> Record:
 def planned(results: Results, key: str) -> tuple[Launch, PlannedRun] | None:
     """The latest launch that has this run."""
     return next(((launch, run) for launch in results.launches()[::-1] for run in launch.runs if run.key == key), None)
+
+
+def other_seeds(results: Results, key: str) -> list[str]:
+    """The keys of the same setting's other runs that ended as planned and have weights."""
+
+    def labels(run: PlannedRun) -> object:
+        return run.dataset, run.variant, run.held_out, run.left_out, run.algorithm, run.setting
+
+    if not (found := planned(results, key)):
+        return []
+    launch, own = found
+    keys = [run.key for run in launch.runs if labels(run) == labels(own) and run.seed != own.seed]
+    records = [results.record(each) for each in keys if results.has(each, RunFile.WEIGHTS)]
+    return [each.key for each in records if each and each.outcome != State.DIVERGED and not each.is_short]
 
 
 def _whole_key(results: Results, start: str) -> str:
