@@ -106,6 +106,7 @@ class Folders:
 def _is_complete(entry: Path) -> bool:
     """False if the entry is absent, or if one of its files has since been removed or truncated."""
     if not (entry / SIZES).exists():
+        # From before sizes were noted. It may be all that is left of a stored run's data, so it is not written anew.
         return entry.is_dir() and any(entry.iterdir())
     try:
         sizes = json.loads((entry / SIZES).read_bytes())

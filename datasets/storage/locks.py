@@ -1,4 +1,8 @@
-"""File locks, on file systems that may not have them."""
+"""File locks, on file systems that may not have them.
+
+Not with filelock. Its shared lock is an SQLite database, which each holder must be able to write, and where a file
+system has no locks it takes a plain file for one.
+"""
 
 import errno
 import fcntl

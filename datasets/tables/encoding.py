@@ -20,7 +20,7 @@ class Scaling(BaseModel):
     deviation: float
     low: float | None = None
     high: float | None = None
-    """The range only serves to spot new rows on another scale."""
+    """The range only serves to spot new rows on another scale. Runs of 0.1.0 have neither it nor a notation."""
 
 
 class Encoding(BaseModel):

@@ -212,7 +212,7 @@ class Column:
     def mark(self, file_mark: str | None, given_mark: str | None) -> str:
         reading = self.reading
         if self.is_typed:
-            return "."
+            file_mark = given_mark = "."
         if given_mark and given_mark not in reading.marks:
             unread = reading.is_number & np.isnan(reading.under(given_mark))
             raise Unclear(

@@ -94,6 +94,9 @@ def join(sheets: list[Sheet]) -> Sheet:
     for number, name in enumerate(names):
         earlier = names[:number].count(name)
         parts = [sheet.columns[_among_namesakes(sheet, name, earlier, names.count(name))] for sheet in sheets]
+        # One file may have lists where another has only gaps. Such a column can still be dropped.
+        if kinds := [part.type for part in parts if not pa.types.is_large_string(part.type)]:
+            parts = [pa.chunked_array([pa.nulls(len(part), kinds[0])]) for part in parts]
         columns.append(pa.chunked_array([chunk for part in parts for chunk in part.chunks]))
     lines, typed = (
         np.concatenate([sheet.lines for sheet in sheets]),
@@ -139,7 +142,7 @@ def _read_json_lines(path: Path) -> Sheet:
             # As in parquet, it has no text form.
             columns.append(pa.chunked_array([pa.nulls(len(cells), pa.list_(pa.string()))]))
             continue
-        if str not in kinds:
+        if float in kinds or str not in kinds:
             typed.add(key.strip())
         # A text that was cut short may end in half of an emoji.
         texts = [b"" if cell is None else str(cell).encode(errors="replace") for cell in cells]

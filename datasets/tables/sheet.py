@@ -76,7 +76,7 @@ class Sheet:
     categorical: list[str] = field(default_factory=list)
     """The columns that the file itself marks as categories."""
     typed: frozenset[str] = frozenset()
-    """The columns that came as numbers or truth values. Their text is ours, so its decimal mark is a point."""
+    """The columns whose numbers or truth values came as such. That text is ours, so its decimal mark is a point."""
     files: Coded | None = None
     """For a pattern: each row's file."""
     named_by_files: dict[str, Coded] = field(default_factory=dict)

@@ -28,7 +28,7 @@ NOTATION_FILE = "notation.json"
 
 
 class Table(FeatureOptions, SheetData):
-    """A CSV or parquet file. Every column that has no other role is a feature."""
+    """A CSV, parquet or JSON lines file. Every column that has no other role is a feature."""
 
     columns: ColumnNames = ColumnNames()
     """What the file calls its label, environment, group, unit and split."""

@@ -15,7 +15,6 @@ from ...datasets.core.errors import InputError
 from ...datasets.storage.folders import Folders, in_units
 from ...datasets.storage.locks import sole_use
 from ...trainables.store.files import ResultsError
-from ...trainables.store.layout import RunFile
 from ...trainables.store.results import Results
 from .cache_removals import cache_removals
 from .inventory import Inventory, freed_bytes
@@ -142,9 +141,6 @@ def _exclude_launches(options: CleanOptions, locks: ExitStack) -> None:
         locks.enter_context(sole_use(folders.use_lock, f"the cache {folders.cache}"))
     if set(options.kinds) - {CACHE}:
         locks.enter_context(sole_use(results.use_lock, str(results.root)))
-        # An earlier version of shiftsweep holds only the locks of its runs.
-        if any(results.has(key, RunFile.PROGRESS) and results.is_locked(key) for key in results.started_keys()):
-            raise InputError(f"a run is training in {results.root}, so nothing was deleted")
 
 
 def _keep_ids_of_old_runs(options: CleanOptions) -> None:

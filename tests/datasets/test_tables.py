@@ -171,6 +171,29 @@ def test_json_lines_keep_their_text_and_their_lines(tmp_path):
             read_file(path, {})
 
 
+def test_a_json_number_has_a_decimal_point_whatever_the_text_beside_it(tmp_path):
+    frame = patients()[["ill", "site"]].assign(y=np.resize(["1,5", "2,5"], ROWS))
+
+    def first_value(*cells):
+        rows = frame.assign(x=np.resize(np.array(cells, object), ROWS))
+        rows.to_json(tmp_path / "t.jsonl", orient="records", lines=True)
+        return np.load(read(tmp_path, "t.jsonl") / "inputs.npy")[0].tolist()
+
+    assert first_value(6.125, "NA") == [6.125, 1.5]
+    with pytest.raises(InputError, match="'1,5' on line 2, which is no number with the decimal mark '.'"):
+        first_value(6.125, "1,5")
+
+
+def test_a_column_with_lists_in_only_one_file_can_be_dropped(tmp_path):
+    (frame := patients()).to_csv(tmp_path / "t.csv", index=False)
+    for number, (site, rows) in enumerate(frame.groupby("site")):
+        tagged = rows.assign(tags=[["new"] if number else None] * len(rows))
+        tagged.to_json(tmp_path / f"{site}.jsonl", orient="records", lines=True)
+    assert identity(tmp_path, "*.jsonl", drop="tags") == identity(tmp_path)
+    with pytest.raises(InputError, match="'tags' holds list.*list it in `drop`"):
+        read(tmp_path, "*.jsonl")
+
+
 def test_a_cell_may_hold_a_document_whose_lines_look_like_rows(tmp_path):
     texts = [f'Number {n} is "good".\nReally, it is' for n in range(20)] + [
         "Faults:\n1, the lid",
