@@ -16,10 +16,9 @@ from ..config.launch_options import LaunchOptions
 from ..planning.sweep_plan import SweepPlan
 from ..process.interrupts import Signalled
 from ..tracking.follow import mirroring
-from .merging import merge_results
-from .protocol import FILES, INBOX, REPLY, RESULTS, HeadState
+from .exchange import UploadBundle, merge_results
+from .head_agent import FILES, INBOX, REPLY, RESULTS, HeadState
 from .ssh import SshClient, SshError
-from .upload_bundle import UploadBundle
 
 log = logging.getLogger("shiftsweep")
 POLL_SECONDS = 3

@@ -10,7 +10,7 @@ from pathlib import Path
 import yaml
 
 from ...datasets.core.errors import InputError
-from ..execution.tune.cloud import find_head
+from ..execution.tune.session import find_head
 
 # Hosts are trusted as `ray up` trusts them: cloud machines get a new host key at every launch.
 SSH_OPTIONS = {

@@ -16,10 +16,8 @@ from ...datasets.storage.folders import Folders, in_units
 from ...datasets.storage.locks import sole_use
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
-from .cache_removals import cache_removals
 from .inventory import Inventory, freed_bytes
-from .removals import Offer
-from .run_removals import RunRemovals
+from .removals import Offer, RunRemovals, cache_removals
 
 log = logging.getLogger("shiftsweep")
 CACHE, FORGET = "cache", "forget"

@@ -180,7 +180,7 @@ def test_a_json_number_has_a_decimal_point_whatever_the_text_beside_it(tmp_path)
         return np.load(read(tmp_path, "t.jsonl") / "inputs.npy")[0].tolist()
 
     assert first_value(6.125, "NA") == [6.125, 1.5]
-    with pytest.raises(InputError, match="'1,5' on line 2, which is no number with the decimal mark '.'"):
+    with pytest.raises(InputError, match=r"'1,5' on line 2, which is no number with the decimal mark '.'"):
         first_value(6.125, "1,5")
 
 
@@ -190,7 +190,7 @@ def test_a_column_with_lists_in_only_one_file_can_be_dropped(tmp_path):
         tagged = rows.assign(tags=[["new"] if number else None] * len(rows))
         tagged.to_json(tmp_path / f"{site}.jsonl", orient="records", lines=True)
     assert identity(tmp_path, "*.jsonl", drop="tags") == identity(tmp_path)
-    with pytest.raises(InputError, match="'tags' holds list.*list it in `drop`"):
+    with pytest.raises(InputError, match=r"'tags' holds list.*list it in `drop`"):
         read(tmp_path, "*.jsonl")
 
 

@@ -10,7 +10,7 @@ from support import TINY, StopsAfter, bits, flat, jobs_of, launch, stored_record
 from table_support import table
 
 from shiftsweep.sweeps.cli import main
-from shiftsweep.sweeps.cluster.merging import merge_run
+from shiftsweep.sweeps.cluster.exchange import merge_run
 from shiftsweep.trainables.store import results as results_module
 from shiftsweep.trainables.store.files import ResultsError, json_bytes, write_atomically
 from shiftsweep.trainables.store.launches import Journal

@@ -14,7 +14,7 @@ from support import REPOSITORY, serving
 
 from shiftsweep.datasets.storage.downloads import Download
 from shiftsweep.sweeps.cli import main
-from shiftsweep.sweeps.execution.tune.cloud import find_head
+from shiftsweep.sweeps.execution.tune.session import find_head
 from shiftsweep.trainables.backend import engine
 
 

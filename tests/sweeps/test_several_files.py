@@ -14,9 +14,8 @@ from support import REPOSITORY, TINY, jobs_of, plan, sweep_plan_of, train
 
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.storage.folders import Folders
-from shiftsweep.sweeps.cluster.merging import merge_results
-from shiftsweep.sweeps.cluster.protocol import HeadState
-from shiftsweep.sweeps.cluster.upload_bundle import UploadBundle
+from shiftsweep.sweeps.cluster.exchange import UploadBundle, merge_results
+from shiftsweep.sweeps.cluster.head_agent import HeadState
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.config.sweep_file import read_sweep
 from shiftsweep.sweeps.planning.data_sources import DataSources

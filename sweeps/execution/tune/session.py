@@ -1,14 +1,19 @@
-"""Starting a private Ray on loopback, or joining a cluster. Ray is imported late, once its environment is set."""
+"""Starting a private Ray on loopback, or finding and joining a cluster.
+
+Ray is imported late, once its environment is set.
+"""
 
 import os
 import secrets
 import site
 import socket
+import sys
 import tempfile
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from ....datasets.core.errors import InputError
 from ....datasets.core.process import usable_cores
@@ -115,3 +120,17 @@ def _require_listener(address: str) -> None:
         raise InputError(
             f"--address {address}: no Ray head answers there ({error}). Give `auto` or HOST:PORT."
         ) from None
+
+
+def find_head(config: dict[str, Any], cluster_file: Path) -> tuple[dict[str, Any], str]:
+    """Returns the config as `ray up` completed it, with its SSH key, and the head's address."""
+    from ray.autoscaler import sdk
+
+    try:
+        # The address first: without a cluster, completing the config would create keys and roles.
+        # Ray's provider prints to stdout, which is the table's.
+        with redirect_stdout(sys.stderr):
+            address = sdk.get_head_node_ip(config)
+            return sdk.bootstrap_config(config), address
+    except Exception as error:
+        raise InputError(f"found no running head for {cluster_file} ({error}). Run `ray up {cluster_file}`.") from None
