@@ -1,18 +1,10 @@
 """Scheduling on a real Ray that only claims to have a GPU."""
 
-import contextlib
-import os
-import socket
-import subprocess
-import sys
-import tempfile
-from pathlib import Path
-
-import psutil
 import pytest
 import torch
 import yaml
-from support import TINY, launch, shiftsweep, sweep_file, wait_until
+from ray_nodes import ray_head
+from support import TINY, launch, shiftsweep, sweep_file
 
 MEETS = """
 import os, pathlib, time
@@ -33,33 +25,8 @@ class Meets(ERM):
 
 @pytest.fixture(scope="module")
 def pretend_cluster(tmp_path_factory):
-    """A head on loopback with 5 CPUs and one GPU. Yields its address and the environment to join it in."""
-    home = tmp_path_factory.mktemp("home")
-    # With this file in its home folder, Ray does not ask cloud metadata addresses where it is.
-    (home / "ray_bootstrap_config.yaml").write_text("{}")
-    with socket.socket() as free, tempfile.TemporaryDirectory(dir="/tmp") as short:
-        free.bind(("127.0.0.1", 0))
-        port = free.getsockname()[1]
-        free.close()
-        environment = {
-            "HOME": str(home),
-            "RAY_TMPDIR": short,
-            "RAY_AUTH_MODE": "token",
-            "RAY_AUTH_TOKEN": os.urandom(32).hex(),
-            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
-            "RAY_USAGE_STATS_ENABLED": "0",
-            "RAY_USAGE_STATS_REPORT_URL": f"http://127.0.0.1:{port}",
-        }
-        command = [Path(sys.executable).with_name("ray"), "start", "--head", "--block", f"--port={port}"]
-        command += ["--num-cpus=5", "--num-gpus=1", "--include-dashboard=false", "--object-store-memory=200000000"]
-        with subprocess.Popen(command, env=os.environ | environment, stdout=subprocess.DEVNULL) as head:
-            try:
-                wait_until((Path(short) / "ray" / "ray_current_cluster").exists)
-                yield f"127.0.0.1:{port}", environment
-            finally:
-                for process in [*psutil.Process(head.pid).children(recursive=True), head]:
-                    with contextlib.suppress(psutil.NoSuchProcess):
-                        process.kill()
+    with ray_head(tmp_path_factory.mktemp("home"), "--num-cpus=5", "--num-gpus=1") as address_and_environment:
+        yield address_and_environment
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="expects the claimed GPU not to exist")

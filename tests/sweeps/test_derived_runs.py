@@ -1,12 +1,13 @@
 """Runs that are derived from finished ones, with `interpolate` as the example."""
 
 import json
+import re
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from support import TINY, flat, jobs_of, sweep_file, weights
+from support import REPOSITORY, TINY, bits, flat, jobs_of, shiftsweep, sweep_file, weights
 from table_support import cell, table
 
 from shiftsweep.datasets.core.errors import InputError
@@ -14,6 +15,7 @@ from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.display.status import show_status
 from shiftsweep.sweeps.launch import launch
+from shiftsweep.sweeps.process.package_copy import copy_package
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.store.layout import RunFile
 from shiftsweep.trainables.store.records import State
@@ -21,6 +23,8 @@ from shiftsweep.trainables.store.results import Results
 
 ALONE = TINY.replace("ERM: {}", "Half: {use: ERM, interpolate: 0.5}")
 BESIDE = TINY + "  Blend: {use: ERM, interpolate: {grid_search: [0, 0.25, 1]}}\n"
+CHAIN = ALONE.replace("0.5}", "0.5, lr: {grid_search: [1e-2, 2e-2]}}") + "soups: [uniform, greedy]\n"
+"""Two trained runs, an interpolation of each, and two soups of those."""
 SMALL = ("train_envs=[0, 30]", "test_envs=[15]")
 FAILING = """
 from shiftsweep.trainables.algorithms import ERM
@@ -119,6 +123,40 @@ def test_ray_derives_what_one_process_does_and_a_soup_may_average_derived_runs(t
     assert results.record(soup).scores == in_process.record(soup).scores
     mean = {name: (value + weights(results, another)[name]) / 2 for name, value in weights(results, one).items()}
     torch.testing.assert_close(weights(results, soup), mean)
+
+
+def test_a_chain_is_made_again_from_the_run_that_was_trained_again_and_no_further(tmp_path):
+    results = launched(tmp_path, CHAIN)
+    one, another, *soups = keys_of(results)
+    before = {key: (results.record(key).finished, bits(results, key)) for key in results.started_keys()}
+    [trained] = results.record(one).parents
+    shutil.rmtree(results.run_folder(trained))
+    launched(tmp_path, CHAIN)
+    remade = {key for key, (finished, _) in before.items() if results.record(key).finished > finished}
+    assert remade == {trained, one, *soups} == before.keys() - {another, *results.record(another).parents}
+    assert all(bits(results, key) == computed for key, (_, computed) in before.items())
+
+
+def test_the_architecture_s_transform_acts_after_interpolate_and_before_a_soup(tmp_path):
+    """In a copy of the package, to which it is added as that page says."""
+    package = copy_package(tmp_path / "site") / "trainables"
+    [example] = re.findall(r"^def shrink.*?(?=^```)", (REPOSITORY / "docs/architecture.md").read_text(), re.S | re.M)
+    with (package / "trial" / "transforms.py").open("a") as file:
+        file.write(f"{example}\nTRANSFORMS['shrink'] = shrink\n")
+    setting = r"\g<0>    shrink: Annotated[float | None, ActsOn.DERIVED] = None\n"
+    settings = package / "settings.py"
+    settings.write_text(re.sub(r"    interpolate: .*\n.*\n", setting, settings.read_text()))
+    text = CHAIN.replace("interpolate:", "shrink: 0.25, interpolate:").replace("[uniform, greedy]", "uniform")
+    arguments = ["run", sweep_file(tmp_path, text), "--debug", "--no-mlflow", *(f"--set={each}" for each in SMALL)]
+    done = shiftsweep(*arguments, cwd=tmp_path, PYTHONPATH=str(tmp_path / "site"))
+    assert done.returncode == 0, done.stderr
+
+    results, start = Results(tmp_path / "results"), jobs_of(tmp_path / "site", TINY, *SMALL)[1][0].set_up().network
+    *shrunk, soup = keys_of(results)
+    one, another = (weights(results, *results.record(*results.record(key).parents).parents) for key in shrunk)
+    expected = {name: (first + (one[name] + another[name]) / 2) / 2 / 4 for name, first in start.state_dict().items()}
+    torch.testing.assert_close(weights(results, soup), expected)
+    assert len(results.started_keys()) == 7
 
 
 def test_the_parent_of_a_selected_run_keeps_its_weights(tmp_path):
