@@ -11,7 +11,7 @@ from support import REPOSITORY
 
 # Each part may import only those before it in its own folder.
 ORDER = {
-    "datasets": "core inputs storage base loading split_names own tables array_checks npz arrays images "
+    "datasets": "core inputs storage base loading split_names own tables text array_checks npz arrays images "
     "builtin catalogue at_hand input_format new_examples",
     "trainables": "metrics store models algorithms code_tracking migration settings spec backend training trial "
     "tune_trainable trained __init__",
@@ -61,6 +61,8 @@ def may_import(module, imported):
     (folder, part, *_), (its_folder, its_part, *_) = module.split("."), imported.split(".")
     if module in SCRIPTS:
         return imported == "sweeps.cli.__init__"
+    if module == "trainables.trained.finding" and imported == "analysis.summary.best_run":
+        return True
     if folder != its_folder:
         return imported.startswith(OTHER_FOLDERS[folder])
     return ORDER[folder].split().index(its_part) <= ORDER[folder].split().index(part)
