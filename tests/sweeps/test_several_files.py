@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import runpy
 import shutil
 import subprocess
 import sys
@@ -14,8 +13,8 @@ from support import REPOSITORY, TINY, jobs_of, plan, sweep_plan_of, train
 
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.storage.folders import Folders
+from shiftsweep.sweeps.cluster import head_agent
 from shiftsweep.sweeps.cluster.exchange import UploadBundle, merge_results
-from shiftsweep.sweeps.cluster.head_agent import HeadState
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.config.sweep_file import read_sweep
 from shiftsweep.sweeps.planning.data_sources import DataSources
@@ -255,16 +254,17 @@ def test_a_head_and_the_stored_copy_give_the_same_digest(tmp_path, layout):
     assert run_of(laptop.code_folder / source.digest, {}, source.name).key == job.spec.key
 
 
-def test_a_head_learns_the_digests_of_old_runs_and_the_laptop_keeps_its_own_paths(tmp_path):
+def test_a_head_learns_the_digests_of_old_runs_and_the_laptop_keeps_its_own_paths(tmp_path, monkeypatch):
     study = shutil.copytree(REPOSITORY / "tests/fixtures/text-digests", tmp_path / "study")
     laptop = Results(study / "results")
     [before], sweep = laptop.launches(), expand_sweep(read_sweep(study / "sweep.yaml", [], results=laptop))
     sweep_plan = SweepPlan(sweep, DataSources(sweep, Folders.choose(), laptop), laptop)
     bundle = UploadBundle(tmp_path / "links", "code")
     arguments, _ = bundle.add_sweep(sweep_plan, LaunchOptions(study / "sweep.yaml", mlflow=False))
-    bundle.add_results(sweep_plan, HeadState())
+    bundle.add_results(sweep_plan, head_agent.HeadState())
     with contextlib.chdir(head := shutil.copytree(bundle.folder, tmp_path / "head")):
-        runpy.run_module("shiftsweep.sweeps.cluster.head_agent")["_unpack_inbox"]()
+        monkeypatch.setattr(head_agent, "results", Results(head_agent.RESULTS))
+        head_agent._unpack_inbox()
     done = CommandLine(head)("run", *(each for each in arguments if "--address" not in each), "--debug")
     assert "1 already finished" in done.messages
 
