@@ -150,7 +150,7 @@ class Ramp(Weighted):
     can_replay: ClassVar[bool] = True
 
     def factor(self, step):
-        return step.number / 100 if step.number > 8 else 0
+        return int(step.number) / 100 if step.number > 8 else 0
 
 
 class NeverReplayed(ERM):

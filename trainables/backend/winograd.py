@@ -101,14 +101,15 @@ class _Convolution(torch.autograd.Function):
 
     @staticmethod
     @once_differentiable
-    def backward(context: Any, grads: Tensor) -> tuple[Tensor, Tensor, Tensor | None, None]:
+    def backward(context: Any, grads: Tensor) -> tuple[Tensor, Tensor | None, Tensor | None, None]:
         # The images' gradient is the outputs' gradient convolved with the mirrored filters, and that
         # convolution's tiles give the filters' gradient too.
         (images, weight), tiling = context.saved_tensors, context.tiling
-        tiles = tiling.tiles(grads, tiling.from_input)
+        tiles, weight_grads = tiling.tiles(grads, tiling.from_input), None
         image_grads = tiling.images(tiles @ _filters(weight, tiling.from_mirrored_filter), images.shape)
-        at_points = tiles.mT @ tiling.tiles(images, tiling.from_output)
-        weight_grads = _apply_to_each(tiling.from_mirrored_filter.T, at_points.transpose(0, 1)).mT.unflatten(2, (3, 3))
+        if context.needs_input_grad[1]:
+            at_points = (tiles.mT @ tiling.tiles(images, tiling.from_output)).transpose(0, 1)
+            weight_grads = _apply_to_each(tiling.from_mirrored_filter.T, at_points).mT.unflatten(2, (3, 3))
         bias_grads = grads.sum((0, 2, 3)) if context.needs_input_grad[2] else None
         return image_grads, weight_grads, bias_grads, None
 
