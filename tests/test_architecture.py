@@ -13,8 +13,8 @@ from support import REPOSITORY
 ORDER = {
     "datasets": "core inputs storage base loading split_names own tables array_checks npz arrays images "
     "builtin catalogue at_hand input_format new_examples",
-    "trainables": "metrics store models algorithms code_tracking migration settings spec backend training trial "
-    "tune_trainable trained __init__",
+    "trainables": "metrics store models algorithms code_tracking migration settings spec backend training adaptation "
+    "trial tune_trainable trained __init__",
     "analysis": "stats summary render report api __init__",
     "sweeps": "process config planning importing display housekeeping tracking execution cluster launch cli "
     "api __init__",

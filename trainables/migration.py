@@ -87,7 +87,7 @@ def _last_uses(results: Results, sweep_name: str) -> dict[str, float]:
         digest: launch.launched
         for launch in results.launches(sweep_name)
         for spec in results.specs(launch)
-        for part in (spec.dataset, spec.model, spec.algorithm)
+        for part in spec.components
         for digest in part.sources
     }
 

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from ..datasets.core.errors import nearest
-from ..datasets.core.options import Options, Paths
+from ..datasets.core.options import Component, Options, Paths
 from ..datasets.inputs import DEFAULT_AUGMENTATION, Augmentation
 from ..datasets.loading.samplers import SamplerName
 from .code_tracking.own_metrics import OwnMetric, all_metrics
@@ -267,6 +267,8 @@ class Settings(Options):
     """The part of each training environment that is held out as `id_valid`, unless the dataset has its own."""
     oracle_fraction: Annotated[float, ActsOn.DATA, Off(0)] = Field(0, ge=0, lt=1)
     """The part of each test environment that is kept out of `ood_test`, for a protocol's oracle rule to read."""
+    unlabelled_fraction: Annotated[float, ActsOn.DATA, Off(0)] = Field(0, ge=0, lt=1)
+    """The part of each test environment that methods may adapt to, and is never scored. At 0 they see the scored."""
     augment: Annotated[Augmentation | None, BeforeValidator(_true_is_default, Augmentation | bool), ActsOn.GRADIENT] = (
         None
     )
@@ -277,6 +279,8 @@ class Settings(Options):
     """The arithmetic of training. On a GPU, `float32` convolves images in TF32. Only `tf32` also acts on scoring."""
     interpolate: Annotated[float | None, ActsOn.DERIVED] = Field(None, ge=0, le=1)
     """After training, score this share of the trained weights plus the rest of the initial ones, as WiSE-FT does."""
+    adapt: Annotated[Component | None, ActsOn.DERIVED] = None
+    """After training, adapt to each environment's inputs: a name, or options such as {use: tent, lr: 1e-3}."""
 
     _own_metrics: tuple[OwnMetric, ...] = PrivateAttr(())
     _selects_step: str | None = PrivateAttr(None)

@@ -73,9 +73,15 @@ class Spec:
             return self.soup.parents
         return (self.parent.key,) if self.parent else ()
 
+    @property
+    def components(self) -> list[Component]:
+        """All that may be a class of the user's."""
+        return [self.dataset, self.model, self.algorithm, *filter(None, [self.settings.adapt])]
+
     @cached_property
     def described(self) -> dict[str, Any]:
         """The spec as JSON, with defaults filled in and without paths, resources or labels."""
+        adapter = self.settings.adapt
         optional: dict[str, Any] = {"copies": self.copies, "valid_envs": self.valid_envs}
         optional |= {"tests_select": self.tests_select, "sorts_rows": self.sorts_rows, "parents": list(self.parents)}
         optional["soup"] = self.soup and {"method": self.soup.method, "metric": self.soup.metric}
@@ -86,7 +92,7 @@ class Spec:
             "test_envs": self.test_envs,
             "model": _describe(self.model),
             "algorithm": _describe(self.algorithm),
-            "settings": self.settings.options(),
+            "settings": self.settings.options() | ({"adapt": _describe(adapter)} if adapter else {}),
             "seed": self.seed,
             "loop_version": LOOP_VERSION,
         } | {name: value for name, value in optional.items() if value}
@@ -121,7 +127,8 @@ class Spec:
             return None
         if self.settings.eval_whole or self.settings.oracle_fraction or self.parents:
             return None
-        return self.identity(test_envs=None, data_identity=training_identity)
+        settings = _without(self.described["settings"], ["unlabelled_fraction"])
+        return self.identity(test_envs=None, data_identity=training_identity, settings=settings)
 
 
 def _without(values: dict[str, Any], names: Collection[str]) -> dict[str, Any]:

@@ -53,7 +53,7 @@ class ActorProxy:
 def pack(job: Job) -> bytes:
     """The user's files go in front, because the job cannot be unpickled before their classes exist."""
     spec = job.spec
-    return pickle.dumps((sources_of(spec.dataset, spec.model, spec.algorithm), pickle.dumps(job)))
+    return pickle.dumps((sources_of(*spec.components), pickle.dumps(job)))
 
 
 def unpack(packed: bytes) -> Job:
@@ -111,7 +111,7 @@ def _with_this_node_s_code(job: Job) -> Job:
     _Worker.code = _Worker.code or EditedCode()
     code = _Worker.code.of_run(job.spec.dataset, job.spec.model, job.spec.algorithm) | code_marks(job.spec.model)
     if job.spec.parents:
-        code |= _Worker.code.of_transforms()
+        code |= _Worker.code.of_transforms(job.spec.settings.adapt)
     if code == job.provenance.code:
         return job
     provenance, companions = (

@@ -262,6 +262,29 @@ def divide_tested(
     return reported, for_oracle
 
 
+def set_aside(
+    data: Data, tested: dict[str, Examples], fraction: float
+) -> tuple[dict[str, Examples], dict[str, Examples]]:
+    """What is scored, in its order, and the `fraction` that a method may see without labels.
+
+    It is the same for every seed, as a dataset's own unlabelled split would be. Copies and units stay on one side.
+    """
+    rest, aside = hold_out(tested, clusters_of(data), fraction, stream_seed(0, "unlabelled"))
+    for name, examples in tested.items():
+        if not (name in aside and len(rest[name])):
+            raise InputError(
+                f"environment {name!r} has {len(examples)} examples, "
+                f"too few to split with unlabelled_fraction {fraction:g}"
+            )
+    scored = {name: each.take(np.flatnonzero(np.isin(each.rows, rest[name].rows))) for name, each in tested.items()}
+    return scored, {name: without_labels(examples) for name, examples in aside.items()}
+
+
+def without_labels(examples: Examples) -> Examples:
+    """Zeros take their place, and the attributes go too, so that no method can reach either."""
+    return replace(examples, all_labels=np.broadcast_to(0, examples.all_labels.shape), all_attributes=None)
+
+
 def without_shared(data: Data, tested: dict[str, Examples]) -> dict[str, Examples]:
     """Without the units and copies that two of these environments have."""
     if (clusters := clusters_of(data)) is None:

@@ -51,5 +51,5 @@ class Placement(Options):
 
 RUN_KEYS = ("model", "train_envs", "valid_envs", "test_envs", *Settings.model_fields, *Placement.model_fields)
 """Every run setting that a block may hold."""
-NAME_OR_BLOCK = ("model", "lr_schedule", "average")
+NAME_OR_BLOCK = ("model", "lr_schedule", "average", "adapt")
 """The run settings for which `NAME` stands for `{use: NAME}`."""

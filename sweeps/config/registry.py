@@ -1,4 +1,4 @@
-"""From a name, or `file.py:Class`, to a dataset, model or algorithm."""
+"""From a name, or `file.py:Class`, to a dataset, model, algorithm or adapter."""
 
 import inspect
 import re
@@ -14,6 +14,7 @@ from ...datasets.base import Dataset
 from ...datasets.catalogue import DATASETS
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import Component, Paths
+from ...trainables.adaptation import ADAPTERS, Adapter
 from ...trainables.algorithms import ALGORITHMS, Algorithm
 from ...trainables.code_tracking.own_imports import gather
 from ...trainables.code_tracking.user_code import PREFIX, Source
@@ -28,6 +29,7 @@ BUILT_IN: dict[type[Component], dict[str, Any]] = {
     Dataset: DATASETS,
     Model: MODELS,
     Algorithm: ALGORITHMS,
+    Adapter: ADAPTERS,
 }
 OTHERS = {"model": ", or any of timm's as {use: timm, name: NAME}", "dataset": ". A label of your own needs `use:`"}
 

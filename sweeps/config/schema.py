@@ -5,6 +5,7 @@ from typing import Any
 from pydantic import BaseModel
 
 from ...datasets.base import Dataset
+from ...trainables.adaptation import Adapter
 from ...trainables.algorithms import Algorithm
 from ...trainables.models import Model
 from ...trainables.settings import Settings
@@ -41,8 +42,9 @@ HELP = {
 
 def sweep_schema() -> Schema:
     environments = {"anyOf": [{"type": "array", "items": NAME}, {"const": "each"}, NAME, SEARCH]}
-    run = _with_help({"model": _model()} | dict.fromkeys(("train_envs", "valid_envs", "test_envs"), environments))
+    run = _with_help({"model": _one_of(Model)} | dict.fromkeys(("train_envs", "valid_envs", "test_envs"), environments))
     run |= _fields(Settings) | _fields(Placement)
+    run |= _with_help({"adapt": _one_of(Adapter, {"type": "null"})}, Settings)
     shared = {name: {"$ref": f"#/$defs/{name}"} for name in run}
     published = {"source": NAME, "ece": _block(_fields(PublishedEce, searchable=False)), "values": {"type": "object"}}
     published_block = {"type": ["object", "null"], "properties": _with_help(published, Published)}
@@ -75,15 +77,16 @@ def _with_help(properties: Schema, fields_of: type[BaseModel] | None = None) -> 
     }
 
 
-def _model() -> Schema:
+def _one_of(base: Any, *others: Schema) -> Schema:
+    """A name, a class of the user's, or a block with `use` and its options."""
     own_class = {"type": "string", "pattern": r"\.py:"}
     built_in = [
         _block(_with_help({"use": {"const": name}}) | _fields(kind))
         | {"additionalProperties": kind.model_config["extra"] == "allow"}
-        for name, kind in BUILT_IN[Model].items()
+        for name, kind in BUILT_IN[base].items()
     ]
     own_block = {"type": "object", "properties": _with_help({"use": own_class}), "required": ["use"]}
-    return {"anyOf": [{"enum": list(BUILT_IN[Model])}, own_class, *built_in, own_block, SEARCH]}
+    return {"anyOf": [{"enum": list(BUILT_IN[base])}, own_class, *built_in, own_block, *others, SEARCH]}
 
 
 def _block(properties: Schema, optional: bool = True) -> Schema:

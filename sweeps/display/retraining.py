@@ -22,7 +22,7 @@ def explain_retraining(plan: SweepPlan) -> None:
     replaced = {
         part.class_name: digest
         for spec in plan.results.specs(launches[-1])
-        for part in (spec.dataset, spec.model, spec.algorithm)
+        for part in spec.components
         for digest in set(part.sources) - in_use
     }
     pairs = {pair for run in work for pair in _replacing(run, replaced)}
@@ -41,7 +41,7 @@ def explain_retraining(plan: SweepPlan) -> None:
 
 def _replacing(run: Run, replaced: dict[str, str]) -> Iterator[tuple[Source, str]]:
     """Each source of the run whose class had another digest, with that digest."""
-    for component in (run.spec.dataset, run.spec.model, run.spec.algorithm):
+    for component in run.spec.components:
         if digest := replaced.get(type(component).__name__):
             yield from ((source, digest) for source in sources_of(component))
 

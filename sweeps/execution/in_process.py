@@ -49,7 +49,7 @@ class InProcess(Executor):
         self.writer.release_all()
 
     def admit(self, runs: list[Run]) -> None:
-        sources = {tuple(sources_of(run.spec.dataset, run.spec.model, run.spec.algorithm)) for run in runs}
+        sources = {tuple(sources_of(*run.spec.components)) for run in runs}
         self._same_user_code = len(sources) == 1
         count, reason = find_gpus() if any(run.placement.resources.gpu for run in runs) else (0, "")
         log.info("Training in this process, one run at a time, on the %s. %s", "GPU" if count else "CPU", reason)

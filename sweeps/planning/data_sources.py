@@ -49,7 +49,7 @@ class DataSources:
             roles = Roles(template.train_envs, template.valid_envs, template.test_envs + template.unseen_envs)
             copies = (decoded := self._decode_own(dataset)).copies(roles)
             copies_digest = copies.digest if copies else None
-            divides_tests = template.settings.oracle_fraction or tests_select
+            divides_tests = template.settings.oracle_fraction or template.settings.unlabelled_fraction or tests_select
             if divides_tests and not decoded.environments_with_copies.isdisjoint(template.test_envs):
                 copies_digest = digest([copies_digest, "among the tested"])
         elif self._hides_a_choice(template):

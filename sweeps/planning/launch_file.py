@@ -103,14 +103,15 @@ def keep_code(results: Results, sweep: SweepFile, runs: list[Run]) -> None:
 def note_code_of(sweep: SweepFile, runs: Iterable[Run]) -> None:
     """So that `predict` may build these runs' networks."""
     read = {source.digest: source for source in sweep.paths.sources.values()}
-    parts = {
-        digest(described := run.spec.described[name]): (described, getattr(run.spec, name))
+    options = {
+        (source.digest, digest(own := component.options())): own
         for run in (runs if read else ())
-        for name in ("model", "algorithm")
+        for component in run.spec.components
+        if component is not run.spec.dataset
+        for source in sources_of(component)
     }
-    for described, component in parts.values():
-        for source in sources_of(component):
-            note_launched(read[source.digest], described["options"])
+    for (source_digest, _), own in options.items():
+        note_launched(read[source_digest], own)
 
 
 def with_own_files(launch: Launch, results: Results, sweep: SweepFile, runs: Iterable[Run]) -> Launch:

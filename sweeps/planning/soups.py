@@ -30,7 +30,7 @@ def soups_of(sweep: SweepFile, runs: Iterable[Run]) -> list[Run]:
         return []
     groups: dict[tuple[object, ...], dict[str, Run]] = defaultdict(dict)
     for run in runs:
-        if not run.left_out:
+        if not (run.left_out or run.spec.settings.adapt):
             groups[run.algorithm, run.dataset, *run.variant.items(), run.held_out, run.spec.seed][run.key] = run
     soups = []
     for members in (group for group in groups.values() if len(group) > 1):
@@ -53,6 +53,8 @@ def check_soups_exist(sweep: SweepFile, runs: list[Run]) -> None:
         lacking = [name for name in lacking if asked.get(name)]
     elif with_soups:
         lacking = []
+    if adapted := [run.algorithm for run in runs if run.spec.settings.adapt and run.algorithm in lacking]:
+        raise config_error(sweep.where("soups"), f"{adapted[0]} has no fixed weights to average, since it adapts")
     if lacking:
         raise config_error(
             sweep.where("soups"),

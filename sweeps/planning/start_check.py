@@ -7,6 +7,7 @@ import numpy as np
 from ...datasets.base import Splits
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import exact_name
+from ...trainables.adaptation import Adapter
 from ...trainables.algorithms.base import defines
 from ...trainables.code_tracking.own_metrics import scoring_with
 from ...trainables.metrics import METRICS, WEIGHTED, Scores, find, parse_metric
@@ -17,6 +18,7 @@ from ...trainables.spec import Spec
 from ...trainables.training.evaluation import examples_for
 from ...trainables.training.preflight import try_one_step
 from ...trainables.training.setup import set_up, splits_of
+from ...trainables.trial.adapt import try_adapting
 from ..config.header import Header
 from ..config.registry import user_errors
 from ..process.driver_guard import raising_on_stall
@@ -37,7 +39,11 @@ def check_runs_can_start(runs: list[Run], data: DataSources) -> None:
         entry = data.entry(run.spec.dataset)
         try:
             with user_errors(None), raising_on_stall(run.placement.stall_seconds, f"Trying {run.algorithm}"):
-                try_one_step(set_up(run.spec, entry, None, stand_in_features(run.spec, entry)), run.code)
+                setup = set_up(run.spec, entry, None, stand_in_features(run.spec, entry))
+                if run.spec.settings.adapt:
+                    try_adapting(setup)
+                else:
+                    try_one_step(setup, run.code)
         except InputError as error:
             raise InputError(f"{run.dataset} / {run.algorithm}: {error}") from None
 
@@ -46,6 +52,10 @@ def _kind(run: Run) -> tuple[object, ...]:
     """All that the checks depend on."""
     spec, settings = run.spec, run.spec.settings
     algorithm, refits = spec.algorithm, defines(spec.algorithm, "refit_head")
+    if isinstance(adapter := settings.adapt, Adapter):
+        # Its parent is tried for the rest.
+        division = bool(settings.valid_fraction), bool(settings.unlabelled_fraction), adapter.batch_size == 1
+        return dataset_name(spec.dataset), exact_name(spec.model), type(algorithm), type(adapter), *division
     return (
         dataset_name(spec.dataset),
         type(spec.model),
@@ -64,6 +74,7 @@ def _kind(run: Run) -> tuple[object, ...]:
         refits and spec.seed,
         settings.batch_size == "full",
         settings.valid_fraction,
+        settings.unlabelled_fraction,
         bool(settings.augment),
     )
 

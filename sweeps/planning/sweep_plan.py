@@ -57,7 +57,9 @@ class SweepPlan:
         seeds = self.file.header.seeds
         runs = [self.data.run(each, seed) for seed in seeds for each in templates if each.seed in (None, seed)]
         return [
-            replace(run, code=run.code | self.data.code.of_transforms()) if run.spec.parents else run
+            replace(run, code=run.code | self.data.code.of_transforms(run.spec.settings.adapt))
+            if run.spec.parents
+            else run
             for run in with_parents(runs) + soups_of(self.file, runs)
         ]
 

@@ -9,6 +9,7 @@ from ...datasets.base import Dataset
 from ...datasets.core.errors import InputError
 from ...datasets.loading.samplers import SamplerName
 from ...datasets.loading.splits import Roles
+from ...trainables.adaptation import Adapter
 from ...trainables.algorithms import Algorithm
 from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.metrics import WEIGHTED, WORST, parse_metric
@@ -55,7 +56,7 @@ class TemplateBuilder:
         with user_errors(config.algorithm_label):
             dataset = validate(config.dataset, values["dataset"], where, self.sweep.paths)
             stated = validate(config.algorithm, values["algorithm"], config.algorithm_label, self.sweep.paths)
-            stated_model = self._model(run)
+            stated_model = self._component(Model, run, "model")
             dataset, environments = self._with_environments(dataset, run, where)
         placement = validate(Placement, {k: v for k, v in run.items() if k in Placement.model_fields}, where)
         variant = {".".join(at[1:]): label(value) for at, value in choices.items() if changes_data(at)}
@@ -96,6 +97,9 @@ class TemplateBuilder:
             if key := key_of(self.sweep.tree["datasets"][where], "valid_fraction"):
                 raise config_error(key, "this dataset has an official validation split, so no fraction is held out")
             given.pop("valid_fraction", None)
+        if given.get("adapt") is not None:
+            with user_errors(key_of(run, "adapt")):
+                given["adapt"] = self._component(Adapter, run, "adapt")
         selects_step = self.sweep.header.select_metric if self.sweep.header.protocol else None
         context = MetricContext(own_metrics=self.sweep.own_metrics, selects_step=selects_step)
         settings = validate(Settings, with_swad_defaults(given, dataset), where, context)
@@ -122,10 +126,10 @@ class TemplateBuilder:
                 raise config_error(where, str(error)) from None
         return self._datasets[key]
 
-    def _model(self, run: dict[str, Any]) -> Model:
-        block, where = run["model"], key_of(run, "model")
+    def _component(self, base: Any, run: dict[str, Any], name: str) -> Any:
+        block, where = run[name], key_of(run, name)
         options = dict(block) if isinstance(block, dict) else {"use": block}
-        kind = resolve(Model, options.pop("use", None), where, self.sweep.paths)  # type: ignore[type-abstract]
+        kind = resolve(base, options.pop("use", None), where, self.sweep.paths)
         return validate(kind, options, where, self.sweep.paths)
 
     def _check_across_fields(self, template: RunTemplate, run: dict[str, Any], config: MergedConfig) -> None:

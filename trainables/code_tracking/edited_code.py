@@ -48,9 +48,9 @@ class EditedCode:
             code |= _nested_files(component)
         return code
 
-    def of_transforms(self) -> dict[str, str]:
+    def of_transforms(self, adapter: Component | None = None) -> dict[str, str]:
         """What a derived run depends on besides `of_run`."""
-        return self._closure((TRANSFORMS,))
+        return self._closure((TRANSFORMS,)) | (self.of(adapter) | _nested_files(adapter) if adapter else {})
 
     def of_network(self, component: Component) -> dict[str, str]:
         """The part of `of_run` that a model, or an algorithm that adapts one, may build a network with."""

@@ -102,6 +102,14 @@ class StoredSpec(Stored):
     """The keys of the runs that it is derived from."""
 
     @property
+    def adapter(self) -> StoredComponent | None:
+        return StoredComponent.model_validate(self.settings["adapt"]) if "adapt" in self.settings else None
+
+    @property
+    def components(self) -> list[StoredComponent]:
+        return [self.dataset, self.model, self.algorithm, *filter(None, [self.adapter])]
+
+    @property
     def stop(self) -> StoredStop | None:
         return StoredStop.model_validate(self.settings["stop"]) if "stop" in self.settings else None
 
@@ -237,6 +245,8 @@ class Record(RunMetadata):
     parents: dict[str, float] = {}
     """For a derived run, each parent's `finished`. If one is trained again, this run is derived again."""
     soup: SoupContents | None = None
+    kept_shares: dict[str, float] = {}
+    """For an adaptation that filters its inputs, the share of each test environment's that it learned from."""
     companions: int = 0
     """The other runs of its last trial. `seconds` includes the time that they took meanwhile."""
     stack_size: int = 0

@@ -26,6 +26,7 @@ from ...datasets.loading.splits import (
     divide_tested,
     halve_validation,
     scored_augmented,
+    set_aside,
     split,
     with_inputs,
     without_shared,
@@ -44,6 +45,8 @@ from ..models.backbones import frozen_backbone
 from ..models.base import require_channels_first
 from ..settings import Settings
 from ..spec import Spec
+
+_REFIT, _UNLABELLED = "refit", "unlabelled"
 
 
 @dataclass(frozen=True)
@@ -96,6 +99,8 @@ class Setup:
     stages: list[Stage]
     refit_examples: dict[str, Examples]
     """By environment, the half of the validation data that `refit_head` gets. It is in none of the splits."""
+    unlabelled: dict[str, Examples]
+    """By test environment, the inputs that `unlabelled_fraction` sets aside. They are in none of the splits."""
     preprocessing: dict[str, Any] | None
     """What the dataset fitted on the training examples. The splits' inputs have it applied; those of `data` do not."""
     is_guarded: bool
@@ -140,6 +145,7 @@ class _RunData(NamedTuple):
     splits: Splits
     sampler: Sampler
     refit_examples: dict[str, Examples]
+    unlabelled: dict[str, Examples]
     preprocessing: dict[str, Any] | None
 
 
@@ -153,36 +159,41 @@ def sampler_for(settings: Settings, splits: Splits) -> Sampler:
 
 
 def splits_of(spec: Spec, data: Data) -> Splits:
-    return _divide(spec, data)[1]
+    return {name: each for name, each in _divide(spec, data).items() if name not in (_REFIT, _UNLABELLED)}
 
 
-def _divide(spec: Spec, data: Data) -> tuple[dict[str, Examples], Splits]:
-    """Any examples on which the algorithm refits its head, and the splits that are scored."""
+def _divide(spec: Spec, data: Data) -> Splits:
+    """The splits that are scored, and any that are set aside from them."""
     fraction, data = spec.settings.valid_fraction, sorted_by_content(data) if spec.sorts_rows else data
     splits = split(data, spec.train_envs, spec.test_envs, fraction, spec.seed, spec.unseen_envs, spec.valid_envs)
     if spec.tests_select:
         splits["ood_test"] = without_shared(data, splits["ood_test"])
+    if (share := spec.settings.unlabelled_fraction) and spec.test_envs:
+        splits["ood_test"], splits[_UNLABELLED] = set_aside(data, splits["ood_test"], share)
     if (share := spec.settings.oracle_fraction) and spec.test_envs:
         splits["ood_test"], splits[ORACLE_SPLIT] = divide_tested(data, splits["ood_test"], share, spec.seed)
-    return halve_validation(data, splits, spec.seed) if defines(spec.algorithm, "refit_head") else ({}, splits)
+    if defines(spec.algorithm, "refit_head"):
+        fitted, splits = halve_validation(data, splits, spec.seed)
+        splits[_REFIT] = fitted
+    return splits
 
 
 def _open_data(spec: Spec, data_entry: Path, features: Features | None) -> _RunData:
     settings, data = spec.settings, spec.dataset.load(data_entry, spec.seed)
-    refit_examples, splits = _divide(spec, data)
+    splits = _divide(spec, data)
     if preprocessed := spec.dataset.fit_preprocessing(data_entry, list(splits["id_train"].values())):
-        refit_examples = with_inputs(refit_examples, preprocessed.inputs)
         splits = {name: with_inputs(environments, preprocessed.inputs) for name, environments in splits.items()}
     if frozen_backbone(spec.model):
         assert features, "a frozen backbone's features are extracted before its runs start"
         if preprocessed:
             raise InputError("this dataset's inputs are fitted to each run, so their features cannot be cached")
         swap = FeatureSwap(data, features)
-        refit_examples, splits = swap(refit_examples), {name: swap(envs) for name, envs in splits.items()}
+        splits = {name: swap(envs) for name, envs in splits.items()}
     else:
         check_images(spec, splits["id_train"][spec.train_envs[0]])
     fitted = preprocessed.fitted if preprocessed else None
-    return _RunData(data, splits, sampler_for(settings, splits), refit_examples, fitted)
+    refit_examples, unlabelled = splits.pop(_REFIT, {}), splits.pop(_UNLABELLED, {})
+    return _RunData(data, splits, sampler_for(settings, splits), refit_examples, unlabelled, fitted)
 
 
 def set_up(
@@ -223,6 +234,7 @@ def set_up(
     one_thread, chunk, stages = bool(whole and chunk), None if whole else chunk, stages_of(algorithm, settings)
     return Setup(
         *(spec, data, splits, sampler, algorithm, network, modules, chunk, one_thread, stages, refit_examples),
+        unlabelled=opened.unlabelled,
         preprocessing=opened.preprocessing,
         is_guarded=not network.is_built_in,
     )

@@ -1,12 +1,16 @@
 """What a transform works with: the finished runs that a run is derived from, and a network to load and score."""
 
 import io
+import math
+import zipfile
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+import numpy as np
 import torch
 
-from ...datasets.storage.scratch import scratch_file
+from ...datasets.storage.scratch import gathered, scratch_file
 from ..models import Network
 from ..store.files import json_bytes, parse_json
 from ..store.layout import RunFile
@@ -18,6 +22,8 @@ from ..training.state import Weights, copy_weights
 from .outputs import RunOutputs, save_predictions
 from .transfer import receive
 from .weights import load_weights
+
+VALUES_AT_ONCE = 2**18
 
 
 @dataclass
@@ -56,6 +62,17 @@ class Derivation:
             receive(self.writer, parent.key, RunFile.WEIGHTS, file)
             return load_weights(file, f"{parent.key}/{RunFile.WEIGHTS}")
 
+    def saved_logits(self, environments: dict[str, set[str]]) -> Predictions:
+        """The first parent's on these environments of each split, where it has them in this run's order."""
+        reordered = {split for split, _ in self.setup.saved_orders}
+        paths = [f"{split}/{name}/logits" for split in environments.keys() - reordered for name in environments[split]]
+        with (
+            scratch_file() as file,
+            zipfile.ZipFile(receive(self.writer, self.keys[0], RunFile.PREDICTIONS, file)) as npz,
+        ):
+            saved = set(npz.namelist())
+            return gathered({path: _row_blocks(npz, f"{path}.npy") for path in paths if f"{path}.npy" in saved})
+
     def score(self, known: Predictions | None = None) -> RunOutputs:
         """Score and save the network as it is now. Logits in `known` are not computed again."""
         scores, predictions = self.evaluator.evaluate(self.setup.splits, known)
@@ -76,3 +93,14 @@ class Derivation:
             files={RunFile.HISTORY: json_bytes(History(points=[]))},
             averaged_steps=first.averaged_steps,
         )
+
+
+def _row_blocks(npz: zipfile.ZipFile, member: str) -> Iterator[np.ndarray]:
+    """`np.load` would read the whole array into memory."""
+    with npz.open(member) as file:
+        np.lib.format.read_magic(file)
+        (_, classes), by_column, dtype = np.lib.format.read_array_header_1_0(file)
+        if by_column:
+            yield np.frombuffer(file.read(), dtype).reshape(classes, -1).T
+        while block := file.read(math.ceil(VALUES_AT_ONCE / classes) * classes * dtype.itemsize):
+            yield np.frombuffer(block, dtype).reshape(-1, classes)

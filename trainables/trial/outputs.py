@@ -60,6 +60,7 @@ class RunOutputs:
     reused: Reused | None = None
     parents: dict[str, float] = field(default_factory=dict)
     soup: SoupContents | None = None
+    kept_shares: dict[str, float] = field(default_factory=dict)
 
 
 def outputs_of(run: TrainedRun, setup: Setup, seconds: float, reused: Reused | None) -> RunOutputs:
@@ -115,6 +116,7 @@ def make_record(
         "reused": outputs.reused,
         "parents": outputs.parents,
         "soup": outputs.soup,
+        "kept_shares": outputs.kept_shares,
         "network": describe_network(setup),
         "companions": companions,
         "stack_size": stack_size,

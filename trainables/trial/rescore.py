@@ -1,24 +1,14 @@
 """Score a finished run's weights on other test environments, without training again."""
 
-import math
-import zipfile
-from collections.abc import Iterator
 from dataclasses import replace
 
-import numpy as np
-
-from ...datasets.storage.scratch import gathered, scratch_file
 from ..metrics import Scores
 from ..metrics.definitions import Parts
 from ..store.files import json_bytes, parse_json
 from ..store.layout import RunFile
 from ..store.records import History
-from ..training.evaluation import Predictions
 from .derivation import Derivation
 from .outputs import RunOutputs
-from .transfer import receive
-
-VALUES_AT_ONCE = 2**18
 
 
 def rescore(run: Derivation) -> RunOutputs:
@@ -27,11 +17,9 @@ def rescore(run: Derivation) -> RunOutputs:
 
     # If the data's identity differs, a test environment may hold other examples under the same name.
     same_data = source.spec.data_identity == setup.spec.data_identity
+    same_data &= not (source.spec.settings.get("unlabelled_fraction") or setup.spec.settings.unlabelled_fraction)
     reusable = {split: set(envs) for split, envs in setup.splits.items() if same_data or split != "ood_test"}
-    with scratch_file() as file, zipfile.ZipFile(receive(run.writer, source.key, RunFile.PREDICTIONS, file)) as npz:
-        reordered = {split for split, _ in setup.saved_orders}
-        known = _saved_logits(npz, {split: envs for split, envs in reusable.items() if split not in reordered})
-    outputs = run.score(known)
+    outputs = run.score(run.saved_logits(reusable))
 
     history = parse_json(run.read(source.key, RunFile.HISTORY), History, f"the history of run {source.key}")
     points = []
@@ -40,23 +28,6 @@ def rescore(run: Derivation) -> RunOutputs:
         points.append(point.model_copy(update={"scores": shown}))
     files = outputs.files | {RunFile.HISTORY: json_bytes(History(points=points))}
     return replace(outputs, files=files, seconds=source.seconds, trained_as=source.key)
-
-
-def _saved_logits(npz: zipfile.ZipFile, environments: dict[str, set[str]]) -> Predictions:
-    paths = [f"{split}/{name}/logits" for split, names in environments.items() for name in names]
-    saved = set(npz.namelist())
-    return gathered({path: _row_blocks(npz, f"{path}.npy") for path in paths if f"{path}.npy" in saved})
-
-
-def _row_blocks(npz: zipfile.ZipFile, member: str) -> Iterator[np.ndarray]:
-    """`np.load` would read the whole array into memory."""
-    with npz.open(member) as file:
-        np.lib.format.read_magic(file)
-        (_, classes), by_column, dtype = np.lib.format.read_array_header_1_0(file)
-        if by_column:
-            yield np.frombuffer(file.read(), dtype).reshape(classes, -1).T
-        while block := file.read(math.ceil(VALUES_AT_ONCE / classes) * classes * dtype.itemsize):
-            yield np.frombuffer(block, dtype).reshape(-1, classes)
 
 
 def _complete_splits(scores: Scores, environments: dict[str, set[str]]) -> Scores:

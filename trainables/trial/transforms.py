@@ -11,6 +11,7 @@ from ..store.writer import Writer
 from ..training.evaluation import Diverged, Evaluator
 from ..training.setup import Setup
 from ..training.state import copy_weights, is_averaged
+from .adapt import adapt
 from .derivation import Derivation
 from .outputs import RunOutputs
 from .reporter import Reporter
@@ -29,7 +30,7 @@ def interpolate(run: Derivation) -> RunOutputs:
     return run.score()
 
 
-TRANSFORMS: dict[str, Transform] = {"interpolate": interpolate}
+TRANSFORMS: dict[str, Transform] = {"interpolate": interpolate, "adapt": adapt}
 """By the name of the setting that asks for it, whose role is `ActsOn.DERIVED`."""
 
 

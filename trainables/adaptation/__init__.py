@@ -1,0 +1,33 @@
+"""Test-time adaptation: methods that change a trained network on unlabelled inputs."""
+
+from .base import Adapter, Stream, entropy
+from .entropy_minimisation import EATA, SAR, Tent
+from .label_shift import LabelShift
+from .norm_layers import BatchStatistics, train_only_norm_layers
+from .shot import SHOT
+from .t3a import T3A
+
+ADAPTERS: dict[str, type[Adapter]] = {
+    "bn": BatchStatistics,
+    "tent": Tent,
+    "eata": EATA,
+    "sar": SAR,
+    "t3a": T3A,
+    "shot": SHOT,
+    "label_shift": LabelShift,
+}
+
+__all__ = [
+    "ADAPTERS",
+    "EATA",
+    "SAR",
+    "SHOT",
+    "T3A",
+    "Adapter",
+    "BatchStatistics",
+    "LabelShift",
+    "Stream",
+    "Tent",
+    "entropy",
+    "train_only_norm_layers",
+]
