@@ -17,6 +17,7 @@ from support import REPOSITORY, TINY, blobs, plan, train
 from shiftsweep.datasets.base import Dataset
 from shiftsweep.sweeps.cli.commands import _parser
 from shiftsweep.sweeps.config.sweep_file import PRESETS, find
+from shiftsweep.trainables.adaptation import Adapter
 from shiftsweep.trainables.algorithms import Algorithm
 from shiftsweep.trainables.models import Model
 
@@ -96,6 +97,8 @@ def override_that_uses(kind):
     use = f"use: ./own.py:{kind.__name__}"
     if issubclass(kind, Algorithm):
         return f"algorithms={{Own: {{{use}}}}}"
+    if issubclass(kind, Adapter):
+        return f"adapt={{{use}}}"
     if issubclass(kind, Model):
         return f"model={{{use}}}"
     if issubclass(kind, Dataset):
