@@ -34,7 +34,7 @@ def use_batch_statistics(network: Network, stream: Stream | None = None) -> list
 
 def norm_layers(network: Network) -> dict[str, nn.Module]:
     """By name, those with a scale or a shift."""
-    found = {
+    found: dict[str, nn.Module] = {
         name: layer
         for name, layer in network.named_modules()
         if isinstance(layer, NORM_LAYERS) and any(True for _ in layer.parameters(recurse=False))
@@ -52,7 +52,10 @@ def train_only_norm_layers(network: Network, layers: list[nn.Module] | None = No
     network.requires_grad_(False)
     use_batch_statistics(network)
     layers = layers or list(norm_layers(network).values())
-    return [parameter.requires_grad_() for layer in layers for parameter in layer.parameters(recurse=False)]
+    parameters = [parameter for layer in layers for parameter in layer.parameters(recurse=False)]
+    for parameter in parameters:
+        parameter.requires_grad_()
+    return parameters
 
 
 @torch.no_grad()
