@@ -16,7 +16,7 @@ from ...datasets.base import Data, Examples, Splits
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
-from ...datasets.inputs import InputKind, Vectors
+from ...datasets.inputs import InputKind, Texts, Vectors
 from ...datasets.loading.batches import Batch, training_batch
 from ...datasets.loading.copies import file_orders, sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
@@ -190,7 +190,10 @@ def _open_data(spec: Spec, data_entry: Path, features: Features | None) -> _RunD
         swap = FeatureSwap(data, features)
         splits = {name: swap(envs) for name, envs in splits.items()}
     else:
-        check_images(spec, splits["id_train"][spec.train_envs[0]])
+        check_images(spec, first := splits["id_train"][spec.train_envs[0]])
+        if (tokens := spec.model.encode(first.all_inputs)) is not first.all_inputs:
+            refit_examples = with_inputs(refit_examples, tokens)
+            splits = {name: with_inputs(environments, tokens) for name, environments in splits.items()}
     fitted = preprocessed.fitted if preprocessed else None
     refit_examples, unlabelled = splits.pop(_REFIT, {}), splits.pop(_UNLABELLED, {})
     return _RunData(data, splits, sampler_for(settings, splits), refit_examples, unlabelled, fitted)
@@ -211,6 +214,8 @@ def set_up(
     data, splits, sampler, refit_examples = opened.data, opened.splits, opened.sampler, opened.refit_examples
     if settings.augment:
         splits = scored_augmented(splits, spec.seed if settings.eval_augment else None, settings.augment)
+    if settings.test_classes == "present":
+        splits = _among_present_classes(data, splits)
     kind = splits["id_train"][spec.train_envs[0]].kind
     check_data(spec, splits, sampler, data.classes)
     seed_globals(stream_seed(spec.seed, "weights"), torch.device("cpu"))
@@ -238,6 +243,22 @@ def set_up(
         preprocessing=opened.preprocessing,
         is_guarded=not network.is_built_in,
     )
+
+
+def _among_present_classes(data: Data, splits: Splits) -> Splits:
+    """Those of the whole environment count, so that they do not depend on how a seed divides it."""
+
+    def restricted(name: str, examples: Examples) -> Examples:
+        present = np.bincount(data.environments[name].labels, minlength=len(data.classes)) > 0
+        if present.sum() < 2:
+            raise InputError(f"{name!r} has only one class, so under `test_classes: present` no prediction is wrong")
+        return replace(examples, possible_classes=present)
+
+    held_out = {split: environments for split, environments in splits.items() if not split.startswith("id_")}
+    return splits | {
+        split: {name: restricted(name, examples) for name, examples in environments.items()}
+        for split, environments in held_out.items()
+    }
 
 
 def _modules(algorithm: Algorithm, shapes: Shapes) -> nn.ModuleDict:
@@ -278,7 +299,8 @@ def check_images(spec: Spec, examples: Examples) -> None:
     """The examples as the dataset gives them, before a frozen backbone turns them into features."""
     sample, kind = examples.take(slice(16)), examples.kind
     if spec.settings.augment and not kind.can_augment:
-        raise InputError(f"`augment` needs grey or RGB images, but an example has shape {kind.shape}")
+        found = "is text" if isinstance(kind, Texts) else f"has shape {kind.shape}"
+        raise InputError(f"`augment` needs grey or RGB images, but an example {found}")
     if spec.model.weights_name() and getattr(spec.model, "pretrained", False) and isinstance(kind, Vectors):
         low, high = sample.inputs.min(), sample.inputs.max()
         if len(kind.shape) == 3 and not -0.1 <= low <= high <= 1.1:
