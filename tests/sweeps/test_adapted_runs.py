@@ -140,6 +140,13 @@ def test_setting_inputs_aside_trains_nothing_again_and_scores_only_the_rest(tmp_
     np.testing.assert_allclose(after["ood_test/c/logits"], before["ood_test/c/logits"][kept], atol=1e-5)
 
 
+def test_an_adapted_run_predicts_only_the_classes_that_the_plain_one_may(tmp_path):
+    inputs, labels, names = data()
+    kept = (names != "c") | (labels > 0)
+    results, keys = trained(tmp_path, ALL, "test_classes=present", arrays=(inputs[kept], labels[kept], names[kept]))
+    assert all(logits_on(results, key).argmax(axis=1).min() == 1 for key in keys.values())
+
+
 def test_no_validation_example_is_scored_by_a_method_that_saw_its_label(tmp_path):
     results, keys = trained(tmp_path, "  Own: {use: ERM, adapt: own.py:Memorises}\n")
     assert all(values["acc"] < 0.6 for values in results.record(keys["Own"]).scores["id_valid"].values())

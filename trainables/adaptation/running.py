@@ -16,6 +16,7 @@ from ..backend.devices import scoring_precision
 from ..backend.isolation import reads_batch
 from ..backend.process_state import remember_generators, seed_globals
 from ..metrics.blocks import row_blocks
+from ..metrics.zeros import ZERO
 from ..training.evaluation import Diverged, Evaluator
 from .base import Adapter, Source, Stream
 from .norm_layers import fix_batch_statistics
@@ -89,4 +90,7 @@ class Adapting:
 def _by_part(arrived: np.ndarray, stream: Stream) -> list[np.ndarray]:
     places = stream.order.argsort()
     in_order = joined(arrived[places[rows]] for rows in row_blocks(arrived))
-    return np.split(in_order, np.cumsum([len(part) for part in stream.parts])[:-1])
+    each_part = zip(stream.parts, np.split(in_order, np.cumsum(list(map(len, stream.parts)))[:-1]), strict=True)
+    return [
+        own if part.possible_classes is None else np.where(part.possible_classes, own, ZERO) for part, own in each_part
+    ]

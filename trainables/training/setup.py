@@ -192,7 +192,6 @@ def _open_data(spec: Spec, data_entry: Path, features: Features | None) -> _RunD
     else:
         check_images(spec, first := splits["id_train"][spec.train_envs[0]])
         if (tokens := spec.model.encode(first.all_inputs)) is not first.all_inputs:
-            refit_examples = with_inputs(refit_examples, tokens)
             splits = {name: with_inputs(environments, tokens) for name, environments in splits.items()}
     fitted = preprocessed.fitted if preprocessed else None
     refit_examples, unlabelled = splits.pop(_REFIT, {}), splits.pop(_UNLABELLED, {})
