@@ -13,6 +13,7 @@
 name: erm-plus-plus
 seeds: [0, 1, 2]
 defaults:
+  precision: float32
   resources: {gpu: 1, cpu: 1}
 
 datasets:

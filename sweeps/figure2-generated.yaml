@@ -3,6 +3,9 @@
 name: figure2-generated
 seeds: [0, 1, 2]
 
+defaults:
+  precision: float32
+
 datasets:
   MNISTShifts:
     train_envs: [mnist]

@@ -6,6 +6,7 @@ seeds: [0, 1, 2, 3, 4]
 num_samples: 10
 
 defaults:
+  precision: float32
   model:
     use: timm
     name: vit_small_patch14_dinov2.lvd142m

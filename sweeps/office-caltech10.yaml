@@ -3,6 +3,9 @@
 name: office-caltech10
 seeds: [0, 1, 2]
 
+defaults:
+  precision: float32
+
 datasets:
   OfficeCaltech10:
     test_envs: each

@@ -3,6 +3,9 @@ name: penalty-weight
 seeds: [0, 1, 2]
 select: null                        # a column for every setting
 
+defaults:
+  precision: float32
+
 datasets:
   RotatedMNIST:
     test_envs: [75]

@@ -4,6 +4,7 @@ name: table1-replication
 seeds: [3, 4, 5, 6, 7, 8, 9, 10]
 defaults:
   optimizer: adam
+  precision: float32
   resources: {gpu: 0.25, cpu: 1}
 
 datasets:

@@ -4,6 +4,7 @@ name: table1-resnet50
 seeds: [0, 1, 2]
 defaults:
   optimizer: adam
+  precision: float32
   resources: {gpu: 1, cpu: 1}
 
 datasets:

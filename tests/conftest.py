@@ -6,6 +6,7 @@ from pathlib import Path
 import pytest
 from hypothesis import settings
 
+from shiftsweep.trainables.backend import devices
 from shiftsweep.trainables.code_tracking import checkout
 
 settings.register_profile("seeded", derandomize=True, max_examples=40, deadline=None, database=None)
@@ -31,6 +32,14 @@ def messages_reach_caplog():
     log = logging.getLogger("shiftsweep")
     log.handlers, log.propagate = [], True
     log.setLevel(logging.INFO)
+
+
+@pytest.fixture(autouse=True, scope="session")
+def same_arithmetic_on_every_processor():
+    """Under `precision: auto`, a test's numbers would depend on the machine. `test_precision.py` covers both kinds."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(devices, "processor_has_bfloat16", lambda: False)
+        yield
 
 
 @pytest.fixture(scope="session")

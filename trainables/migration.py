@@ -7,7 +7,7 @@ or have a copy on a cluster, and a key that was noted in a paper still finds its
 import re
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from pydantic import ValidationError
@@ -47,6 +47,13 @@ def as_released(described: dict[str, Any], algorithm: Algorithm) -> dict[str, An
     if isinstance(algorithm, CORAL) and (drawn if isinstance(drawn, int) else len(described["train_envs"])) > 8:
         described["algorithm"]["version"] += 1
     return described
+
+
+def default_precision(results: Results, sweep_name: str) -> Literal["float32", "auto"]:
+    """Up to 0.1.0 it was float32. A sweep keeps the one that it began with, and a new sweep takes its folder's."""
+    trained = [launch for launch in results.launches() if not (launch.is_imported or launch.imported_from)]
+    deciding = [launch for launch in trained if launch.name == sweep_name] or trained
+    return "float32" if any(launch.default_precision == "float32" for launch in deciding) else "auto"
 
 
 def code_marks(model: Model) -> CodeDigests:

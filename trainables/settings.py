@@ -277,7 +277,7 @@ class Settings(Options):
     """Randomly crop, flip, colour-jitter and grey each training image: true, or options such as {flip: false}."""
     eval_augment: Annotated[bool, ActsOn.DATA | ActsOn.READOUT, Off(False)] = False
     """Score the training environments on augmented images too, as DomainBed does."""
-    precision: Annotated[Literal["auto", "strict_float32", "float32", "tf32", "bfloat16"], ActsOn.GRADIENT] = "float32"
+    precision: Annotated[Literal["auto", "strict_float32", "float32", "tf32", "bfloat16"], ActsOn.GRADIENT] = "auto"
     """The arithmetic of the network's body. `auto` trains and scores it in 16 bits where the hardware is fast at it."""
     interpolate: Annotated[float | None, ActsOn.DERIVED] = Field(None, ge=0, le=1)
     """After training, score this share of the trained weights plus the rest of the initial ones, as WiSE-FT does."""

@@ -9,7 +9,7 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.options import Paths
 from ...datasets.loading.samplers import SamplerName
 from ...trainables.code_tracking.own_metrics import OwnMetric
-from ...trainables.migration import source_as_stored
+from ...trainables.migration import default_precision, source_as_stored
 from ...trainables.settings import MetricContext
 from ...trainables.store.results import Results
 from .header import BLOCKS, Header, check_name
@@ -34,6 +34,7 @@ class SweepFile:
     overrides: list[str]
     """Each `--set` that can change a table, as typed."""
     own_metrics: tuple[OwnMetric, ...] = ()
+    default_precision: str = "auto"
 
     def where(self, name: str) -> str | None:
         """The location of a top-level key, for `config_error`."""
@@ -77,7 +78,8 @@ def read_sweep(
     for name, example in [("datasets", "RotatedDigits: {}"), ("algorithms", "ERM: {}")]:
         tree[name] = _blocks(tree, name, example, top)
     shown = [" ".join(override.split()) for override in overrides if changes_the_table(override)]
-    sweep = SweepFile(path, content, paths, header, tree, forced, shown, own_metrics=context.own_metrics)
+    precision = default_precision(results, header.name) if results else "auto"
+    sweep = SweepFile(path, content, paths, header, tree, forced, shown, context.own_metrics, precision)
     _check_labels(sweep, [label for label in removed if label])
     return sweep
 

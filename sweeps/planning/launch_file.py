@@ -55,6 +55,8 @@ def describe_launch(sweep: SweepFile, runs: list[Run]) -> Launch:
     )
     if parents := [run.entry() for run in runs if run.is_only_parent]:
         launch = launch.model_copy(update={"parents": parents})
+    if sweep.default_precision == "auto":
+        launch = launch.model_copy(update={"default_precision": "auto"})
     if header.protocol:
         launch = launch.model_copy(update={"protocol": describe_protocol(sweep, runs)})
     return launch.model_copy(update={"own_metrics": _own_metrics(sweep)}) if sweep.own_metrics else launch
@@ -166,7 +168,9 @@ def _departures(sweep: SweepFile, configs: list[MergedConfig]) -> list[str]:
     found += [f"{label} is not one of its datasets" for label in others]
     affected: dict[str, list[MergedConfig]] = defaultdict(list)
     for config in configs:
-        usual = WHERE_POSSIBLE | config.usual
+        # DomainBed's precision is no departure, and neither is our default.
+        precision = "auto" if config.stated.get("precision") == "auto" else "float32"
+        usual = WHERE_POSSIBLE | config.usual | {"precision": precision}
         for name, value in config.stated.items():
             if name not in NO_EFFECT and (name not in usual or _text(value) != _text(usual[name])):
                 affected[f"{name}={_text(value)}"].append(config)

@@ -18,6 +18,7 @@ from ...trainables.migration import code_marks
 from ...trainables.models import Model
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.models.clip import Clip
+from ...trainables.models.small import MLP, LeNet
 from ...trainables.settings import MAX_BATCH, ActsOn, MetricContext, Settings, settings_acting_on
 from ...trainables.training.setup import stages_of
 from ..config.environments import EACH, assignments, leaving_one_more_out
@@ -76,7 +77,7 @@ class TemplateBuilder:
             train_envs, valid_envs, test_envs = map(list, roles)
             try:
                 model, settings = with_freezing(stated_model, self._settings(run, dataset, roles, where), dataset, run)
-                algorithm = stated.for_run(settings.max_steps)
+                settings, algorithm = with_precision(settings, model), stated.for_run(settings.max_steps)
                 settings = with_sampling(settings, algorithm, dataset, len(train_envs), config.control_for)
                 stages_of(algorithm, settings)
             except ValueError as error:
@@ -96,6 +97,7 @@ class TemplateBuilder:
 
     def _settings(self, run: dict[str, Any], dataset: Dataset, roles: Roles, where: str) -> Settings:
         given = {key: value for key, value in run.items() if key in Settings.model_fields}
+        given.setdefault("precision", self.sweep.default_precision)
         if set(roles.train) & set(dataset.official_splits().get("valid", [])):
             # It may be meant for other datasets, unless this one's own block has it.
             if key := key_of(self.sweep.tree["datasets"][where], "valid_fraction"):
@@ -217,6 +219,12 @@ def _without_steps(model: Model, settings: Settings) -> tuple[Model, Settings]:
     if isinstance(model, Clip) and not (settings.transform or "frozen" in model.model_fields_set):
         model = model.model_copy(update={"frozen": True, "lora": None, "trainable_blocks": None, "dropout": 0})
     return model, settings
+
+
+def with_precision(settings: Settings, model: Model) -> Settings:
+    """`auto` is `float32` for a network that is too small to gain, and for a user's, which may not bear 16 bits."""
+    may_mix = is_built_in(type(model)) and not isinstance(model, MLP | LeNet)
+    return settings if may_mix or settings.precision != "auto" else settings.model_copy(update={"precision": "float32"})
 
 
 def _is_stated(block: dict[str, Any], name: str) -> bool:

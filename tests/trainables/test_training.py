@@ -34,8 +34,8 @@ GOLDEN = {
     "CORAL": ("c44bff4dc55b22f8", 1.984868),
     "ERM augment=true": ("883d66343b91db7d", 2.190441),
     f"ERM model=lenet {BRIEFLY}": ("5b0f3023ac2ecf97", 2.306282),
-    f"ERM model=mnist_cnn lr=1e-3 {BRIEFLY}": ("7f29f6c475d33678", 2.368113),
-    f"ERM model=resnet18 model.pretrained=false lr=1e-5 {BRIEFLY}": ("596af5eb31aa2146", 2.267213),
+    f"ERM model=mnist_cnn precision=float32 lr=1e-3 {BRIEFLY}": ("7f29f6c475d33678", 2.368113),
+    f"ERM model=resnet18 model.pretrained=false precision=float32 lr=1e-5 {BRIEFLY}": ("596af5eb31aa2146", 2.267213),
 }
 
 

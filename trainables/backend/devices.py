@@ -89,7 +89,11 @@ def is_fast_in_bfloat16(device: torch.device) -> bool:
     """Without instructions for it, it is slower than float32."""
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and "avx512_bf16" in _processor().get("flags", "").split()
+    return device.type == "cpu" and processor_has_bfloat16()
+
+
+def processor_has_bfloat16() -> bool:
+    return "avx512_bf16" in _processor().get("flags", "").split()
 
 
 @cache

@@ -152,6 +152,8 @@ class Launch(Stored):
     """The run settings from `--set`."""
     overrides: list[str] | None = None
     """Each `--set` that can change a table, as typed. None in a launch that did not list them."""
+    default_precision: Literal["float32", "auto"] = "float32"
+    """Of the runs whose sweep file names none."""
     imported_from: str | None = None
     """For `import predictions`, the name of the file."""
     files: list[OwnFile] = []
