@@ -18,6 +18,7 @@ from ...trainables.metrics.calibrators import CALIBRATORS
 from .table_commands import add_results_option
 
 if TYPE_CHECKING:
+    from ...trainables.adaptation import Adapter
     from ...trainables.trained.model import TrainedModel
 
 log = logging.getLogger("shiftsweep")
@@ -28,6 +29,9 @@ def add_predict_options(parser: argparse.ArgumentParser) -> None:
     add_model_options(parser)
     add_input_options(parser)
     parser.add_argument("--probabilities", action="store_true", help="add a column p:CLASS for each class")
+    parser.add_argument(
+        "--adapt", metavar="METHOD", help="adapt to these examples: a name, ./file.py:Class or '{use: tent, lr: 1e-3}'"
+    )
 
 
 def add_export_options(parser: argparse.ArgumentParser) -> None:
@@ -82,20 +86,30 @@ def _load(key: str, options: argparse.Namespace, **more: Any) -> "TrainedModel":
     )
 
 
-def load_for_paths(key: str, options: argparse.Namespace) -> "TrainedModel":
+def load_for_paths(key: str, options: argparse.Namespace, **more: Any) -> "TrainedModel":
     """On a GPU if there is one."""
     from ...datasets.new_examples import ARRAY_SUFFIXES, load_array
     from ...trainables.backend.devices import take_device
     from ...trainables.migration import UnknownShape
 
     try:
-        model = _load(key, options)
+        model = _load(key, options, **more)
     except UnknownShape:
         if (first := options.paths[0].expanduser()).suffix.lower() not in ARRAY_SUFFIXES:
             raise
-        model = _load(key, options, like=load_array(first, options.array))
+        model = _load(key, options, like=load_array(first, options.array), **more)
     model.reader = replace(model.reader, array=options.array, decimal=options.decimal)
     return model.to(take_device(1))
+
+
+def _adapter(typed: str | None) -> "Adapter | None":
+    from ...datasets.core.options import Paths
+    from ...trainables.adaptation import Adapter
+    from ..config.registry import component
+    from ..config.yaml_input import parse
+
+    base: Any = Adapter
+    return None if typed is None else component(base, parse(typed, "--adapt", lines=False), "--adapt", Paths())
 
 
 def _export(options: argparse.Namespace) -> int:
@@ -112,7 +126,7 @@ def _export(options: argparse.Namespace) -> int:
 
 def _predict(options: argparse.Namespace) -> int:
     with running_own_code():
-        model = load_for_paths(options.key, options)
+        model = load_for_paths(options.key, options, adapt=_adapter(options.adapt))
         rows = model.predict(options.paths, options.probabilities)
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A file's name need not be UTF-8.

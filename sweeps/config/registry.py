@@ -20,7 +20,7 @@ from ...trainables.code_tracking.own_imports import gather
 from ...trainables.code_tracking.user_code import PREFIX, Source
 from ...trainables.models import MODELS, Model
 from ..process.driver_guard import raising_on_exit
-from .validation import unknown
+from .validation import unknown, validate
 from .yaml_input import config_error
 
 Kind = TypeVar("Kind", bound=Component)
@@ -60,6 +60,12 @@ def resolve(base: type[Kind], name: Any, where: object, paths: Paths) -> type[Ki
     if inspect.isabstract(kind):
         raise config_error(name, f"{class_name} must define {', '.join(sorted(kind.__abstractmethods__))}")
     return cast(type[Kind], kind)
+
+
+def component(base: type[Kind], block: Any, where: object, paths: Paths) -> Kind:
+    """From a name, or from a block with `use` and its options."""
+    options = dict(block) if isinstance(block, dict) else {"use": block}
+    return validate(resolve(base, options.pop("use", None), where, paths), options, where, paths)
 
 
 def _own_classes(module: ModuleType) -> dict[str, type]:

@@ -25,7 +25,7 @@ from ..config.header import can_select
 from ..config.merge import MergedConfig
 from ..config.placement import Placement
 from ..config.protocol import completed, with_each_held_out, with_swad_defaults
-from ..config.registry import resolve, user_errors
+from ..config.registry import component, user_errors
 from ..config.search_space import Choices, Draw, Location, expand, label
 from ..config.sweep_file import SweepFile
 from ..config.validation import unknown, validate
@@ -131,10 +131,7 @@ class TemplateBuilder:
         return self._datasets[key]
 
     def _component(self, base: Any, run: dict[str, Any], name: str) -> Any:
-        block, where = run[name], key_of(run, name)
-        options = dict(block) if isinstance(block, dict) else {"use": block}
-        kind = resolve(base, options.pop("use", None), where, self.sweep.paths)
-        return validate(kind, options, where, self.sweep.paths)
+        return component(base, run[name], key_of(run, name), self.sweep.paths)
 
     def _check_across_fields(self, template: RunTemplate, run: dict[str, Any], config: MergedConfig) -> None:
         settings, header = template.settings, self.sweep.header

@@ -3,12 +3,13 @@
 import json
 import os
 from collections.abc import Iterable
+from functools import cache, partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from ...datasets.core.options import file_digest
 from ...datasets.core.streams import stream_seed
@@ -16,9 +17,11 @@ from ...datasets.input_format import InputFormat
 from ...datasets.inputs import InputKind, Vectors
 from ...datasets.new_examples import Reader
 from ...datasets.storage.folders import Folders
+from ..adaptation import ADAPTERS, Adapter
 from ..algorithms import ALGORITHMS, Algorithm, Shapes
 from ..backend.process_state import remember_generators, seed_globals
 from ..metrics.calibrators import CALIBRATORS, TEMPERATURE, Calibrator
+from ..metrics.groups import Pair
 from ..migration import stored_network
 from ..models import MODELS, Model, Network
 from ..models.backbones import Backbone, frozen_backbone
@@ -27,9 +30,10 @@ from ..store.layout import RunFile
 from ..store.records import Adaptation, Record
 from ..store.results import Results
 from ..trial.weights import load_weights
+from .adapting import NewStreams
 from .classes import Rebuilder, require_same_code, with_options
 from .finding import find_run
-from .model import TrainedModel
+from .model import OnFrozenBackbone, TrainedModel
 
 CPU = torch.device("cpu")
 
@@ -39,6 +43,7 @@ def load_model(
     results: str | Path = "results",
     *,
     calibrate: str | bool | None = None,
+    adapt: str | Adapter | None = None,
     trust_code: bool = False,
     own_code: bool = True,
     files: Iterable[str | Path] = (),
@@ -52,12 +57,22 @@ def load_model(
         results: the results folder.
         calibrate: `temperature` (or True), `vector`, `isotonic` or `robust-isotonic`. It is fitted on the run's saved
             `id_valid` logits, as in a table.
+        adapt: a method of test-time adaptation, by name or as an `Adapter`, which `logits` and `predict` then apply
+            to what they are given. By default the run's own, if it has one.
         trust_code: a model that is not built in, or an algorithm that changes its layers, is built by running the copy
             of its Python files in the results folder. Unless you launched that code yourself, this needs True.
         own_code: False refuses such a run, whoever launched it.
         files: if an option of your model names a file that has since moved, its new path.
         like: some inputs of the run's dataset. Only an earlier version's run on your own arrays may need them.
     """
+    if adapt and calibrate:
+        raise ResultsError(
+            "a calibrator that was fitted before adaptation does not fit after it. Add a row with `adapt` to the "
+            "sweep, which trains nothing, and calibrate that row's run"
+        )
+    if isinstance(adapt, str) and adapt not in ADAPTERS:
+        raise ResultsError(f"there is no method {adapt!r}; choose one of {', '.join(ADAPTERS)}, or give an Adapter")
+    adapter = ADAPTERS[adapt].model_validate({}) if isinstance(adapt, str) else adapt
     folder = Results(results)
     record = find_run(folder, str(key))
     calibrator = _calibrator(folder, record, TEMPERATURE if calibrate is True else calibrate) if calibrate else None
@@ -79,25 +94,15 @@ def load_model(
             adapted = with_options(algorithm, record.spec.algorithm, paths), described.adapted
         for component in (model, adapted[0]) if adapted else (model,):
             require_same_code(folder, record, component)
+        if not adapter and (stored := record.spec.adapter):
+            adapter = with_options(rebuilder.kind(stored, ADAPTERS.values()), stored, paths)
+            require_same_code(folder, record, adapter)
         network = _network(record, model, adapted, form.kind, weights)
     finally:
         rewind()
-    return TrainedModel(record, network, Reader(form, fitted, encode=model.encode), calibrator)
-
-
-class _OnFrozenBackbone(Network):
-    """Its `head` is the whole network that was trained on the features."""
-
-    def __init__(self, backbone: nn.Module, trained: Network) -> None:
-        super().__init__(backbone, trained)
-        self.context_size = trained.context_size
-
-    def outputs_from(self, features: Tensor) -> tuple[Tensor, Tensor]:
-        return self.head(features)
-
-    def train(self, mode: bool = True) -> Self:
-        super().train(mode).body.eval()
-        return self
+    unadapted = record.spec.parents[0] if record.spec.adapter else record.key
+    streams = NewStreams(adapter, record, cache(partial(_validation, folder, record, unadapted))) if adapter else None
+    return TrainedModel(record, network, Reader(form, fitted, encode=model.encode), calibrator, streams)
 
 
 def _network(
@@ -127,7 +132,7 @@ def _network(
             f"the weights of run {record.key} do not fit the network that is built here for inputs of shape "
             f"{kind.shape}. It was trained with {record.provenance.versions}. {str(error)[:600]}"
         ) from None
-    return _OnFrozenBackbone(backbone, network) if backbone else network
+    return OnFrozenBackbone(backbone, network) if backbone else network
 
 
 def _preprocessing(results: Results, record: Record) -> dict[str, Any] | None:
@@ -145,7 +150,11 @@ def _calibrator(results: Results, record: Record, name: str) -> Calibrator:
         raise ResultsError(f"there is no calibrator {name!r}; choose one of {', '.join(CALIBRATORS)}")
     if "id_valid" not in record.scores:
         raise ResultsError(f"a calibrator is fitted on id_valid, but run {record.key} has valid_fraction 0")
-    saved = results.predictions(record.key)
-    return CALIBRATORS[name](
-        [(saved[f"id_valid/{env}/logits"], saved[f"id_valid/{env}/labels"]) for env in record.scores["id_valid"]]
-    )
+    return CALIBRATORS[name](_validation(results, record, record.key))
+
+
+def _validation(results: Results, record: Record, key: str) -> list[Pair]:
+    """The logits and labels that the run `key` saved, for each of the record's validation environments."""
+    environments = record.scores.get("id_valid", {})
+    saved = results.predictions(key) if environments else {}
+    return [(saved[f"id_valid/{env}/logits"], saved[f"id_valid/{env}/labels"]) for env in environments]

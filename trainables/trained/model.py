@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -10,6 +10,7 @@ import torch
 from scipy.special import softmax
 from torch import Tensor, nn
 
+from ...datasets.base import Examples
 from ...datasets.core.errors import InputError
 from ...datasets.loading.feed import Feed
 from ...datasets.new_examples import Reader, Source, Unlabelled
@@ -20,8 +21,24 @@ from ..metrics.calibrators import Calibrator, TemperatureScaling
 from ..models import Network
 from ..store.records import Record
 from ..training.evaluation import Diverged, Evaluator
+from .adapting import NewStreams
 
 log = logging.getLogger("shiftsweep")
+
+
+class OnFrozenBackbone(Network):
+    """Its `head` is the whole network that was trained on the features."""
+
+    def __init__(self, backbone: nn.Module, trained: Network) -> None:
+        super().__init__(backbone, trained)
+        self.context_size = trained.context_size
+
+    def outputs_from(self, features: Tensor) -> tuple[Tensor, Tensor]:
+        return self.head(features)
+
+    def train(self, mode: bool = True) -> Self:
+        super().train(mode).body.eval()
+        return self
 
 
 class TrainedModel(nn.Module):
@@ -35,12 +52,19 @@ class TrainedModel(nn.Module):
     A tensor counts as already preprocessed.
     """
 
-    def __init__(self, record: Record, network: Network, reader: Reader, calibrator: Calibrator | None) -> None:
+    def __init__(
+        self,
+        record: Record,
+        network: Network,
+        reader: Reader,
+        calibrator: Calibrator | None,
+        adaptation: NewStreams | None,
+    ) -> None:
         super().__init__()
         self.record, self.key, self.classes = record, record.key, list(record.classes)
         self.network = network
         """From preprocessed inputs to the uncalibrated logits and the features. It includes any frozen backbone."""
-        self.reader, self.calibrator = reader, calibrator
+        self.reader, self.calibrator, self.adaptation = reader, calibrator, adaptation
         network.reads_batch = record.reads_batch
         self.eval()
 
@@ -60,6 +84,8 @@ class TrainedModel(nn.Module):
 
     def forward(self, inputs: Tensor) -> Tensor:
         """Gradients pass through a temperature, but through no other calibrator."""
+        if self.adaptation:
+            raise InputError("this model adapts to its inputs, so call `logits`. Its `network` is the unadapted one")
         logits = self.network(inputs)[0]
         if self.calibrator is None:
             return logits
@@ -103,17 +129,28 @@ class TrainedModel(nn.Module):
         return self.reader.read(source)
 
     def _scored(self, source: Source | Tensor) -> Iterator[tuple[Unlabelled, np.ndarray]]:
-        # Not `running`, which would change the threads and the allocator of the caller's process.
-        evaluator = Evaluator(Engine(self.network, self.device, "float32", None, 1, NO_GPU_OPTIONS))
-        for part in self._read(source):
-            if len(part.ids) < (context := self.network.context_size or 0):
-                log.warning(
-                    "This network takes its context from batches of %d examples, and got only %d.",
-                    context,
-                    len(part.ids),
-                )
-            try:
-                logits = evaluator.logits(part.examples)
-            except Diverged:
-                raise InputError("the network's logits are not finite. Are the inputs on its data's scale?") from None
+        parts = self._read(source)
+        try:
+            each_logits = self._logits_of([part.examples for part in parts])
+        except Diverged:
+            cause = "Are the inputs on its data's scale" + ", and is the rate of adaptation low" * bool(self.adaptation)
+            raise InputError(f"the network's logits are not finite. {cause}?") from None
+        for part, logits in zip(parts, each_logits, strict=True):
             yield part, self.calibrator(logits) if self.calibrator else logits
+
+    def _logits_of(self, parts: list[Examples]) -> list[np.ndarray]:
+        network = self.network
+        if (fewest := min(map(len, parts))) < (context := network.context_size or 0):
+            log.warning("This network takes its context from batches of %d examples, and got only %d.", context, fewest)
+        if not self.adaptation:
+            return list(map(self._evaluator(network).logits, parts))
+        if isinstance(network, OnFrozenBackbone):
+            # As in a run, only what was trained on the features adapts.
+            features = map(self._evaluator(Network(network.body, nn.Identity())).logits, parts)
+            parts = [Unlabelled([], each).examples for each in features]
+            network = cast(Network, network.head)
+        return self.adaptation.logits(self._evaluator(network), parts)
+
+    def _evaluator(self, network: Network) -> Evaluator:
+        # Not `running`, which would change the threads and the allocator of the caller's process.
+        return Evaluator(Engine(network, self.device, "float32", None, 1, NO_GPU_OPTIONS))

@@ -35,6 +35,11 @@ def export_model(model: TrainedModel, out: str | Path) -> Path:
     """
     require_onnx()
     _require_own_files(out := Path(out).expanduser())
+    if model.adaptation:
+        raise InputError(
+            f"run {model.key} adapts to its inputs, so it has no fixed network. Export the run of the plain row, or "
+            "use `shiftsweep predict`"
+        )
     if model.network.reads_batch or model.network.context_size:
         raise InputError(
             f"run {model.key} predicts from an example and from others of its environment, so no fixed graph gives "

@@ -31,7 +31,7 @@ Batch = dict[str, Tensor]
 class _Graph(nn.Module):
     def __init__(self, model: TrainedModel) -> None:
         super().__init__()
-        self.network = _without_adapters(model.network)
+        self.network = _with_lora_merged(model.network)
         self.calibrate = as_module(model.calibrator) if model.calibrator else None
         self.outputs = ["logits", "probabilities", *["uncalibrated_logits"] * bool(model.calibrator)]
 
@@ -43,7 +43,7 @@ class _Graph(nn.Module):
         return calibrated.float(), calibrated.softmax(dim=1).float(), logits
 
 
-def _without_adapters(network: Network) -> Network:
+def _with_lora_merged(network: Network) -> Network:
     if any(isinstance(part, PartlyTrained) for part in network.modules()):
         as_plain_layers(network := deepcopy(network))
     return network
@@ -60,8 +60,8 @@ def _joined(batch: Batch) -> Tensor:
 def _example(model: TrainedModel, count: int) -> Batch:
     if not (text := model.reader.form.text):
         return {"inputs": model.reader.form.kind.example(count)}
-    # Their lengths differ, so that there is padding.
-    tokens = model.preprocess([["a good one " * (row + 1)] * len(text.columns) for row in range(count)])
+    # Their lengths differ, so that there is padding. The fifth is as long as most networks allow.
+    tokens = model.preprocess([["a good one " * 4**row] * len(text.columns) for row in range(count)])
     ids, segments = tokens[:, :, tokens[:, 1].any(dim=0)].unbind(dim=1)
     parts = {"input_ids": ids, "attention_mask": segments.sign(), "token_type_ids": (segments - 1).clamp(min=0)}
     return {name: parts[name].contiguous() for name in token_inputs(model.reader)}

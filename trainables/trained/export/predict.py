@@ -188,7 +188,7 @@ def _written_number(cell: str, name: str, column: Json) -> float:
 
 def category(cell: Any, name: str, column: Json) -> str | None:
     """None if it is missing."""
-    text = "" if cell is None else str(cell).strip()
+    text = "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell).strip()
     is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
     if text in column["missing"] or (is_number and float(text) in column["missing_numbers"]):
         return None
@@ -315,7 +315,7 @@ def main(paths: list[str]) -> None:
         try:
             ids, examples = examples_in(path, model.form)
             probabilities = model.probabilities(examples)
-        except (OSError, ValueError, csv.Error) as error:
+        except Exception as error:
             sys.exit(f"error: {path}: {error}")
         for each, chances in zip(ids, probabilities, strict=True):
             if len(paths) > 1 and each != path:
