@@ -12,12 +12,21 @@ from ..summary.comparisons import Comparison, Verdict
 EMPTY = "–"
 CHANGED_CODE_MARK = "‡"
 TEST_INPUTS_MARK = "§"
+WARMUP_MARK = "[warm-up]"
+VERDICT_MARKS = {Verdict.BETTER: "▲", Verdict.WORSE: "▼"}
 
 
 @dataclass(frozen=True)
 class Entry:
     text: str
     bold: bool = False
+    """It is the best mean."""
+    marks: tuple[str, ...] = ()
+    """Those with which the text ends."""
+
+    @property
+    def value(self) -> str:
+        return self.text.removesuffix("".join(f" {mark}" for mark in self.marks))
 
 
 class Heading(NamedTuple):
@@ -37,6 +46,8 @@ class Grid:
     """The columns that are aligned left. The rows' titles are column 0."""
     splits: frozenset[str] = frozenset()
     """Those that it shows."""
+    title: str = ""
+    """Says all that the corner and the groups say, for a format that prints it in their place."""
 
     @property
     def group_spans(self) -> list[tuple[str, int]]:
@@ -73,70 +84,71 @@ def interval_text(interval: tuple[float, float] | None, decimals: int, signed: b
 
 def spread_text(values: Sequence[SeedValue], planned: int, decimals: int, spread: str = DEFAULT_SPREAD) -> str:
     """Such as `72.0 ± 2.3 [4/5]`."""
-    return _mean_text(values, SPREADS[spread].of(values), planned, decimals)
+    return " ".join([_mean_text(values, SPREADS[spread].of(values), decimals), *_seeds_mark(values, planned)])
 
 
-def _mean_text(values: Sequence[SeedValue], std: float | None, planned: int, decimals: int) -> str:
-    mean = mean_of(values)
-    text = EMPTY if mean is None else number(mean, decimals)
-    if mean is not None:
-        text += " (n=1)" if std is None else f" ± {number(std, decimals)}"
-    return text + (f" [{len(values)}/{planned}]" if len(values) < planned else "")
+def _mean_text(values: Sequence[SeedValue], std: float | None, decimals: int) -> str:
+    if (mean := mean_of(values)) is None:
+        return EMPTY
+    return number(mean, decimals) + (" (n=1)" if std is None else f" ± {number(std, decimals)}")
 
 
-def cell_entry(cell: Cell, verdict: Verdict | None, spread: str = DEFAULT_SPREAD) -> Entry:
-    column, decimals = cell.column, cell.row.decimals
+def _seeds_mark(values: Sequence[SeedValue], planned: int) -> list[str]:
+    return [f"[{len(values)}/{planned}]"] * (len(values) < planned)
+
+
+def _marked(value: str, marks: list[str], bold: bool = False) -> Entry:
+    return Entry(" ".join([value, *marks]), bold, tuple(marks))
+
+
+def cell_entry(cell: Cell, verdict: Verdict | None, spread: str = DEFAULT_SPREAD, is_best: bool = False) -> Entry:
+    decimals = cell.row.decimals
     if cell.is_infinite:
         return Entry("infinite")
     if not cell.values and not cell.lacks_seeds:
         return Entry(EMPTY)
-    text = _mean_text(cell.values, cell.plus_minus(spread), len(column.runs), decimals)
-    text += f" ({interval_text(cell.interval, decimals)})" * bool(cell.interval) + " †" * (verdict == Verdict.WORSE)
-    text += _marks(cell) + " [warm-up]" * cell.in_warmup
+    marks = [VERDICT_MARKS[verdict]] if verdict else []
+    marks += [*_seeds_mark(cell.values, len(cell.column.runs)), *_marks(cell), *[WARMUP_MARK] * cell.in_warmup]
+    if cell.interval:
+        marks.insert(0, f"({interval_text(cell.interval, decimals)})")
     if cell.floor is not None and cell.overconfidence is not None:
-        text += f" [floor {number(cell.floor, decimals)}, {'over' if cell.overconfidence > 0 else 'under'}]"
-    return Entry(text, bold=verdict == Verdict.BETTER)
+        marks.append(f"[floor {number(cell.floor, decimals)}, {'over' if cell.overconfidence > 0 else 'under'}]")
+    return _marked(_mean_text(cell.values, cell.plus_minus(spread), decimals), marks, is_best)
 
 
 def short_entry(cell: Cell, spread: str = DEFAULT_SPREAD) -> Entry:
     if not cell.short:
         return Entry(EMPTY)
-    return Entry(spread_text(cell.short, len(cell.column.runs), cell.row.decimals, spread) + _marks(cell))
+    value = _mean_text(cell.short, SPREADS[spread].of(cell.short), cell.row.decimals)
+    return _marked(value, [*_seeds_mark(cell.short, len(cell.column.runs)), *_marks(cell)])
 
 
 def published_entry(cell: Cell) -> Entry:
-    if cell.published is None:
-        return Entry(EMPTY)
-    text = " ± ".join(number(value, cell.row.decimals) for value in cell.published)
-    if cell.mean is None:
-        return Entry(text)
-    return Entry(f"{text} ({number(cell.mean - cell.published[0], cell.row.decimals, signed=True)})")
+    return Entry(" ± ".join(number(value, cell.row.decimals) for value in cell.published or ()) or EMPTY)
 
 
 def verdict_sentence(comparison: Comparison) -> str:
     difference = comparison.difference
     direction = "higher" if difference.mean > 0 else "lower"
-    if comparison.holds:
-        return f"{direction} than {comparison.baseline.column.title} ({comparison.verdict}); the difference holds"
+    if comparison.is_significant:
+        return f"significantly {direction} ({comparison.verdict})"
     if difference.sd is None:
-        return "one paired seed cannot tell; run more" if comparison.is_paired else "one seed cannot tell; run more"
+        return "not tested: one seed"
     if difference.p is None:
-        return "neither varies over its seeds, so seeds cannot tell"
+        return "not tested: neither varies over its seeds"
     if comparison.adjusted_p is None:
-        return "not tested"
+        return "not tested: descriptive" if comparison.is_descriptive else "not tested"
     if not difference.sd:
-        tied = f"{direction} by the same amount in every seed, but the seeds are too few for a test"
+        tied = f"not significant: {direction} by the same amount in every seed, but the seeds are too few"
         return tied if comparison.is_inconclusive else "identical in every seed"
-    finding = "no detectable difference"
-    if comparison.is_inconclusive:
-        finding = f"{direction} by its own interval, but not once corrected"
+    finding = "not significant" + " after correction" * comparison.is_inconclusive
     if comparison.has_ensemble:
         # More seeds would make another ensemble, with another difference.
         return finding
     needed = seeds_needed(difference.mean, difference.sd, comparison.family)
     amount = f"about {max(needed, difference.n + 1)}" if needed else f"over {MAX_SEEDS:,}"
-    return f"{finding}; {amount} seeds would resolve one of this size"
+    return f"{finding}; this size needs {amount} seeds"
 
 
-def _marks(cell: Cell) -> str:
-    return f" {CHANGED_CODE_MARK}" * bool(cell.changed_code) + f" {TEST_INPUTS_MARK}" * cell.saw_test_inputs
+def _marks(cell: Cell) -> list[str]:
+    return [CHANGED_CODE_MARK] * bool(cell.changed_code) + [TEST_INPUTS_MARK] * cell.saw_test_inputs

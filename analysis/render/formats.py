@@ -3,7 +3,8 @@
 import re
 import textwrap
 import unicodedata
-from functools import partial
+from collections.abc import Sequence
+from typing import NamedTuple
 
 from ..summary.runs import RunState
 from .entries import Entry, Grid, Heading
@@ -18,9 +19,13 @@ def _width(text: str) -> int:
     return len(text) + wide
 
 
+def _printable(text: str) -> str:
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text)
+
+
 def aligned(rows: list[list[str]], left: tuple[int, ...] = (0,)) -> list[str]:
     """A line for each row. The columns in `left` are aligned left, and the others right."""
-    rows = [[re.sub(r"[\x00-\x1f\x7f-\x9f]", "?", text) for text in row] for row in rows]
+    rows = [list(map(_printable, row)) for row in rows]
     widths = [max(map(_width, column)) for column in zip(*rows, strict=True)]
 
     def padded(index: int, text: str) -> str:
@@ -30,15 +35,30 @@ def aligned(rows: list[list[str]], left: tuple[int, ...] = (0,)) -> list[str]:
     return ["  ".join(padded(index, text) for index, text in enumerate(row)).rstrip() for row in rows]
 
 
-def as_text(grids: list[Grid], caption: str, notes: list[str]) -> str:
-    blocks = ["\n".join(_text_lines(page)) for grid in grids for page in _pages(grid)]
-    fill = partial(textwrap.fill, width=TEXT_WIDTH - 20, break_on_hyphens=False)
-    prose = [fill(caption), *(fill(note, initial_indent="- ", subsequent_indent="  ") for note in notes)]
-    return "\n\n".join([*blocks, "\n".join(prose)])
+class Prose(NamedTuple):
+    """What follows the grids."""
+
+    verdicts: list[str]
+    method_line: str
+    warnings: list[str]
+    method: str = ""
+    """Empty unless the notes were asked for, as is `details`."""
+    details: Sequence[str] = ()
 
 
-def _starred(entry: Entry) -> str:
-    return entry.text + " *" * entry.bold
+def as_text(grids: list[Grid], prose: Prose) -> str:
+    def filled(texts: Sequence[str], lead: str = "") -> list[str]:
+        wrapper = textwrap.TextWrapper(TEXT_WIDTH, lead, "  " * bool(lead), break_on_hyphens=False)
+        return [wrapper.fill(_printable(text)) for text in texts if text]
+
+    paragraphs = [
+        *(_text_lines(page) for grid in grids for page in _pages(grid)),
+        filled(prose.verdicts),
+        filled([prose.method_line + " Details: --notes" * (not prose.details)]) + filled(prose.warnings, "! "),
+        filled([prose.method]),
+        filled(prose.details, "- "),
+    ]
+    return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
 
 def _heading_lines(heading: Heading) -> tuple[str, str, str]:
@@ -53,19 +73,37 @@ def _pages(grid: Grid) -> list[Grid]:
     if len(grid.left) > 1:
         return [grid]
     room = TEXT_WIDTH - max(_width(title) for title, _ in [(grid.corner, None), *grid.rows])
+    has_shared_group = len(grid.group_spans) == 1
     widths = [
-        2
-        + max(_width(text) for text in [*_heading_lines(heading), *(_starred(entries[n]) for _, entries in grid.rows)])
+        2 + max(map(_width, _text_column(heading, [row[n] for _, row in grid.rows])[has_shared_group:]))
         for n, heading in enumerate(grid.headings)
     ]
     return grid.in_parts(widths, room)
 
 
+def _text_column(heading: Heading, entries: list[Entry]) -> list[str]:
+    """The three lines of its heading, and its entries. Marks hang to the right, so that the numbers line up."""
+    tails = [entry.text.removeprefix(entry.value) for entry in entries]
+    room = max(map(len, tails))
+    texts = [entry.value + tail.ljust(room) for entry, tail in zip(entries, tails, strict=True)]
+    widest = max(map(len, texts))
+    return [*(line + " " * max(0, min(room, widest - _width(line))) for line in _heading_lines(heading)), *texts]
+
+
 def _text_lines(grid: Grid) -> list[str]:
-    groups, titles, qualifiers = zip(*map(_heading_lines, grid.headings), strict=True)
-    head = [["", *groups]] * any(groups) + [[grid.corner, *titles]] + [["", *qualifiers]] * any(qualifiers)
-    lines = aligned(head + [[title, *map(_starred, entries)] for title, entries in grid.rows], grid.left)
-    return [*lines[: len(head)], "-" * max(map(_width, lines)), *lines[len(head) :]]
+    columns = [_text_column(heading, [row[n] for _, row in grid.rows]) for n, heading in enumerate(grid.headings)]
+    titles = ["", "" if grid.title else grid.corner, "", *(title for title, _ in grid.rows)]
+    groups, names, qualifiers, *body = map(list, zip(titles, *columns, strict=True))
+    # A group that all columns share is said once, above them.
+    title = grid.title or (grid.headings[0].group if len(grid.group_spans) == 1 else "")
+    head = (
+        [groups] * (not title and any(map(str.strip, groups)))
+        + [names]
+        + [qualifiers] * any(map(str.strip, qualifiers))
+    )
+    lines = aligned(head + body, grid.left)
+    rule = "-" * max(map(_width, lines))
+    return [*[_printable(title)] * bool(title), *lines[: len(head)], rule, *lines[len(head) :]]
 
 
 def markdown_text(text: str) -> str:
@@ -74,12 +112,17 @@ def markdown_text(text: str) -> str:
     return re.sub(special, r"\\\g<0>", " ".join(text.splitlines()))
 
 
-def as_markdown(grids: list[Grid], caption: str, notes: list[str]) -> str:
+def as_markdown(grids: list[Grid], prose: Prose) -> str:
     def line(texts: list[str]) -> str:
         return "| " + " | ".join(texts) + " |"
 
     def cell(entry: Entry) -> str:
-        return f"**{markdown_text(entry.text)}**" if entry.bold else markdown_text(entry.text)
+        if not entry.bold:
+            return markdown_text(entry.text)
+        return " ".join([f"**{markdown_text(entry.value)}**", *map(markdown_text, entry.marks)])
+
+    def items(texts: Sequence[str]) -> str:
+        return "\n".join(f"- {markdown_text(text)}" for text in texts)
 
     blocks = []
     for grid in grids:
@@ -89,5 +132,5 @@ def as_markdown(grids: list[Grid], caption: str, notes: list[str]) -> str:
         rule = [":--" if index in grid.left else "--:" for index in range(len(head))]
         body = [line([markdown_text(title), *map(cell, entries)]) for title, entries in grid.rows]
         blocks.append("\n".join([line(head), line(rule), *body]))
-    listed = ["\n".join(f"- {markdown_text(note)}" for note in notes)] if notes else []
-    return "\n\n".join([*blocks, markdown_text(caption), *listed])
+    blocks += [*map(markdown_text, [*prose.verdicts, prose.method_line]), items(prose.warnings)]
+    return "\n\n".join(filter(None, [*blocks, markdown_text(prose.method), items(prose.details)]))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from ...trainables.metrics import SPLITS
 from ..summary.cells import Cell
@@ -107,7 +108,13 @@ def _held_out_grids(cells: list[Cell], summary: Summary) -> list[Grid]:
     blocks: dict[tuple[str, Row], list[Cell]] = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: cell.column.is_average):
         blocks[cell.column.data.dataset, cell.row].append(cell)
-    return [_by_algorithm(row.title, block, _held_out, summary) for (_, row), block in blocks.items()]
+    return [
+        replace(
+            _by_algorithm(row.title, block, _held_out, summary),
+            title=f"{dataset}, {row.title}{' (%)' * row.definition.percent} on each held-out environment",
+        )
+        for (dataset, row), block in blocks.items()
+    ]
 
 
 def _held_out(cell: Cell) -> Heading:
@@ -131,7 +138,11 @@ def _series(title: str, cells: Sequence[Cell | None], summary: Summary) -> list[
     verdicts, spread = summary.verdicts, summary.view.spread
     has_short, series = any(cell.short for cell in present), []
     if not has_short or any(cell.values for cell in present):
-        series.append((title, [cell_entry(cell, verdicts.get(cell.key), spread) if cell else empty for cell in cells]))
+        entries = [
+            cell_entry(cell, verdicts.get(cell.key), spread, cell.key in summary.best) if cell else empty
+            for cell in cells
+        ]
+        series.append((title, entries))
     if has_short:
         series.append((f"{title}, {RunState.SHORT}", [short_entry(cell, spread) if cell else empty for cell in cells]))
     if any(cell.published for cell in present):

@@ -5,11 +5,16 @@ from collections.abc import Collection, Iterable
 from ..summary.notes import MAX_LISTED
 
 
-def listed(items: Iterable[str], separator: str = ", ") -> str:
-    """The first MAX_LISTED, and how many more there are."""
+def listed(items: Iterable[str], separator: str = ", ", most: int = MAX_LISTED) -> str:
+    """The first of them, and how many more there are."""
     items = list(items)
-    more = f" and {len(items) - MAX_LISTED} more" if len(items) > MAX_LISTED else ""
-    return separator.join(items[:MAX_LISTED]) + more
+    return separator.join(items[:most]) + f" and {len(items) - most} more" * (len(items) > most)
+
+
+def and_list(items: Iterable[str], comma: str = "") -> str:
+    """Such as `A, B and C`."""
+    *others, last = items
+    return f"{', '.join(others)}{comma} and {last}" if others else last
 
 
 def value_range(values: Collection[float]) -> str:

@@ -16,10 +16,10 @@ from ..summary.rows import Reduction
 from ..summary.runs import RunState
 from ..summary.summarize import Summary, View, summarize
 from .entries import verdict_sentence
-from .formats import as_markdown, as_text
+from .formats import Prose, as_markdown, as_text
 from .latex import as_latex, default_label
 from .layouts import AUTO, comparison_grid, grids
-from .wording import caption, notes, warnings
+from .wording import caption, details, method, method_line, notes, verdicts, warnings
 
 LABEL_FIELDS = ["dataset", "held_out", "algorithm", "setting", "split", "scope", "metric"]
 CELL_FIELDS = ["mean", "std", "n", "planned", "excluded", "steps", "floor", "verdict", "published", "difference"]
@@ -59,7 +59,12 @@ def as_csv(summary: Summary, comparisons: bool) -> str:
 
 
 def prose_json(summary: Summary) -> Json:
-    return {"caption": caption(summary), "notes": notes(summary), "warnings": warnings(summary)}
+    return {
+        "caption": caption(summary),
+        "notes": notes(summary),
+        "warnings": warnings(summary),
+        "verdicts": verdicts(summary),
+    }
 
 
 def cells_json(summary: Summary) -> list[Json]:
@@ -134,7 +139,8 @@ def _comparison_json(comparison: Comparison, summary: Summary) -> Json:
         "pooled_p": comparison.pooled_p,
         "family": comparison.family,
         "adjusted_p": comparison.adjusted_p,
-        "holds": comparison.holds,
+        "significant": comparison.is_significant,
+        "holds": comparison.is_significant,
         "sentence": verdict_sentence(comparison),
         "paired": comparison.is_paired,
         **({"example_interval": comparison.example_interval} if summary.view.intervals else {}),
@@ -168,16 +174,26 @@ FORMATS = [*GRID_FORMATS, "latex", *EXPORT_FORMATS]
 
 
 def render(
-    summary: Summary, format_name: str, compare: bool = False, layout: str = AUTO, label: str | None = None
+    summary: Summary,
+    format_name: str,
+    compare: bool = False,
+    layout: str = AUTO,
+    label: str | None = None,
+    with_notes: bool = False,
 ) -> str:
     """In one of FORMATS. `compare` adds the comparisons, and `label` is for LaTeX."""
     if format_name in EXPORT_FORMATS:
         return EXPORT_FORMATS[format_name](summary, compare)
+    shown = grids(summary, layout)
     comparisons = [comparison_grid(summary.comparisons)] if compare and summary.comparisons else []
-    content = grids(summary, layout) + comparisons, caption(summary), notes(summary)
     if format_name == "latex":
-        return as_latex(*content, label or default_label(summary.launch.name))
-    return GRID_FORMATS[format_name](*content)
+        return as_latex(
+            shown + comparisons, caption(summary), notes(summary), label or default_label(summary.launch.name)
+        )
+    prose = Prose(verdicts(summary), method_line(summary, shown, bold=format_name != "text"), warnings(summary))
+    if with_notes:
+        prose = prose._replace(method=method(summary), details=details(summary))
+    return GRID_FORMATS[format_name](shown + comparisons, prose)
 
 
 def default_table(results: Results, launch: Launch) -> str:

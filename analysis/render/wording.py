@@ -3,6 +3,7 @@
 A template is a string for `str.format` or a function, and gets the note's values. It decides nothing but the wording.
 """
 
+import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -12,15 +13,17 @@ from ...trainables.metrics.temperature import BOUNDS
 from ..stats.bootstrap import BINNED_ESTIMATORS, DRAWS, MIN_UNITS
 from ..stats.ensembles import MIN_JACKKNIFE
 from ..summary.cells import Lost
-from ..summary.notes import Note
+from ..summary.notes import DETAIL, KEY, METHOD, RESULT, WARNING, Level, Note
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import RunState
 from ..summary.selection import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from ..summary.splits import Guess, Where
 from ..summary.steps import StepRule, Steps
 from ..summary.summarize import Summary
-from .entries import CHANGED_CODE_MARK, TEST_INPUTS_MARK
+from .entries import CHANGED_CODE_MARK, TEST_INPUTS_MARK, VERDICT_MARKS, WARMUP_MARK, Grid
+from .layouts import grids
 from .phrases import counted, listed, value_range
+from .verdicts import verdict
 
 Templates = dict[str, str | Callable[..., str]]
 Names = Sequence[str]
@@ -53,12 +56,6 @@ TRIAL_RULES = {
     "each scored in a further run that holds it out too",
     ORACLE: "the oracle: the draw whose last step is most accurate on the rest of the test environment. "
     "This reads the test environment",
-}
-DIFFERENCES = {
-    "other_settings": "run settings",
-    "other_test_envs": "test environments",
-    "separated": "test data",
-    "averaged": "weight averaging",
 }
 CALIBRATORS = {
     "vector": "'vector' is a scale and a bias for each class",
@@ -115,8 +112,8 @@ def _heading(sweeps: list[tuple[str, Names, Names]], spread: str, seeds: Span, n
         launched = ["launched with" + "".join(f" --set {each}" for each in overrides)] * bool(overrides)
         among_several = f"{name} ({'; '.join([listed(algorithms) or 'no further runs', *launched])})"
         names.append(among_several if len(sweeps) > 1 else ", ".join([name, *launched]))
-    over = f"mean ± {spread} over n={value_range(seeds)} seeds" if max(seeds) > 1 else "n=1 seed, so no spread"
-    plain = f" ({' and '.join(not_in_percent)} as {'they are' if len(not_in_percent) > 1 else 'it is'})"
+    over = f"mean ± {spread} of {value_range(seeds)} seeds" if max(seeds) > 1 else "one seed"
+    plain = f" except for {' and '.join(not_in_percent)}"
     return f"{' and '.join(names)}: {over}, in percent{plain * bool(not_in_percent)}."
 
 
@@ -170,27 +167,31 @@ def _setting_rule(metric: str, names: Names, oracle_steps: bool, provisional: bo
     return f"Settings{_for(names, 'of')} were chosen{' provisionally' * provisional} by the mean over seeds of {read}."
 
 
-def _finding(
-    baselines: Names, holds: bool, inconclusive: bool, paired: bool, unpaired: bool, only_tests: bool, only_named: bool
-) -> str:
-    baseline = baselines[0] if len(baselines) == 1 else "each one's baseline"
-    finding = f"No difference from {baseline} {'holds' if inconclusive else 'is detectable'}"
-    if holds:
-        finding = f"Bold (or *) is better and † is worse than {baseline}"
-    test = " or ".join(["paired"] * paired + ["unpaired"] * unpaired)
-    rows = "OOD-Test" if only_tests else "the named measures" if only_named else "OOD-Test and the named measures"
-    return f"{finding} ({test} t-test of {rows}, Holm-corrected, 5% level)."
+def _chosen_on(steps: Names, settings: Names, some_unknown: bool) -> str:
+    def on(data: Names) -> str:
+        return f"chosen on {' or '.join(filter(None, data))} data"
+
+    clauses = [f"settings were {on(settings)}"] * bool(settings)
+    if steps and steps == settings:
+        clauses = [f"settings and steps were {on(steps)}"]
+    elif any(steps):
+        clauses.append(f"steps were {'fixed or ' * ('' in steps)}{on(steps)}")
+    elif steps:
+        clauses.append("runs are scored at their last step")
+    clauses += ["model selection is unknown for imported predictions"] * some_unknown
+    return "; ".join(clauses).capitalize() + "."
 
 
-def _test(paired: bool, unpaired: Names, pooled: bool, families: Span, datasets: int) -> str:
-    test = "paired over seeds"
-    if not paired:
-        test = "Welch's, since the seeds are not paired"
-    elif unpaired:
-        test = f"Welch's for {listed(unpaired)}, whose seeds are not the baseline's, and otherwise paired"
-    test += ", sharing the level with one that pools a row's variances" * pooled
-    family = f"{value_range(families)} comparison{'s' * (max(families) > 1)}"
-    return f"The t-test is {test}, and is Holm-corrected for {family}{' on each dataset' * (datasets > 1)}."
+def _test(paired: bool, unpaired: Names, pooled: bool, families: Span, only_averages: bool) -> str:
+    test = "a t-test paired over seeds" if paired else "Welch's t-test, since the seeds are not paired"
+    if paired and unpaired:
+        test += f" (Welch's for {listed(unpaired)}, with other seeds)"
+    text = f"Each method is compared with the baseline by {test}, two-sided at the 5% level."
+    if pooled:
+        text += " With three seeds, it is combined with a test that pools the methods' variances."
+    if max(families) > 1:
+        text += f" Holm's method corrects for the {value_range(families)} comparisons of each dataset and measure."
+    return text + " Averages are tested, and single environments are descriptive." * only_averages
 
 
 def _lost(lost: Iterable[Lost]) -> str:
@@ -270,7 +271,10 @@ def _averaged(names: Names, swad_every: int | None, decay: float | None, start: 
 
 
 CAPTION: Templates = {
+    "verdict": verdict,
+    "one_seed": "With one seed, differences cannot be tested.",
     "heading": _heading,
+    "chosen_on": _chosen_on,
     "ece_estimator": "ECE: {estimator}.",
     "frozen": lambda fact, views, names: f"{FROZEN[fact].format(views=counted(views, 'cached view'))}{_for(names)}.",
     "samplers": _samplers,
@@ -281,7 +285,6 @@ CAPTION: Templates = {
     "every_draw": "Each draw is shown at its best step by id_valid/acc. Past draw 0, its values differ between trials.",
     "trial_rule": _trial_rule,
     "own_step": lambda names, rule: f"Only the draw is selected for {listed(names)}, whose runs {_scored_at(rule)}.",
-    "provisional": "Provisional, since some runs are unfinished.",
     "step_rule": _step_rule,
     "setting_rule": _setting_rule,
     "ranked_by_seeds": "Before that, settings were ranked by how many of their seeds ended as planned.",
@@ -301,10 +304,7 @@ CAPTION: Templates = {
     "greedy_soup": lambda metric: f"A greedy soup chooses among them by {_reads(metric)}.",
     "oracle_soup": "The test environment chose some of those steps, so the soups are oracle results too.",
     "all_averaged": "The weights are a mean over steps.",
-    "runs_differ": lambda kinds, some_imported: (
-        f"The {'trained runs' if some_imported else 'runs shown'} also differ in "
-        f"{' and '.join(DIFFERENCES[kind] for kind in kinds)} (see the notes)."
-    ),
+    "runs_differ": lambda settings: f"The methods also differ in {listed(settings, most=4)}.",
     "imported_predictions": lambda sweep, file: (
         f"The predictions{f' of {sweep}' * bool(sweep)} were imported from {file}, which does not say how they were "
         "made or what data chose them."
@@ -318,28 +318,29 @@ CAPTION: Templates = {
         f"Conformal sets promise {100 * level:.10g}% coverage only on data like ID-Valid's"
         f"{', and only roughly if that also chose the step or the setting' * roughly}."
     ),
-    "nothing_tested": "No difference is tested (see the notes).",
-    "finding": _finding,
-    "unmarked_is_not_equal": "Unmarked does not mean equal.",
     "interval": lambda with_units: (
         "(LOW to HIGH): the 95% interval over examples"
         + f", or whole units in {listed(with_units)}," * bool(with_units)
         + " for these very runs. It decides no mark."
     ),
-    "seeds_mark": "[k/n]: only k of the n seeds count.",
-    "changed_code_mark": f"{CHANGED_CODE_MARK}: trained with other code.",
-    "test_inputs_mark": f"{TEST_INPUTS_MARK}: predicts from batches of the test environment's unlabelled inputs.",
-    "warmup_mark": "[warm-up]: scored before the method began.",
     "floor_mark": (
         "In brackets: the ECE's floor under perfect calibration, and whether the model is over- or underconfident."
     ),
-    "published": "Published: {source}, with ours minus theirs in parentheses.",
+    "published": lambda source: f"Published values: {source.removesuffix('.')}.",
     "published_spread": "Their ± is the population SD of 3 trials over √3; times 2.12, it is a sample SD.",
     "inferred_estimator": "Their ECE estimator is our inference.",
 }
 """The few lines without which a table would mislead."""
 
 WARNINGS: Templates = {
+    "oracle": lambda chosen, names: (
+        f"Oracle selection: test data chose the {' and '.join(chosen)}{_for(names, 'of')}, "
+        "which biases the test scores."
+    ),
+    "test_inputs": lambda names: (
+        f"{TEST_INPUTS_MARK} Unlabelled test inputs were used by {listed(names)}, besides the one being predicted."
+    ),
+    "provisional_settings": "Provisional: some runs are unfinished, so other settings may yet be chosen.",
     "changed_files": lambda files, sweep: (
         f"The code in {listed(files)} has changed since {sweep} was launched, and these results are those of the "
         "earlier code. Launch the sweep again."
@@ -422,7 +423,6 @@ WARNINGS: Templates = {
     ),
     "lost_seeds": lambda names, lost: f"{_clauses(names)}: {_lost(lost)}.",
     "lost_before_selection": lambda each: f"Among the settings not selected: {_name_then(_lost, each)}.",
-    "mean_of_the_rest": "A cell marked [k/n] averages only the k of its n seeds that ended as planned.",
     "warmup": lambda each: (
         "[warm-up]: these runs are scored within their warm-up, so they show it and not the method: "
         f"{_name_then(_seeds, each)}. Lower warmup_steps, or train for longer."
@@ -605,14 +605,7 @@ DETAILS: Templates = {
         "Each method has its own baseline. That is the setting of {baseline} that agrees most with the method's own; "
         "the settings of {baseline} itself are compared with the first."
     ),
-    "inconclusive": lambda count: (
-        f"{counted(count, 'unmarked difference')} would hold but for the correction or a tie, and more seeds may "
-        "confirm that (see --compare)."
-    ),
     "too_few_pairs": lambda names: f"Not tested, for lack of two paired seeds: {_clauses(names)}.",
-    "no_spread_to_test": lambda names: (
-        f"Not tested over seeds, since one side has a single seed or neither varies: {_clauses(names)}."
-    ),
     "bootstrap": (
         f"An interval over examples is from {DRAWS:,} draws of a Bayesian bootstrap. It leaves out the spread over "
         "seeds, and is not corrected for the number of rows."
@@ -641,6 +634,12 @@ DETAILS: Templates = {
 """How the numbers were made, as far as the caption does not say."""
 
 TEMPLATES = CAPTION | WARNINGS | DETAILS
+MARKS = {"[k/n]": "only k of n seeds count"}
+WARNED_MARKS = {
+    CHANGED_CODE_MARK: "trained with other code",
+    TEST_INPUTS_MARK: "uses unlabelled test inputs",
+    WARMUP_MARK: "scored during warm-up",
+}
 
 
 def worded(note: Note) -> str:
@@ -649,22 +648,56 @@ def worded(note: Note) -> str:
     return f"In {' and '.join(note.sweeps)}: {text}" if note.sweeps else text
 
 
-def _section(summary: Summary, section: Templates) -> list[str]:
+def _at(summary: Summary, *levels: Level) -> list[Note]:
     order = list(TEMPLATES)
-    ordered = sorted(summary.notes, key=lambda note: order.index(note.code))
-    return [worded(note) for note in ordered if note.code in section]
+    return sorted((note for note in summary.notes if note.level in levels), key=lambda note: order.index(note.code))
+
+
+def verdicts(summary: Summary) -> list[str]:
+    """What the tests found, in a few sentences for each dataset and measure."""
+    return list(map(worded, _at(summary, RESULT)))
+
+
+def legend(summary: Summary, shown: Sequence[Grid], bold: bool = True, warned: bool = False) -> list[str]:
+    """What the marks in these grids mean. With `warned`, it leaves out those that a warning explains."""
+    entries = [entry for grid in shown for _, row in grid.rows for entry in row]
+    marks = {re.sub(r"^\[\d+/\d+]$", "[k/n]", mark) for entry in entries for mark in entry.marks}
+    found = ["Bold: best mean."] * (bold and any(entry.bold for entry in entries))
+    if kinds := [kind for kind, mark in VERDICT_MARKS.items() if mark in marks]:
+        tested = [each for each in summary.comparisons if each.adjusted_p is not None]
+        first, *others = {each.baseline.column.title for each in tested}
+        test = "paired " * all(each.is_paired for each in tested) + "t-test"
+        test += ", Holm-corrected" * any(each.family > 1 for each in tested)
+        found.append(
+            f"{'/'.join(VERDICT_MARKS[kind] for kind in kinds)}: significantly {'/'.join(kinds)} than "
+            f"{f'the matching {summary.baseline}' if others else first} ({test}, p<0.05)."
+        )
+    meanings = MARKS if warned else MARKS | WARNED_MARKS
+    return found + [f"{mark}: {meaning}." for mark, meaning in meanings.items() if mark in marks]
+
+
+def method_line(summary: Summary, shown: Sequence[Grid] | None = None, bold: bool = True) -> str:
+    """What the numbers and their marks are, and which data chose them. It goes with `warnings`."""
+    marks = legend(summary, grids(summary) if shown is None else shown, bold, warned=True)
+    return " ".join([*map(worded, _at(summary, KEY)), *marks])
+
+
+def method(summary: Summary) -> str:
+    """The paragraph that says in full how the numbers were made."""
+    return " ".join(map(worded, _at(summary, METHOD)))
 
 
 def caption(summary: Summary) -> str:
-    return " ".join(_section(summary, CAPTION))
+    """All that is said of the method, for a reader who is given neither `method_line` nor `method`."""
+    return " ".join([*map(worded, _at(summary, KEY, METHOD)), *legend(summary, grids(summary), bold=False)])
 
 
 def warnings(summary: Summary) -> list[str]:
-    return _section(summary, WARNINGS)
+    return list(map(worded, _at(summary, WARNING)))
 
 
 def details(summary: Summary) -> list[str]:
-    return _section(summary, DETAILS)
+    return list(map(worded, _at(summary, DETAIL)))
 
 
 def notes(summary: Summary) -> list[str]:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from ...trainables.store.launches import Launch
 from ..stats.ensembles import MIN_JACKKNIFE
-from .columns import Column, ColumnKey, distinct_columns, grouped, titled
+from .columns import Column, ColumnKey, distinct_columns, grouped, titled, unique
 from .decisions import CONFORMAL
 from .ensembles import Ensemble
 from .examples import ExampleIndex, Examples
-from .notes import DETAIL, MAX_LISTED, METHOD, WARNING, Note, naming, note, per_column, span
+from .notes import DETAIL, KEY, MAX_LISTED, WARNING, Note, naming, note, per_column, span
 from .published import PublishedValues
 from .rows import Reduction, Row
 from .runs import RunState, ScoredRun, has_logits
@@ -133,7 +133,7 @@ class Spread(NamedTuple):
 
 
 SPREADS = {
-    "sd": Spread("sample SD", std_of),
+    "sd": Spread("SD", std_of),
     "domainbed": Spread("DomainBed's spread (population SD over √n)", domainbed_spread_of),
 }
 
@@ -279,22 +279,31 @@ def where_sets_exist(cells: Sequence[Cell]) -> list[Cell]:
     return [cell for cell in cells if not (cell.row.metric in CONFORMAL and cell.column.data.dataset in lacking)]
 
 
+def best_cells(cells: Sequence[Cell]) -> set[CellKey]:
+    """Those with the best mean of their row and data, as it is printed. None where all tie, or the examples differ."""
+    best: set[CellKey] = set()
+    for (_, row), rivals in grouped(((cell.column.data, cell.row), cell) for cell in cells if cell.values).items():
+        # Neither more coverage than was promised nor smaller sets that cover less are better.
+        if row.metric in CONFORMAL and row.definition.within_class:
+            continue
+        if len({value.examples.digest for cell in rivals for value in cell.values} - {None}) > 1:
+            continue
+        losses = {cell.key: row.loss(round(cell.mean or 0, row.decimals)) for cell in rivals}
+        if (least := min(losses.values())) < max(losses.values()):
+            best |= {key for key, loss in losses.items() if loss == least}
+    return best
+
+
 def mark_notes(cells: Sequence[Cell]) -> Iterator[Note]:
-    """What the marks in these cells mean, and how their averages were taken."""
+    """On what these cells show besides a mean, and how their averages were taken."""
 
     def where(applies: Callable[[Cell], object]) -> list[Column]:
         return distinct_columns(cell.column for cell in cells if applies(cell))
 
-    if found := where(lambda cell: cell.lacks_seeds):
-        yield note("seeds_mark", METHOD, found)
-    if found := where(lambda cell: cell.changed_code):
-        yield note("changed_code_mark", METHOD, found)
     if found := where(lambda cell: cell.saw_test_inputs):
-        yield note("test_inputs_mark", WARNING, found)
-    if found := where(lambda cell: cell.in_warmup):
-        yield note("warmup_mark", METHOD, found)
+        yield note("test_inputs", WARNING, found, names=unique(column.title for column in found))
     if found := where(lambda cell: cell.floor is not None):
-        yield note("floor_mark", METHOD, found)
+        yield note("floor_mark", KEY, found)
         yield note("floor", DETAIL, found)
     if found := where(lambda cell: cell.column.spans_datasets):
         yield note("dataset_average", DETAIL, found)
@@ -309,8 +318,6 @@ def lost_seed_notes(columns: Sequence[Column], passed_over: Iterable[Column], no
         for together in [alike] if len(alike) > MAX_LISTED else [[column] for column in alike]:
             yield from naming("lost_seeds", WARNING, together if lost else (), lost=lost)
     yield from per_column("lost_before_selection", WARNING, ((each, _lost_seeds(each, set())) for each in passed_over))
-    if incomplete := [column for column in columns if len(column.usable) < len(column.runs)]:
-        yield note("mean_of_the_rest", DETAIL, incomplete)
 
 
 class Lost(NamedTuple):

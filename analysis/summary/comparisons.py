@@ -1,11 +1,15 @@
-"""Each cell against the baseline's, paired where the seeds are, and corrected over the comparisons on one dataset."""
+"""Each cell against the baseline's, paired where the seeds are.
+
+A question is whether any method differs from the baseline in one measure on one dataset. Its tests are corrected
+together, and only averages are tested: a single environment beside its average gets a difference, but no verdict.
+"""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 from itertools import product
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
 from ...trainables.metrics.definitions import Parts
@@ -17,7 +21,8 @@ from .cells import Cell, CellKey, SeedValue
 from .columns import Column, DataKey, distinct_columns, grouped, soup_of, unique
 from .decisions import CONFORMAL
 from .examples import Examples, Match
-from .notes import DETAIL, RESULT, WARNING, Note, naming, note, per_column, span
+from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
+from .rows import Reduction
 
 # Three seeds leave a paired test two degrees of freedom, too few once a row has this many comparisons.
 POOLED_SEEDS = 3
@@ -42,9 +47,11 @@ class Comparison:
     """The cell's values and the baseline's that gave the difference."""
     pooled_p: float | None
     adjusted_p: float | None
-    """None where there is no test: with one seed, unpaired seeds that do not vary, or in what the report adds."""
+    """None where there is no test: with one seed, if neither side varies, or if it is only descriptive."""
     family: int
     """How many comparisons `adjusted_p` is corrected for."""
+    is_descriptive: bool = False
+    """It is of a part, such as one environment, whose whole is tested in its place."""
     example_interval: tuple[float, float] | None = None
     """Of the difference, over examples. Only if the view asks for it."""
 
@@ -57,24 +64,25 @@ class Comparison:
         return self.cell.column.ensemble or self.baseline.column.ensemble
 
     @property
-    def holds(self) -> bool:
+    def is_significant(self) -> bool:
         return self.adjusted_p is not None and self.adjusted_p < ALPHA
 
     @property
     def is_inconclusive(self) -> bool:
-        """It does not hold, but only because of the correction, or because every seed differs by the same amount."""
+        """Not significant, but only because of the correction, or because every seed differs by the same amount."""
         difference = self.difference
-        if self.holds or difference.p is None:
+        if self.is_significant or difference.p is None:
             return False
         return difference.p < ALPHA or (not difference.sd and difference.p < 1)
 
     @property
     def verdict(self) -> Verdict | None:
-        """None unless the difference holds."""
-        if not self.holds:
+        """None unless the difference is significant."""
+        if not self.is_significant:
             return None
         baseline = fmean(value.value for value in self.compared[1])
-        return Verdict.BETTER if self.cell.row.prefers(baseline + self.difference.mean, baseline) else Verdict.WORSE
+        loss = self.cell.row.loss
+        return Verdict.BETTER if loss(baseline + self.difference.mean) < loss(baseline) else Verdict.WORSE
 
 
 class _Pair(NamedTuple):
@@ -87,19 +95,43 @@ class _Pair(NamedTuple):
 
 def compare(cells: Sequence[Cell], baseline: str) -> tuple[Comparison, ...]:
     """In the order of the cells. `baseline` is a column's method or title."""
-    pairs = list(_tested_pairs(cells, baseline))
-    pooled = _pooled_p_values(pairs)
-    families: dict[str, dict[int, float]] = defaultdict(dict)
-    for index, pair in enumerate(pairs):
-        if pair.difference.p is not None:
-            families[pair.cell.column.data.dataset][index] = pair.difference.p
+    pairs = list(_compared_pairs(cells, baseline))
+    descriptive = _descriptive(cells, baseline)
+    tested = {
+        index: pair
+        for index, pair in enumerate(pairs)
+        if pair.difference.p is not None and pair.cell.key not in descriptive
+    }
+    pooled = _pooled_p_values(tested)
     corrected: dict[int, tuple[float | None, int]] = {}
-    for family in families.values():
-        adjusted = adjusted_p(list(family.values()), [pooled.get(index) for index in family])
+    for family in grouped((question_of(pair.cell), index) for index, pair in tested.items()).values():
+        p_values = [p for index in family if (p := tested[index].difference.p) is not None]
+        adjusted = adjusted_p(p_values, [pooled.get(index) for index in family])
         corrected |= {index: (p, len(family)) for index, p in zip(family, adjusted, strict=True)}
     return tuple(
-        Comparison(*pair, pooled.get(index), *corrected.get(index, (None, 0))) for index, pair in enumerate(pairs)
+        Comparison(*pair, pooled.get(index), *corrected.get(index, (None, 0)), pair.cell.key in descriptive)
+        for index, pair in enumerate(pairs)
     )
+
+
+def question_of(cell: Cell) -> tuple[str, str, str, Reduction]:
+    """Environments and kinds of shift that are tested one by one share a question, and so its correction."""
+    return cell.column.data.dataset, cell.row.split, cell.row.metric, cell.row.reduction
+
+
+def _descriptive(cells: Sequence[Cell], baseline: str) -> set[CellKey]:
+    """The spread over environments, and each environment or group that is shown beside its average."""
+    compared = [cell for cell, _ in with_baselines(cells, baseline)]
+    averaged = {(question_of(cell), cell.column.title) for cell in compared if cell.column.is_average}
+    whole = {(question_of(cell), cell.column.key) for cell in compared if cell.row.environments is None}
+
+    def is_part(cell: Cell) -> bool:
+        column, row = cell.column, cell.row
+        if row.environments is not None:
+            return not row.named and (question_of(cell), column.key) in whole
+        return not column.is_average and (question_of(cell), column.title) in averaged
+
+    return {cell.key for cell in compared if cell.row.reduction == Reduction.SPREAD or is_part(cell)}
 
 
 def are_paired(column: Column, base: Column) -> bool:
@@ -133,7 +165,7 @@ def _baseline_for(column: Column, candidates: list[Column]) -> Column | None:
     return max(candidates, key=lambda candidate: len(candidate.setting.items() & column.setting.items()))
 
 
-def _tested_pairs(cells: Sequence[Cell], baseline: str) -> Iterator[_Pair]:
+def _compared_pairs(cells: Sequence[Cell], baseline: str) -> Iterator[_Pair]:
     whole_splits = {(cell.column.key, cell.row.split, cell.row.metric) for cell in cells if cell.row.scope is None}
     for cell, base in with_baselines(cells, baseline):
         row = cell.row
@@ -142,7 +174,7 @@ def _tested_pairs(cells: Sequence[Cell], baseline: str) -> Iterator[_Pair]:
         has_one_environment = all(len(run.scores.get(row.split, ())) <= 1 for run in cell.column.scored)
         if is_part_of_split and has_one_environment and row.parts == Parts.ENVIRONMENTS:
             continue
-        if _is_tested(cell, base) and (pair := _pair(cell, base)) and _suits_jackknife(pair):
+        if _is_compared(cell, base) and (pair := _pair(cell, base)) and _suits_jackknife(pair):
             yield pair
 
 
@@ -168,19 +200,28 @@ def _pair(cell: Cell, base: Cell) -> _Pair | None:
     ours, theirs = _without_repeats(cell, ours), _without_repeats(base, theirs)
     if not (ours and theirs):
         return None
-    if not are_paired(cell.column, base.column):
+    by_seed: dict[int, float] = {}
+    if are_paired(cell.column, base.column):
+        if len({_predictions(cell, value) for value in ours}) == 1:
+            # A deterministic model against itself, recalibrated, is one pair however often it was run.
+            ours = ours[:1]
+        base_values = {value.seed: value.value for value in theirs}
+        by_seed = {value.seed: value.value - base_values[value.seed] for value in ours if value.seed in base_values}
+        if not by_seed:
+            return None
+        ours, theirs = ([value for value in side if value.seed in by_seed] for side in (ours, theirs))
+        difference = paired_difference(list(by_seed.values()))
+    else:
         difference = unpaired_difference(*([value.value for value in side] for side in (ours, theirs)))
-        return _Pair(cell, base, {}, difference, (ours, theirs))
-    if len({_predictions(cell, value) for value in ours}) == 1:
-        # A deterministic model against itself, recalibrated, is one pair however often it was run.
-        ours = ours[:1]
-    base_values = {value.seed: value.value for value in theirs}
-    if not (
-        by_seed := {value.seed: value.value - base_values[value.seed] for value in ours if value.seed in base_values}
-    ):
-        return None
-    ours, theirs = ([value for value in side if value.seed in by_seed] for side in (ours, theirs))
-    return _Pair(cell, base, by_seed, paired_difference(list(by_seed.values())), (ours, theirs))
+    if difference.n > 1 and _is_fixed(cell, ours) and _is_fixed(base, theirs):
+        # Two models that no seed changes, such as zero-shot ones, give one observation however often they are run.
+        difference = Difference(difference.n, difference.mean, 0.0, None, None)
+    return _Pair(cell, base, by_seed, difference, (ours, theirs))
+
+
+def _is_fixed(cell: Cell, values: list[SeedValue]) -> bool:
+    """Up to the rounding of float32, which is far below the last digit that is printed."""
+    return stdev(each.value for each in values) < 10.0 ** -(cell.row.decimals + 2)
 
 
 def _predictions(cell: Cell, value: SeedValue) -> object:
@@ -196,8 +237,8 @@ def _without_repeats(cell: Cell, values: list[SeedValue]) -> list[SeedValue]:
     return list(distinct.values()) if len(distinct) > 1 else values
 
 
-def _is_tested(cell: Cell, base: Cell) -> bool:
-    """Only OOD-Test rows and those that the user named, since every further test costs the others power."""
+def _is_compared(cell: Cell, base: Cell) -> bool:
+    """Only OOD-Test rows and those that the user named, since each further question is a further chance to err."""
     if cell.row.estimator or not (cell.row.split == "ood_test" or cell.row.named):
         return False
     if any(side.is_infinite or side.has_unbounded_spread for side in (cell, base)):
@@ -219,10 +260,10 @@ def _suits_jackknife(pair: _Pair) -> bool:
     return all(MIN_JACKKNIFE <= len(side.values) == len(used) for side, used in sides if side.column.ensemble)
 
 
-def _pooled_p_values(pairs: list[_Pair]) -> dict[int, float]:
-    """By position in `pairs`. Pairs are pooled if they have the same baseline cell and the same seeds."""
+def _pooled_p_values(pairs: dict[int, _Pair]) -> dict[int, float]:
+    """Pairs are pooled if they have the same baseline cell and the same seeds."""
     groups: dict[tuple[CellKey, tuple[int, ...]], list[int]] = defaultdict(list)
-    for index, pair in enumerate(pairs):
+    for index, pair in pairs.items():
         if len(pair.by_seed) == POOLED_SEEDS and not (pair.cell.column.ensemble or pair.baseline.column.ensemble):
             groups[pair.baseline.key, tuple(sorted(pair.by_seed))].append(index)
     pooled: dict[int, float] = {}
@@ -234,63 +275,31 @@ def _pooled_p_values(pairs: list[_Pair]) -> dict[int, float]:
 
 
 def comparison_notes(cells: Sequence[Cell], baseline: str, comparisons: Sequence[Comparison]) -> Iterator[Note]:
-    """What the tests found, what was not tested and why, and what else than the algorithm may explain a gap."""
-    pairs = list(with_baselines(cells, baseline))
-    tested = [each for each in comparisons if each.adjusted_p is not None]
-    wanted = [(cell, base) for cell, base in pairs if _is_tested(cell, base)]
+    """How the tests were made, what could not be compared, and what else than the algorithm may explain a gap."""
+    pairs, descriptive = list(with_baselines(cells, baseline)), _descriptive(cells, baseline)
+    wanted = [(cell, base) for cell, base in pairs if _is_compared(cell, base) and cell.key not in descriptive]
     few_pairs = distinct_columns(cell.column for cell, base in wanted if _lacks_paired_seeds(cell, base))
-    unpaired = distinct_columns(
-        each.cell.column for each in comparisons if each.difference.p is None and not each.is_paired
-    )
-    yield from naming("too_few_pairs", WARNING, few_pairs)
-    yield from naming("no_spread_to_test", WARNING, unpaired)
+    yield from naming("too_few_pairs", DETAIL, few_pairs)
     yield from _untested_ensembles(wanted)
     yield from _other_examples(pairs)
     yield from _other_settings(pairs)
-    cannot_test = unpaired or any(on_same_examples(*pair) is None for pair in wanted)
-    if tested:
-        yield from _findings(tested, baseline)
-        has_infinite = any(cell.is_infinite or cell.has_unbounded_spread for cell in cells)
-        if cannot_test or few_pairs or has_infinite or any(each.is_inconclusive for each in tested):
-            yield note("unmarked_is_not_equal", RESULT)
-    elif cannot_test:
-        yield note("nothing_tested", RESULT)
-
-
-def _findings(tested: list[Comparison], baseline: str) -> Iterator[Note]:
-    columns, rows = distinct_columns(each.cell.column for each in tested), [each.cell.row for each in tested]
-    baselines = unique(each.baseline.column.title for each in tested)
-    inconclusive = [each.cell.column for each in tested if each.is_inconclusive]
-    unpaired = unique(each.cell.column.title for each in tested if not each.is_paired)
-    paired = any(each.is_paired for each in tested)
-    yield note(
-        "finding",
-        RESULT,
-        columns,
-        baselines=baselines,
-        holds=any(each.holds for each in tested),
-        inconclusive=bool(inconclusive),
-        paired=paired,
-        unpaired=bool(unpaired),
-        only_tests=all(row.split == "ood_test" for row in rows),
-        only_named=all(row.named for row in rows),
-    )
+    if not (tested := [each for each in comparisons if each.adjusted_p is not None]):
+        return
+    columns = distinct_columns(each.cell.column for each in tested)
     yield note(
         "test",
-        DETAIL,
+        METHOD,
         columns,
-        paired=paired,
-        unpaired=unpaired,
+        paired=any(each.is_paired for each in tested),
+        unpaired=unique(each.cell.column.title for each in tested if not each.is_paired),
         pooled=any(each.pooled_p is not None for each in tested),
         families=span(each.family for each in tested),
-        datasets=len({column.data.dataset for column in columns}),
+        only_averages=any(each.is_descriptive for each in comparisons),
     )
-    if len(baselines) > 1:
-        yield note("own_baselines", DETAIL, columns, baseline=baseline)
-    if inconclusive:
-        yield note("inconclusive", DETAIL, distinct_columns(inconclusive), count=len(inconclusive))
+    if len({each.baseline.column.title for each in tested}) > 1:
+        yield note("own_baselines", METHOD, columns, baseline=baseline)
     if jackknifed := distinct_columns(each.cell.column for each in tested if each.has_ensemble):
-        yield note("jackknife_test", DETAIL, jackknifed)
+        yield note("jackknife_test", METHOD, jackknifed)
 
 
 def _lacks_paired_seeds(cell: Cell, base: Cell) -> bool:

@@ -22,7 +22,7 @@ from ..stats.decisions import (
     threshold,
 )
 from .columns import Column, without_added
-from .notes import DETAIL, METHOD, WARNING, Note, naming, note
+from .notes import DETAIL, KEY, WARNING, Note, naming, note
 from .runs import Logits, ScoredRun, TopLabels, divided
 
 COVERAGE, SET_SIZE = CONFORMAL = ("coverage", "set_size")
@@ -64,7 +64,7 @@ class Decisions:
         if not self.level:
             return
         if with_sets:
-            yield note("conformal", METHOD, with_sets, level=self.level, roughly=roughly)
+            yield note("conformal", KEY, with_sets, level=self.level, roughly=roughly)
             yield note("conformal_sets", DETAIL, with_sets)
             if joined:
                 yield note("cross_conformal", DETAIL, [column for column in with_sets if column.ensemble])

@@ -22,7 +22,7 @@ from ..stats.ensembles import MIN_JACKKNIFE, agreement, mean_prediction, pseudo_
 from .columns import Column, ColumnKey, grouped, short_names
 from .decisions import validation_scores
 from .ids import DataAtHand, Ids, NoIds, mixes_classes, only_counts_rows, read_ids
-from .notes import DETAIL, METHOD, Note, note, span
+from .notes import DETAIL, KEY, Note, note, span
 from .rows import Row
 from .runs import Logits, ScoredRun, read_attributes, read_logits
 from .scoring import Scorer, merged
@@ -269,7 +269,7 @@ def ensemble_notes(
     if not (columns := [column for column in columns if column.ensemble]):
         return
     sizes = span(len(ensemble.members) for ensemble in ensembles.values())
-    yield note("ensemble", METHOD, columns, sizes=sizes, jackknife=max(sizes) >= MIN_JACKKNIFE)
+    yield note("ensemble", KEY, columns, sizes=sizes, jackknife=max(sizes) >= MIN_JACKKNIFE)
     if any((column.key, "id_train") in shown for column in columns):
         yield note("ensemble_id_train", DETAIL, columns)
     gaps = grouped(

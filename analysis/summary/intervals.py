@@ -18,7 +18,7 @@ from .cells import Cell, CellKey, SeedValue
 from .columns import Column, distinct_columns, unique
 from .comparisons import Comparison
 from .ids import DataAtHand, id_texts, order_digest, read_ids, telling_orders
-from .notes import DETAIL, METHOD, Note, note
+from .notes import DETAIL, KEY, Note, note
 from .rows import Reduction, Row
 from .runs import Logits, ScoredRun, divided, read_attributes
 
@@ -171,7 +171,7 @@ class ExampleIntervals:
 
     def notes(self, cells: Sequence[Cell]) -> Iterator[Note]:
         """Of the cells that `added_to` gave."""
-        yield note("interval", METHOD, with_units=self.with_units)
+        yield note("interval", KEY, with_units=self.with_units)
         yield note("bootstrap", DETAIL)
         if any(cell.interval and cell.row.metric == "ece" for cell in cells):
             yield note("ece_interval", DETAIL)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Sequence
 from ...trainables.metrics import SPLITS, Scores
 from ...trainables.metrics.definitions import Parts, has_groups
 from ...trainables.store.launches import Launch
+from ..stats.calibration import DEFAULT_ESTIMATOR
 from .cells import Cell
 from .columns import Column, distinct_columns, grouped, unique
-from .notes import DETAIL, METHOD, WARNING, Note, note, span
+from .notes import DETAIL, KEY, METHOD, WARNING, Note, note, span
 from .rows import Reduction, Row
 from .scoring import Scorer
 
@@ -32,7 +33,8 @@ def measure_notes(cells: Sequence[Cell], launch: Launch, scorer: Scorer) -> Iter
 def _definitions(rows: list[Row], launch: Launch, scorer: Scorer) -> Iterator[Note]:
     yield note("mean_of_environments", DETAIL)
     if any(row.metric == "ece" for row in rows):
-        yield note("ece_estimator", METHOD, estimator=scorer.estimator.describe())
+        level = METHOD if scorer.estimator == DEFAULT_ESTIMATOR else KEY
+        yield note("ece_estimator", level, estimator=scorer.estimator.describe())
     if any(row.parts != Parts.ENVIRONMENTS for row in rows):
         yield note("groups", DETAIL)
     if titles := unique(row.definition.title for row in rows if row.parts == Parts.ATTRIBUTES):

@@ -16,13 +16,15 @@ class Level(StrEnum):
     """It changes how a number must be read, as a missing seed, an oracle or test inputs that were seen do."""
     RESULT = "result"
     """What the tests found."""
+    KEY = "key"
+    """What the numbers are, in the line or two under every table."""
     METHOD = "method"
-    """What the numbers and their marks are, as a paper's caption would say it."""
+    """How they were made, as a paper's paragraph of method would say it."""
     DETAIL = "detail"
-    """What a paper would keep for its appendix."""
+    """Definitions, and what was chosen for each column."""
 
 
-WARNING, RESULT, METHOD, DETAIL = Level.WARNING, Level.RESULT, Level.METHOD, Level.DETAIL
+WARNING, RESULT, KEY, METHOD, DETAIL = Level
 
 
 @dataclass(frozen=True)

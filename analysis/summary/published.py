@@ -8,7 +8,7 @@ from ...trainables.store.launches import Launch, StoredPublished
 from ..stats.calibration import DEFAULT_ESTIMATOR, Estimator
 from .columns import Column
 from .domainbed import SOURCE
-from .notes import DETAIL, METHOD, Note, note
+from .notes import DETAIL, KEY, METHOD, Note, note
 from .rows import Reduction, Row
 
 
@@ -64,9 +64,9 @@ def published_values(published: StoredPublished | None, asked: Estimator) -> Pub
 
 def source_notes(published: StoredPublished, rows: Sequence[Row]) -> Iterator[Note]:
     """For a table that shows some of these values."""
-    yield note("published", METHOD, source=published.source)
+    yield note("published", KEY, source=published.source)
     if published.source == SOURCE:
-        yield note("published_spread", METHOD)
+        yield note("published_spread", KEY)
     if published.ece and published.ece.inferred and any(row.estimator for row in rows):
         yield note("inferred_estimator", METHOD)
 

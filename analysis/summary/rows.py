@@ -123,10 +123,9 @@ class Row:
             return math.inf
         return max(shown) - min(shown) if self.reduction == Reduction.SPREAD else fmean(shown)
 
-    def prefers(self, first: float, second: float) -> bool:
-        if self.reduction == Reduction.SPREAD:
-            return first < second
-        return self.definition.as_minimized(first) < self.definition.as_minimized(second)
+    def loss(self, value: float) -> float:
+        """The value, turned so that lower is better."""
+        return value if self.reduction == Reduction.SPREAD else self.definition.as_minimized(value)
 
 
 def true_value(metric: str, stored: float) -> float:

@@ -31,14 +31,15 @@ from .columns import (
     soup_of,
     step_metrics_in,
     titled,
+    unique,
     without_soups,
 )
 from .launches import not_found
-from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
+from .notes import DETAIL, KEY, METHOD, WARNING, Note, naming, note, per_column, span
 from .rows import Reduction
 from .runs import RunState, ScoredRun, step_metric
 from .scoring import Scorer
-from .steps import level_of_choice, step_notes, step_rule
+from .steps import reads_test, step_notes, step_rule
 
 TRAINING_DOMAIN, LEAVE_ONE_OUT, ORACLE = RULES = ("training-domain", "leave-one-out", "oracle")
 NEAREST_METRIC = {TRAINING_DOMAIN: "id_valid/acc", ORACLE: "ood_test/acc"}
@@ -330,6 +331,41 @@ def selection_notes(results: Results, sweep: SweepPart, cells: Sequence[Cell], a
         yield note("optimistic_ood_valid", DETAIL, chosen)
 
 
+def choice_notes(notes: Sequence[Note], columns: Sequence[Column]) -> Iterator[Note]:
+    """From the notes on each rule: which data chose the table's steps and settings, and where that was test data."""
+    choices = [(what, data, each.columns) for each in notes for what, data in _choices_in(each)]
+    steps, settings = (sorted({data for what, data, _ in choices if what == kind}) for kind in ("steps", "settings"))
+    imported = any(column.is_imported for column in columns)
+    if steps or settings or imported:
+        yield note("chosen_on", KEY, steps=steps, settings=settings, some_unknown=imported)
+    if oracles := [(what, members) for what, data, members in choices if data == "test"]:
+        keys = {column.key for _, members in oracles for column in members}
+        chosen = [column for column in columns if column.key in keys]
+        names = short_names(chosen, columns) if len(chosen) < len(columns) else []
+        yield note("oracle", WARNING, chosen, chosen=unique(what for what, _ in oracles), names=names)
+
+
+def _choices_in(rule: Note) -> Iterator[tuple[str, str]]:
+    """What it chose, `steps` or `settings`, and on which data. That is empty for a step that no data chose."""
+
+    def data(metric: str | None) -> str:
+        split = parse_metric(metric).split if metric else None
+        return {None: "", "ood_test": "test", "id_train": "training"}.get(split, "validation")
+
+    match rule.code, rule.values:
+        case (("step_rule" | "own_step"), {"rule": step}):
+            yield "steps", "validation" if step.kind == "swad" else data(step.metric)
+        case (("setting_rule" | "search_rule" | "greedy_soup"), {"metric": metric}):
+            yield "settings", "test" if rule.values.get("oracle_steps") else data(metric)
+        case "trial_rule", {"rule": name}:
+            yield "steps", "" if name == ORACLE else "validation"
+            yield "settings", "test" if name == ORACLE else "validation"
+        case "every_draw", _:
+            yield "steps", "validation"
+        case "oracle_soup", _:
+            yield "steps", "test"
+
+
 def chose_on(split: str, column: Column, sweep: SweepPart, at: str | None) -> bool:
     names = [column.spec and step_metric(column.spec, at), column.selection and column.selection.metric]
     if soup := soup_of(column):
@@ -366,12 +402,13 @@ def _is_provisional(settings: Iterable[Column]) -> bool:
 def _setting_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
     for metric, members, names in _by_rule([(each.selection.metric, each) for each in columns if each.selection]):
         among = [setting for column in members if column.selection for setting in column.selection.among]
-        oracle_steps = any(each.spec and level_of_choice(step_metric(each.spec, at)) == WARNING for each in among)
+        oracle_steps = any(each.spec and reads_test(step_metric(each.spec, at)) for each in among)
         provisional = _is_provisional(among)
-        level = WARNING if oracle_steps or provisional else level_of_choice(metric)
+        if provisional:
+            yield note("provisional_settings", WARNING, members)
         yield note(
             "setting_rule",
-            level,
+            METHOD,
             members,
             metric=metric,
             names=names,
@@ -386,9 +423,7 @@ def _search_notes(results: Results, sweep: SweepPart) -> Iterator[Note]:
     if search := sweep.launch.search:
         winners = [(column.select or search.metric, column) for column in sweep.columns if column.searched]
         for metric, members, names in _by_rule(winners):
-            yield note(
-                "search_rule", level_of_choice(metric), members, metric=metric, names=names, trials=search.trials
-            )
+            yield note("search_rule", METHOD, members, metric=metric, names=names, trials=search.trials)
     shown = grouped(((column.dataset, column.algorithm, column.held_out), column) for column in sweep.columns)
     trials = grouped(
         ((run.dataset, run.algorithm, run.held_out), run.key) for run in sweep.launch.runs if run.searching
@@ -406,15 +441,14 @@ def _trial_notes(sweep: SweepPart, cells: Sequence[Cell]) -> Iterator[Note]:
     if selected_on := sweep.selected_on:
         for rule, members, names in _by_rule([(each.select or selected_on, each) for each in without_soups(columns)]):
             draws = span(choice.among for column in columns for choice in column.choices if choice.rule == rule)
-            level = level_of_choice(NEAREST_METRIC.get(rule, rule))
-            yield note("trial_rule", level, members, rule=rule, names=names, draws=draws)
+            yield note("trial_rule", METHOD, members, rule=rule, names=names, draws=draws)
     else:
         yield note("every_draw", METHOD)
     own_steps = [
         (step_rule(each.spec, None), each) for each in columns if each.spec and any(map(_has_own_step, each.runs))
     ]
     for own_rule, members in grouped(own_steps).items():
-        yield from naming("own_step", level_of_choice(own_rule.metric), members, rule=own_rule)
+        yield from naming("own_step", METHOD, members, rule=own_rule)
 
     def trials(column: Column) -> list[tuple[TrialChoice, ScoredRun]]:
         runs = {run.seed: run for run in column.runs}
@@ -441,7 +475,6 @@ def _unread_runs(sweep: SweepPart) -> Iterator[Note]:
     if short := sum(run.state == RunState.SHORT for run in runs):
         yield note("short_draws", WARNING, count=short)
     if unfinished := Counter(run.state.value for run in runs if not run.is_finished):
-        yield note("provisional", METHOD)
         yield note("unfinished_draws", WARNING, counts=list(unfinished.items()), imported=imported)
     if diverged := sum(run.state == RunState.DIVERGED for run in runs):
         yield note("diverged_draws", WARNING, count=diverged, imported=imported)

@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from ...trainables.store.records import StoredSpec
 from .columns import Column, grouped, unique, without_soups
-from .notes import DETAIL, METHOD, WARNING, Level, Note, naming, note, per_column, span
+from .notes import DETAIL, METHOD, Note, naming, note, per_column, span
 from .runs import step_metric
 
 MAX_STEPS_LISTED = 5
@@ -38,9 +38,9 @@ def step_rule(spec: StoredSpec, at: str | None) -> StepRule:
     return StepRule("best", metric, spec.eval_every, after=after)
 
 
-def level_of_choice(metric: str | None) -> Level:
+def reads_test(metric: str | None) -> bool:
     """What the test data chose is an oracle's result."""
-    return WARNING if metric and metric.startswith("ood_test/") else METHOD
+    return bool(metric and metric.startswith("ood_test/"))
 
 
 def step_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
@@ -53,7 +53,7 @@ def step_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
         short = len({column.data for _, column in rules}) == 1
         in_brief = list(_rules_and_names([(rule.outline, column) for rule, column in rules], short))
     for rule, names, members in in_brief:
-        yield note("step_rule", level_of_choice(rule.metric), members, rule=rule, names=names)
+        yield note("step_rule", METHOD, members, rule=rule, names=names)
     for rule, names, members in in_full:
         if not any((rule, names) == said[:2] for said in in_brief):
             yield note("step_rule_in_full", DETAIL, members, rule=rule, names=names)

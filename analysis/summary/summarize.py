@@ -18,6 +18,7 @@ from .cells import (
     Cell,
     CellKey,
     average_cells,
+    best_cells,
     dataset_average_cells,
     lost_seed_notes,
     make_cell,
@@ -46,14 +47,15 @@ from .intervals import ExampleIntervals
 from .joins import Join, join, join_notes
 from .launches import not_found, overrides_of, sweeps_of
 from .measures import measure_notes
-from .notes import METHOD, WARNING, Note, across_sweeps, note, span
+from .notes import KEY, Note, across_sweeps, note, span
 from .published import PublishedValues, estimator_notes, other_source_notes, published_values, source_notes
 from .rows import Row, default_rows, environments_of, fitted_to_data, named_rows, with_conformal_rows, with_environments
 from .runs import Logits, ScoredRun, TopLabels, has_logits, top_labels_of
 from .scoring import Scorer
-from .selection import chose_on, chosen_setting_notes, select, selection_notes
+from .selection import choice_notes, chose_on, chosen_setting_notes, select, selection_notes
 from .splits import data_notes, split_notes
 from .training import changed_file_notes, is_averaged, method_notes, run_notes
+from .verdicts import verdict_notes
 
 FROM_FILE = "as in the sweep file"
 MANY_METHODS = 5
@@ -119,7 +121,7 @@ class Summary:
         """All that its reader must know besides the numbers, in no particular order."""
         by_sweep = {sweep.name: _sweep_notes(self, sweep, cells) for sweep, cells in self.sweeps}
         found = [*across_sweeps(by_sweep), *_table_notes(self)]
-        return [*found, *_differences(self, found)]
+        return [*found, *choice_notes(found, without_added(self.columns)), *_differences(self, found)]
 
     @cached_property
     def sweeps(self) -> list[tuple[SweepPart, list[Cell]]]:
@@ -140,8 +142,12 @@ class Summary:
 
     @cached_property
     def verdicts(self) -> dict[CellKey, Verdict]:
-        """Of the cells whose difference from the baseline holds."""
+        """Of the cells whose difference from the baseline is significant."""
         return {comparison.cell.key: verdict for comparison in self.comparisons if (verdict := comparison.verdict)}
+
+    @cached_property
+    def best(self) -> set[CellKey]:
+        return best_cells(self.cells)
 
     @cached_property
     def has_infinite_cells(self) -> bool:
@@ -360,6 +366,7 @@ def _table_notes(summary: Summary) -> Iterator[Note]:
     yield from calibrator_notes(summary.columns, scorer)
     yield from ensemble_notes(summary.columns, summary.ensembles, {(cell.column.key, cell.row.split) for cell in cells})
     yield from _decision_notes(summary)
+    yield from verdict_notes(summary.comparisons)
     yield from comparison_notes(cells, summary.baseline, summary.comparisons)
     if summary.intervals:
         yield from summary.intervals.notes(cells)
@@ -376,7 +383,7 @@ def _heading(summary: Summary) -> Note:
     )
     return note(
         "heading",
-        METHOD,
+        KEY,
         sweeps=[
             (part.name, unique(column.algorithm for column in part.columns), overrides_of(part.launch))
             for part in summary.join.parts
@@ -406,9 +413,11 @@ def _decision_notes(summary: Summary) -> Iterator[Note]:
 
 def _differences(summary: Summary, notes: list[Note]) -> Iterator[Note]:
     """What a reader would not guess from the columns' titles. Other notes have the details."""
-    codes = {each.code for each in notes}
-    kinds: list[str] = [code for code in ("other_settings", "other_test_envs", "separated") if code in codes]
+    by_code = {each.code: each for each in notes}
+    differing = by_code["other_settings"].values["differences"] if "other_settings" in by_code else ()
+    kinds = unique(name for _, _, names, _ in differing for name in names)
+    kinds += ["test_envs"] * ("other_test_envs" in by_code)
     if len({is_averaged(column) for column in without_added(summary.columns) if column.spec}) > 1:
-        kinds.append("averaged")
+        kinds.append("average")
     if kinds:
-        yield note("runs_differ", WARNING, kinds=kinds, some_imported=any(each.is_imported for each in summary.columns))
+        yield note("runs_differ", KEY, settings=unique(kinds))

@@ -21,7 +21,7 @@ from .columns import (
 from .launches import sweeps_of
 from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
 from .runs import ScoredRun
-from .steps import level_of_choice
+from .steps import reads_test
 
 NOTABLE_SHARE = 0.05
 """A moving average gets a note if more than this share of it is still its first step."""
@@ -207,9 +207,9 @@ def _soup_rules(sweep: SweepPart) -> Iterator[Note]:
     for metric, same in grouped(
         (soup.metric, each) for each in soups if (soup := soup_of(each)) and soup.metric
     ).items():
-        yield note("greedy_soup", level_of_choice(metric), same, metric=metric)
-    if oracles := [column for column, metrics in rules if WARNING in map(level_of_choice, metrics)]:
-        yield note("oracle_soup", WARNING, oracles)
+        yield note("greedy_soup", METHOD, same, metric=metric)
+    if oracles := [column for column, metrics in rules if any(map(reads_test, metrics))]:
+        yield note("oracle_soup", METHOD, oracles)
 
 
 def _soup_contents(soups: list[Column]) -> Iterator[Note]:

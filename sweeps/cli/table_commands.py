@@ -124,6 +124,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     _add_view_options(parser)
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--label", type=latex_label, help="of the LaTeX table (default tab:SWEEP_NAME)")
+    parser.add_argument("--notes", action="store_true", help="add the method in full; in LaTeX, as an appendix")
     parser.add_argument("--floor", action="store_true", help="beside each ECE, its floor and its sign")
     parser.add_argument("--compare", action="store_true", help="add differences, intervals and verdicts")
     parser.add_argument(
@@ -200,7 +201,7 @@ def _table(options: argparse.Namespace) -> int:
         runs = [run for column in summary.columns for run in column.scored]
         log.info("Runs whose confidences and scores were kept: %d.", summary.scorer.keep(runs))
         keep_ids(results, runs, DataAtHand(options.data_dir))
-    print(render(summary, options.format, options.compare, options.layout, options.label), flush=True)
+    print(render(summary, options.format, options.compare, options.layout, options.label, options.notes), flush=True)
     if options.format == "csv":
         log.info("%s", "\n".join([caption(summary), *notes(summary)]))
     return 0
