@@ -10,7 +10,7 @@ from ...datasets.base import DataChanged, Dataset
 from ...datasets.core.options import digest, is_built_in
 from ...datasets.inputs import InputKind
 from ...datasets.loading.splits import Roles, assigned, clusters_of
-from ...datasets.own import Decoded, OwnData, inspect_data
+from ...datasets.own import Decoded, OwnData, check_data, describe_data
 from ...datasets.storage.folders import DiskNeeds, Folders
 from ...trainables.spec import Spec
 from ...trainables.store.files import ResultsError
@@ -131,6 +131,11 @@ class DataSources:
     @cached_property
     def _in_file_order(self) -> set[str]:
         """The identities of data whose latest stored runs kept its rows' order. A seed must keep its splits."""
+        return {identity for identity, sorts in self._trained_on.items() if not sorts}
+
+    @cached_property
+    def _trained_on(self) -> dict[str, bool]:
+        """The identities of the data of earlier launches, and whether its latest stored runs sorted its rows."""
         sorts_rows: dict[str, bool] = {}
         for launch in self._results.launches():
             found = set()
@@ -140,7 +145,7 @@ class DataSources:
                         if (stored := self._results.status(run.key).latest) and stored.spec:
                             sorts_rows[stored.spec.data_identity] = stored.spec.sorts_rows
                             found.add(data)
-        return {identity for identity, sorts in sorts_rows.items() if not sorts}
+        return sorts_rows
 
     def _has_unkeyed_ties(self, dataset: Dataset, seed: int) -> bool:
         """Units or copies that planning does not count. With them, what is tested decides which examples train."""
@@ -164,7 +169,10 @@ class DataSources:
         users = self._users[name]
         with user_errors(users[0].labels.dataset):
             if isinstance(dataset, OwnData):
-                inspect_data(users[0].labels.dataset, decoded := self._decode_own(dataset))
+                check_data(label := users[0].labels.dataset, (decoded := self._decode_own(dataset)).data)
+                # An earlier launch has described this very data.
+                if decoded.identity not in self._trained_on:
+                    describe_data(label, decoded)
                 entry = decoded.entry
             else:
                 train_envs = sorted({env for template in users for env in template.train_envs})
