@@ -42,6 +42,7 @@ def table(
         launch: The start of an earlier launch's id. Default: the latest launch.
         **view: Any of these.
             rows: Such as `["nll", "ood_test/ece"]`. Default: those of `shiftsweep table`.
+            only: The labels of the methods to show and to test. Default: all.
             environments: True adds each environment, the worst and the spread, and each group.
             select: The metric that chooses among settings, or None to show them all. Default: the sweep file's.
                 Under a protocol, `"training-domain"`, `"leave-one-out"` or `"oracle"`.
@@ -62,8 +63,8 @@ def table(
             published: False leaves out the published values.
 
     Returns:
-        A DataFrame in percent, except for NLL and the Brier score. Its `attrs` are the `caption`, the `notes`, and
-        the `warnings`, which are the notes that give a reason to doubt a cell.
+        A DataFrame in percent, except for NLL and the Brier score. Its `attrs` are the `verdicts`, the `caption`,
+        the `notes`, and the `warnings`, which are the notes that give a reason to doubt a cell.
             dataset, held_out, algorithm, setting: The table's column. `setting` is a dict of the swept values.
             split, scope, metric: The table's row. `scope` is empty for a whole split.
             mean, std: The mean and the sample SD over the seeds that ended as planned.
@@ -72,7 +73,7 @@ def table(
             excluded: `{key, seed, state}` for each of the others.
             short: `{mean, std, runs}` for the runs that never passed their threshold, if there are any.
             floor: The ECE that a perfectly calibrated model would score on this many examples.
-            verdict: `better` or `worse` than the baseline, where the difference holds.
+            verdict: `better` or `worse` than the baseline, where the difference is significant.
             published, difference: A paper's value, and ours minus it.
             changed_code: The modules that differed between the runs' training and the launch.
             saw_test_inputs: Whether its predictions drew on other inputs of the test environment, as MTL's do.

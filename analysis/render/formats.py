@@ -3,7 +3,7 @@
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from ..summary.runs import RunState
@@ -42,8 +42,9 @@ class Prose(NamedTuple):
     method_line: str
     warnings: list[str]
     method: str = ""
-    """Empty unless the notes were asked for, as is `details`."""
+    """Empty unless the notes were asked for, as are the fields below."""
     details: Sequence[str] = ()
+    settings: Mapping[str, Sequence[str]] = {}
 
 
 def as_text(grids: list[Grid], prose: Prose) -> str:
@@ -57,6 +58,7 @@ def as_text(grids: list[Grid], prose: Prose) -> str:
         filled([prose.method_line + " Details: --notes" * (not prose.details)]) + filled(prose.warnings, "! "),
         filled([prose.method]),
         filled(prose.details, "- "),
+        *([f"{title}:", *filled(lines, "- ")] for title, lines in prose.settings.items()),
     ]
     return "\n\n".join("\n".join(lines) for lines in paragraphs if lines)
 
@@ -133,4 +135,6 @@ def as_markdown(grids: list[Grid], prose: Prose) -> str:
         body = [line([markdown_text(title), *map(cell, entries)]) for title, entries in grid.rows]
         blocks.append("\n".join([line(head), line(rule), *body]))
     blocks += [*map(markdown_text, [*prose.verdicts, prose.method_line]), items(prose.warnings)]
-    return "\n\n".join(filter(None, [*blocks, markdown_text(prose.method), items(prose.details)]))
+    blocks += [markdown_text(prose.method), items(prose.details)]
+    blocks += [f"{title}:\n\n{items(lines)}" for title, lines in prose.settings.items()]
+    return "\n\n".join(filter(None, blocks))

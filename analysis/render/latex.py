@@ -1,8 +1,8 @@
-"""Grids as LaTeX tables that fit the page. Names that users chose are escaped."""
+"""Grids and prose in LaTeX, for classes of one column or two. Names that users chose are escaped."""
 
 import re
 import textwrap
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -34,24 +34,30 @@ ESCAPES = {character: "\\" + character for character in "&%$#_{}"} | {
 }
 PDFLATEX_LETTERS = set("àáâãäåæçèéêëìíîïñòóôõöøùúûüýÿßčšžłÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝČŠŽŁ")
 
-# Sizes are those of the class `article` at 10 points, whose page is smaller than most.
-FONT_SIZES = {"small": (73, 1), "footnotesize": (79, 0.87), "scriptsize": (85, 0.75)}
-"""The digits that fit on a line, and a line's height as a share of those in PAGE_LINES."""
-COLUMN_GAP = 1.5
-"""In digits."""
-PAGE_LINES = 46
-CAPTION_LINE, NOTE_LINE = 66, 85
-"""In characters, as are the two below."""
-LONGEST_TEXT, LONGEST_HEADING = 26, 15
+
+class _Size(NamedTuple):
+    command: str
+    digits: int
+    """That fit on a line."""
+    line: float
+    """The height of a row, in points."""
+
+
+# These are of the class `article` at 10 points, whose page is smaller than most.
+SIZES = [
+    _Size(r"\small", 73, 11),
+    _Size(r"\footnotesize", 79, 9.5),
+    _Size(r"\scriptsize", 85, 8),
+    _Size(r"\scriptsize\renewcommand{\arraystretch}{0.88}", 85, 7.1),
+]
+PAGE_HEIGHT, CAPTION_LINE_HEIGHT, RULE_HEIGHT = 545, 12, 5.5
+"""In points."""
+NARROW_COLUMN, WIDEST, COLUMN_GAP = 47, 110, 1.7
+"""In digits: one of two columns of text, the widest table that is still legible when shrunk, and a table's gaps."""
+CAPTION_LINE, LONGEST_TEXT, LONGEST_HEADING = 72, 26, 15
+"""In characters."""
 MAX_WAITING_FLOATS = 10
 """LaTeX stops with an error when too many are still to be placed."""
-
-
-class _Block(NamedTuple):
-    """What stays on one page."""
-
-    source: list[str]
-    lines: float
 
 
 def latex_text(text: str) -> str:
@@ -71,61 +77,85 @@ def default_label(sweep: str) -> str:
     return "tab:" + (re.sub(r"[^A-Za-z0-9]+", "-", sweep).strip("-") or "results")
 
 
-def as_latex(grids: list[Grid], caption: str, notes: list[str], label: str) -> str:
-    """A wide grid is broken between its columns, and a long table goes on in further floats."""
-    heading = [rf"\caption[]{{{latex_text(caption)}}}", rf"\label{{{label}}}", r"\smallskip"]
-    continued = _Block([rf"\tablename~\ref{{{label}}}, continued\par\smallskip"], 2)
-    floats = [[_Block(heading, 2 + 1.1 * len(caption) / CAPTION_LINE)]]
-    room = PAGE_LINES - min(floats[0][0].lines, PAGE_LINES / 2)
-    for block in [*_tabulars(grids, room), *map(_note, notes)]:
-        if sum(each.lines for each in [*floats[-1], block]) > PAGE_LINES:
-            floats.append([continued])
-        floats[-1].append(block)
-    lines = ["% Needs booktabs. With graphicx, it also shrinks to a column that is narrower than an article's."]
-    for number, blocks in enumerate(floats, 1):
-        lines += [r"\begin{table}[htbp]", r"\centering", r"\setlength{\tabcolsep}{3pt}"]
-        lines += [*(line for block in blocks for line in block.source), r"\end{table}"]
-        lines += [r"\clearpage"] * (number % MAX_WAITING_FLOATS == 0)
+def comments(texts: Iterable[str]) -> str:
+    return "\n".join(textwrap.fill(text, 118, initial_indent="% ", subsequent_indent="%   ") for text in texts)
+
+
+def paragraph(title: str, text: str = "", items: Sequence[str] = ()) -> str:
+    """Running text and lists, unlike tables, break over the pages and columns of any class."""
+
+    def breakable(text: str) -> str:
+        # A name may be longer than a narrow column.
+        words = (re.findall(".{1,30}", word) for word in text.split())
+        escaped = " ".join(r"\allowbreak{}".join(map(latex_text, parts)) for parts in words)
+        return re.sub(r"(?<![^ (])'", "`", escaped)
+
+    lines = [rf"\paragraph{{{title}}}", rf"{{\sloppy {breakable(text)}\par}}" if text else r"\mbox{}"]
+    if items:
+        lines += [r"\begin{itemize}\small\raggedright\setlength{\itemsep}{0pt}"]
+        lines += [*(rf"\item {breakable(item)}" for item in items), r"\end{itemize}"]
+    return "\n".join(lines) if text or items else ""
+
+
+def table_floats(grids: list[Grid], caption: str, foot: str, label: str) -> str:
+    """One tabular, in which each grid is a panel. Only what no page could hold goes on in further floats."""
+    panels = []
+    for grid in grids:
+        first, *others = _column_widths(grid)
+        # Without graphicx nothing shrinks, so only a grid that ends in its average is kept whole beyond the page.
+        panels += grid.in_parts(others, (WIDEST if grid.title else SIZES[-1].digits) - first)
+    room = PAGE_HEIGHT - CAPTION_LINE_HEIGHT * (1.5 + len(caption + foot) / CAPTION_LINE)
+    width = _table_width(panels)
+    sizes = [size for size in SIZES if width <= size.digits] or SIZES[-2:]
+    size = next((size for size in sizes if _height(panels, size) <= room), sizes[0])
+    kind = "table*" if width > NARROW_COLUMN else "table"
+    lines = []
+    for number, page in enumerate(_pages(panels, size, room), 1):
+        heading = [rf"\caption[]{{{latex_text(caption)}}}", rf"\label{{{label}}}"]
+        lines += [rf"\begin{{{kind}}}[tp]", r"\centering"]
+        lines += heading if number == 1 else [rf"\tablename~\ref{{{label}}}, continued\par"]
+        lines += [r"\smallskip", *_tabular(page, size)]
+        lines += [rf"\par\smallskip{{\footnotesize {latex_text(foot)}\par}}"] * bool(foot and number == 1)
+        lines += [rf"\end{{{kind}}}", *[r"\clearpage"] * (number % MAX_WAITING_FLOATS == 0)]
     return "\n".join(lines)
 
 
-def _note(text: str) -> _Block:
-    # Wrapping breaks a name that is longer than the line.
-    broken = " ".join(textwrap.wrap(text, CAPTION_LINE, break_on_hyphens=False))
-    source = rf"{{\footnotesize\raggedright\hangindent=1em {latex_text(broken)}\par}}"
-    return _Block([source], 0.9 * -(-len(text) // NOTE_LINE))
+def _table_width(panels: list[Grid]) -> float:
+    count = max(len(panel.headings) for panel in panels)
+    padded = [[first, *[0] * (count - len(others)), *others] for first, *others in map(_column_widths, panels)]
+    return sum(map(max, zip(*padded, strict=True)))
 
 
-def _tabulars(grids: list[Grid], room: float) -> Iterator[_Block]:
-    """Each fits the line, and has at most `room` lines. All have one font size."""
-    parts = []
-    for grid in map(_with_whole_titles, grids):
-        first, *others = _column_widths(grid)
-        parts += grid.in_parts(others, FONT_SIZES["scriptsize"][0] - first)
-    widest = max(sum(_column_widths(part)) for part in parts)
-    size = next((name for name, (digits, _) in FONT_SIZES.items() if widest <= digits), "scriptsize")
-    _, line_height = FONT_SIZES[size]
-    for part in parts:
-        longest = _longest_title(part)
-        head = 2.5 + max(len(_lines(title, LONGEST_HEADING)) for _, title in part.headings)
-        head += max(len(_lines(group, count * LONGEST_HEADING)) for group, count in part.group_spans)
-        start, height = 0, head
-        for index, (title, entries) in enumerate(part.rows):
-            words = [_lines(entry.text, LONGEST_TEXT) for n, entry in enumerate(entries, 1) if n in part.left]
-            lines = max(map(len, [_lines(title, longest), *words]))
-            if index > start and (height + lines) * line_height > room:
-                yield _Block(_tabular(replace(part, rows=part.rows[start:index]), size, longest), height * line_height)
-                start, height = index, head
-            height += lines
-        yield _Block(_tabular(replace(part, rows=part.rows[start:]), size, longest), height * line_height)
+def _height(panels: list[Grid], size: _Size) -> float:
+    lines, rules = 0, 1
+    for panel, has_groups in zip(panels, _has_group_line(panels), strict=True):
+        longest = _longest_title(panel)
+        lines += max(len(_lines(title, LONGEST_HEADING)) for _, title in panel.headings)
+        lines += has_groups * max(len(_lines(group, count * LONGEST_HEADING)) for group, count in panel.group_spans)
+        rules += 2 + has_groups
+        lines += sum(len(_lines(title, longest)) for title, _ in panel.rows)
+    return lines * size.line + rules * RULE_HEIGHT
 
 
-def _with_whole_titles(grid: Grid) -> Grid:
-    """A second column of words is part of a row's name, which each part of a broken grid has to repeat."""
-    if 1 not in grid.left:
-        return grid
-    rows = [(f"{title}, {entries[0].text}", entries[1:]) for title, entries in grid.rows]
-    return replace(grid, headings=grid.headings[1:], rows=rows, left=tuple(n - 1 for n in grid.left if n))
+def _pages(panels: list[Grid], size: _Size, room: float) -> Iterator[list[Grid]]:
+    page: list[Grid] = []
+    for panel in panels:
+        while panel.rows:
+            count = min(len(panel.rows), int(room / size.line))
+            if page and _height([*page, replace(panel, rows=panel.rows[:count])], size) > room:
+                yield page
+                page = []
+            while count > 1 and _height([*page, replace(panel, rows=panel.rows[:count])], size) > room:
+                count -= 1
+            page.append(replace(panel, rows=panel.rows[:count]))
+            panel = replace(panel, rows=panel.rows[count:])
+    yield page
+
+
+def _has_group_line(panels: list[Grid]) -> list[bool]:
+    """A panel does not repeat the groups of the one above it."""
+    spans = [panel.group_spans for panel in panels]
+    return [any(group for group, _ in own) and own != above for own, above in zip(spans, [None, *spans], strict=False)]
 
 
 def _lines(text: str, longest: int) -> list[str]:
@@ -138,7 +168,7 @@ def _width(text: str, longest: int) -> float:
     def width(character: str) -> float:
         if not (character.isascii() or character in ESCAPES or character in PDFLATEX_LETTERS):
             return 9
-        is_wide = character.isupper() or character in "±+-=mw%&→@#<>"
+        is_wide = character.isupper() or character in "±+-=mw%&→@#<>▲▼"
         return 1.6 if is_wide else 0.65 if character in " .,:()[]iljt" else 1
 
     return max((sum(map(width, line)) for line in _lines(text, longest)), default=0)
@@ -146,7 +176,7 @@ def _width(text: str, longest: int) -> float:
 
 def _longest_title(grid: Grid) -> int:
     """A row's title wraps only where the other columns need the room."""
-    return max(LONGEST_TEXT, int((FONT_SIZES["small"][0] - sum(_entry_widths(grid))) / 1.2))
+    return max(LONGEST_TEXT, int((SIZES[0].digits - sum(_entry_widths(grid))) / 1.2))
 
 
 def _column_widths(grid: Grid) -> list[float]:
@@ -158,41 +188,51 @@ def _entry_widths(grid: Grid) -> list[float]:
     widths = []
     for n, (group, title) in enumerate(grid.headings):
         entries = [row[n] for _, row in grid.rows]
-        longest = LONGEST_TEXT if n + 1 in grid.left else max(len(entry.text) for entry in entries)
-        cells = (_width(entry.text, longest) * (1.15 if entry.bold else 1) for entry in entries)
+        cells = (_width(entry.text, len(entry.text)) * (1.15 if entry.bold else 1) for entry in entries)
         sharing = sum(heading.group == group for heading in grid.headings) if len(group) <= LONGEST_HEADING else 1
         widths.append(max(_width(title, LONGEST_HEADING), _width(group, LONGEST_HEADING) / sharing, *cells))
     return [width + COLUMN_GAP for width in widths]
 
 
-def _stacked(text: str, longest: int, position: str, alignment: str) -> str:
+def _stacked(text: str, longest: int, alignment: str) -> str:
     if len(lines := _lines(text, longest)) < 2:
         return latex_text(text)
-    body = r"\\".join(map(latex_text, lines))
-    return rf"\begin{{tabular}}[{position}]{{@{{}}{alignment}@{{}}}}{body}\end{{tabular}}"
+    body = r"\\[-3pt]".join(rf"\strut {latex_text(line)}" for line in lines)
+    return rf"\shortstack[{alignment}]{{{body}}}"
 
 
-def _tabular(grid: Grid, size: str, longest_title: int) -> list[str]:
-    def line(texts: list[str]) -> str:
-        return " & ".join(texts) + r" \\"
-
-    def cell(index: int, entry: Entry) -> str:
-        if index in grid.left:
-            return _stacked(entry.text, LONGEST_TEXT if index else longest_title, "t", "l")
-        text = latex_text(re.sub(r"(?<![\w-])-(?=\d)", "−", entry.text))
-        return rf"\textbf{{{text}}}" if entry.bold else text
-
-    columns = "".join("l" if index in grid.left else "r" for index in range(len(grid.headings) + 1))
-    lines = [rf"\sbox0{{\{size}\begin{{tabular}}{{{columns}}}", r"\toprule"]
-    if any(group for group, _ in grid.headings):
-        spans, rules, start = [""], "", 2
-        for group, count in grid.group_spans:
-            spans.append(rf"\multicolumn{{{count}}}{{c}}{{{_stacked(group, count * LONGEST_HEADING, 'b', 'c')}}}")
-            rules, start = rules + rf"\cmidrule(lr){{{start}-{start + count - 1}}}", start + count
-        lines += [line(spans), rules]
-    titles = [_stacked(title, LONGEST_HEADING, "b", columns[n]) for n, (_, title) in enumerate(grid.headings, 1)]
-    lines += [line([_stacked(grid.corner, longest_title, "b", "l"), *titles]), r"\midrule"]
-    lines += [line([cell(*pair) for pair in enumerate([Entry(title), *entries])]) for title, entries in grid.rows]
+def _tabular(panels: list[Grid], size: _Size) -> list[str]:
+    count = max(len(panel.headings) for panel in panels)
+    lines = [rf"\sbox0{{{size.command}\setlength{{\tabcolsep}}{{4pt}}%", rf"\begin{{tabular}}{{l{'r' * count}}}"]
+    for number, (panel, has_groups) in enumerate(zip(panels, _has_group_line(panels), strict=True)):
+        lines += [r"\midrule" if number else r"\toprule", *_panel(panel, count - len(panel.headings), has_groups)]
     shrink = r"\ifdefined\resizebox\resizebox{\linewidth}{!}{\usebox0}\else\usebox0\fi"
-    ending = [r"\bottomrule", r"\end{tabular}}%", rf"\ifdim\wd0>\linewidth{shrink}\else\usebox0\fi", r"\par\medskip"]
-    return lines + ending
+    return [*lines, r"\bottomrule", r"\end{tabular}}%", rf"\ifdim\wd0>\linewidth{shrink}\else\usebox0\fi"]
+
+
+def _panel(grid: Grid, padding: int, has_groups: bool) -> Iterator[str]:
+    """A narrow panel is padded on the left, so that all averages share the last column."""
+
+    def line(first: str, others: Iterable[str]) -> str:
+        return " & ".join([first, *[""] * padding, *others]) + r" \\"
+
+    longest = _longest_title(grid)
+    if has_groups:
+        spans, rules, start = [], "", 2 + padding
+        for group, count in grid.group_spans:
+            spans.append(rf"\multicolumn{{{count}}}{{c}}{{{_stacked(group, count * LONGEST_HEADING, 'c')}}}")
+            rules, start = rules + rf"\cmidrule(lr){{{start}-{start + count - 1}}}", start + count
+        yield from (line("", spans), rules)
+    titles = (_stacked(title, LONGEST_HEADING, "c") for _, title in grid.headings)
+    yield from (line(_stacked(grid.corner, longest, "l"), titles), r"\midrule")
+    for title, entries in grid.rows:
+        yield line(_stacked(title, longest, "l"), map(_number, entries))
+
+
+def _number(entry: Entry) -> str:
+    value = latex_text(re.sub(r"(?<![\w-])-(?=\d)", "−", entry.value))
+    text, marks = rf"\textbf{{{value}}}" if entry.bold else value, " ".join(entry.marks)
+    if len(marks) == 1:
+        # It hangs in the gap, so that the column's numbers line up.
+        return rf"{text}\rlap{{\textsuperscript{{{latex_text(marks)}}}}}"
+    return f"{text} {latex_text(marks)}".rstrip()

@@ -5,8 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ...trainables.metrics import SPLITS
-from ..summary.cells import Cell
-from ..summary.columns import DataKey
+from ..summary.cells import Cell, CellKey
+from ..summary.columns import DataKey, grouped
 from ..summary.comparisons import Comparison
 from ..summary.rows import SPLIT_TITLES, Row
 from ..summary.runs import RunState
@@ -57,7 +57,8 @@ def grids(summary: Summary, layout: str = AUTO) -> list[Grid]:
         made = _algorithm_grids([cell for columns in groups.values() for cells in columns for cell in cells], summary)
     else:
         made = [_grid(rows, columns, summary) for rows, columns in groups.items()]
-    return made + _held_out_grids(held_out, summary)
+    repeated = {cell.key for columns in groups.values() for cells in columns for cell in cells}
+    return made + _held_out_grids(held_out, summary, repeated)
 
 
 def _suits_rows(summary: Summary, measures: int, has_held_out: bool) -> bool:
@@ -103,7 +104,7 @@ def _measure_and_data(cell: Cell) -> Heading:
     return Heading(cell.row.title, column.data.dataset if column.is_average else column.data_title)
 
 
-def _held_out_grids(cells: list[Cell], summary: Summary) -> list[Grid]:
+def _held_out_grids(cells: list[Cell], summary: Summary, repeated: set[CellKey]) -> list[Grid]:
     """DomainBed's layout: a row for each algorithm, a column for each held-out environment, and their average."""
     blocks: dict[tuple[str, Row], list[Cell]] = defaultdict(list)
     for cell in sorted(cells, key=lambda cell: cell.column.is_average):
@@ -112,6 +113,7 @@ def _held_out_grids(cells: list[Cell], summary: Summary) -> list[Grid]:
         replace(
             _by_algorithm(row.title, block, _held_out, summary),
             title=f"{dataset}, {row.title}{' (%)' * row.definition.percent} on each held-out environment",
+            is_breakdown=any(cell.key in repeated for cell in block),
         )
         for (dataset, row), block in blocks.items()
     ]
@@ -151,21 +153,44 @@ def _series(title: str, cells: Sequence[Cell | None], summary: Summary) -> list[
 
 
 def comparison_grid(comparisons: Sequence[Comparison]) -> Grid:
+    titles, numbers = _comparison_numbers(comparisons)
+    rows = [
+        (
+            f"{each.cell.column.data_title}: {_versus(each)}",
+            [Entry(each.cell.row.title), *entries, Entry(verdict_sentence(each))],
+        )
+        for each, entries in zip(comparisons, numbers, strict=True)
+    ]
+    headings = [Heading("", title) for title in ["Measure", *titles, "Verdict"]]
+    return Grid(headings, rows, "Comparison", left=(0, 1, len(headings)))
+
+
+def comparison_panels(comparisons: Sequence[Comparison]) -> list[Grid]:
+    """Only the numbers, in a grid for each dataset and measure."""
+    titles, numbers = _comparison_numbers(comparisons)
+    panels = grouped(
+        ((each.cell.column.data_title, each.cell.row.title), (_versus(each), entries))
+        for each, entries in zip(comparisons, numbers, strict=True)
+    )
+    return [Grid([Heading(data, title) for title in titles], rows, row) for (data, row), rows in panels.items()]
+
+
+def _versus(comparison: Comparison) -> str:
+    return f"{comparison.cell.column.title} vs {comparison.baseline.column.title}"
+
+
+def _comparison_numbers(comparisons: Sequence[Comparison]) -> tuple[list[str], list[list[Entry]]]:
+    """The columns' titles, and each comparison's entries."""
     rows, over_examples = [], any(comparison.example_interval for comparison in comparisons)
     for comparison in comparisons:
-        column, row, difference = comparison.cell.column, comparison.cell.row, comparison.difference
-        decimals = max(row.decimals, MIN_DIFFERENCE_DECIMALS)
+        difference, decimals = comparison.difference, max(comparison.cell.row.decimals, MIN_DIFFERENCE_DECIMALS)
         intervals = [difference.interval, *[comparison.example_interval] * over_examples]
         texts = [
-            row.title,
             str(difference.n) if comparison.is_paired else "none ({} vs {})".format(*map(len, comparison.compared)),
             number(difference.mean, decimals, signed=True),
             *(interval_text(interval, decimals, signed=True) for interval in intervals),
             EMPTY if comparison.adjusted_p is None else f"{comparison.adjusted_p:.2g}",
-            verdict_sentence(comparison),
         ]
-        title = f"{column.data_title}: {column.title} vs {comparison.baseline.column.title}"
-        rows.append((title, [Entry(text) for text in texts]))
+        rows.append([Entry(text) for text in texts])
     kinds = ["95% over seeds", "95% over examples"] if over_examples else ["95% interval"]
-    titles = ["Measure", "Pairs", "Difference", *kinds, "Holm p", "Verdict"]
-    return Grid([Heading("", title) for title in titles], rows, "Comparison", left=(0, 1, len(titles)))
+    return ["Pairs", "Difference", *kinds, "Holm p"], rows

@@ -17,9 +17,10 @@ from ..summary.runs import RunState
 from ..summary.summarize import Summary, View, summarize
 from .entries import verdict_sentence
 from .formats import Prose, as_markdown, as_text
-from .latex import as_latex, default_label
+from .latex import default_label
 from .layouts import AUTO, comparison_grid, grids
-from .wording import caption, details, method, method_line, notes, verdicts, warnings
+from .paper import as_latex
+from .wording import caption, details, method, method_line, notes, settings, verdicts, warnings
 
 LABEL_FIELDS = ["dataset", "held_out", "algorithm", "setting", "split", "scope", "metric"]
 CELL_FIELDS = ["mean", "std", "n", "planned", "excluded", "steps", "floor", "verdict", "published", "difference"]
@@ -184,15 +185,14 @@ def render(
     """In one of FORMATS. `compare` adds the comparisons, and `label` is for LaTeX."""
     if format_name in EXPORT_FORMATS:
         return EXPORT_FORMATS[format_name](summary, compare)
+    if format_name == "latex":
+        return as_latex(summary, layout, label or default_label(summary.launch.name), compare, with_notes)
     shown = grids(summary, layout)
     comparisons = [comparison_grid(summary.comparisons)] if compare and summary.comparisons else []
-    if format_name == "latex":
-        return as_latex(
-            shown + comparisons, caption(summary), notes(summary), label or default_label(summary.launch.name)
-        )
-    prose = Prose(verdicts(summary), method_line(summary, shown, bold=format_name != "text"), warnings(summary))
+    key = method_line(summary, shown, bold=format_name != "text")
+    prose = Prose(verdicts(summary), key, warnings(summary, briefly=not with_notes))
     if with_notes:
-        prose = prose._replace(method=method(summary), details=details(summary))
+        prose = prose._replace(method=method(summary), details=details(summary), settings=settings(summary))
     return GRID_FORMATS[format_name](shown + comparisons, prose)
 
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ..summary.verdicts import Gap, Outcome
 from .entries import number
-from .phrases import and_list, counted
+from .phrases import counted
 
 MAX_NAMED = 3
 """Of more methods than this with one outcome, only the first is given with its size."""
@@ -47,26 +47,32 @@ class _Sentences:
     def all(self, ruled_out: float | None) -> Iterator[str]:
         better, worse, unsure = map(self._with, (Outcome.BETTER, Outcome.WORSE, Outcome.NOT_SIGNIFICANT))
         if better:
-            yield self._significant(better, "beats", "better")
-        if len(unsure) <= MAX_NAMED:
+            yield from self._significant(better, "beats", "does", "do")
+        if len(unsure) <= self._most_named:
             for gap in unsure:
                 yield f"{self._signed(gap)}, not significant{' after correction' * _excludes_zero(gap)}."
         elif better:
             yield f"{self._count(unsure)} show no significant difference."
         else:
-            yield f"None of {self._count(unsure + worse)} is significantly better than {self._baseline()}."
-            best = unsure[0]
+            best, among = unsure[0], self._count(unsure + worse)
+            subject = f"In {among}, no method" if best.place else f"None of {among}"
+            yield f"{subject} is significantly better than {self._baseline()}."
             yield f"The best is {_name(best)}: {self._size(best)}{' before correction' * _excludes_zero(best)}."
         if not better and ruled_out is not None:
             size = f" of more than {self._numbers([ruled_out])[0]}{self.unit}" * (ruled_out > 0)
-            yield f"An improvement{size} is ruled out{' for each' * (len(unsure) > 1)}."
+            yield f"An improvement{size} is ruled out."
         if worse:
-            yield self._significant(worse[::-1], "is worse than", "worse")
+            yield from self._significant(worse[::-1], "is worse than", "is", "are")
         for outcome, why in WITHOUT_INTERVAL.items():
             if len(gaps := self._with(outcome)) <= MAX_NAMED:
                 yield from (f"{self._signed(gap)}{why}." for gap in gaps)
             else:
                 yield f"{self._signed(gaps[0])}{why}, and likewise {len(gaps) - 1} more."
+
+    @property
+    def _most_named(self) -> int:
+        # With several baselines, each clause must name two methods.
+        return MAX_NAMED if len({gap.baseline for gap in self.gaps}) == 1 else 1
 
     def _with(self, outcome: Outcome) -> list[Gap]:
         return [gap for gap in self.gaps if gap.outcome == outcome]
@@ -79,15 +85,17 @@ class _Sentences:
         self.has_baseline = not others
         return "its baseline" if others else first
 
-    def _significant(self, gaps: list[Gap], verb: str, adjective: str) -> str:
-        def clause(gap: Gap, is_first: bool) -> str:
-            against = f" {verb} {gap.baseline}" * (is_first or gap.baseline != gaps[0].baseline)
-            return f"{gap.method}{against}{f' on {gap.place}' * bool(gap.place)} by {self._size(gap, signed=False)}"
-
+    def _significant(self, gaps: list[Gap], verb: str, one: str, several: str) -> Iterator[str]:
+        first, *others = gaps
         self._baseline()
-        if len(gaps) > MAX_NAMED:
-            return f"{clause(gaps[0], True)}, and {len(gaps) - 1} more are significantly {adjective}."
-        return and_list([clause(gap, gap is gaps[0]) for gap in gaps], ",") + "."
+        place = f" on {first.place}" * bool(first.place)
+        yield f"{first.method} {verb} {first.baseline}{place} by {self._size(first, signed=False)}."
+        if len(gaps) <= self._most_named:
+            yield from (f"So {one} {_name(gap)}, by {self._size(gap, signed=False)}." for gap in others)
+        elif self.has_baseline and not first.place:
+            yield f"So {several} {len(others)} more."
+        else:
+            yield f"That is the largest of {len(gaps)} significant differences in this direction."
 
     def _signed(self, gap: Gap) -> str:
         lead = f"{_name(gap)}:" if self.has_baseline else f"{_name(gap)} minus {gap.baseline} is"

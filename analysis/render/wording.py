@@ -3,8 +3,9 @@
 A template is a string for `str.format` or a function, and gets the note's values. It decides nothing but the wording.
 """
 
+import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from ...trainables.metrics import parse_metric
@@ -13,12 +14,14 @@ from ...trainables.metrics.temperature import BOUNDS
 from ..stats.bootstrap import BINNED_ESTIMATORS, DRAWS, MIN_UNITS
 from ..stats.ensembles import MIN_JACKKNIFE
 from ..summary.cells import Lost
-from ..summary.notes import DETAIL, KEY, METHOD, RESULT, WARNING, Level, Note
+from ..summary.columns import assignments, grouped
+from ..summary.notes import DETAIL, KEY, METHOD, RESULT, SETTING, WARNING, Level, Note
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import RunState
 from ..summary.selection import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
+from ..summary.settings import Range
 from ..summary.splits import Guess, Where
-from ..summary.steps import StepRule, Steps
+from ..summary.steps import StepRule
 from ..summary.summarize import Summary
 from .entries import CHANGED_CODE_MARK, TEST_INPUTS_MARK, VERDICT_MARKS, WARMUP_MARK, Grid
 from .layouts import grids
@@ -56,6 +59,13 @@ TRIAL_RULES = {
     "each scored in a further run that holds it out too",
     ORACLE: "the oracle: the draw whose last step is most accurate on the rest of the test environment. "
     "This reads the test environment",
+}
+DISTRIBUTIONS = {
+    "uniform": "uniform",
+    "loguniform": "log-uniform",
+    "quniform": "uniform",
+    "randint": "a uniform integer",
+    "lograndint": "a log-uniform integer",
 }
 CALIBRATORS = {
     "vector": "'vector' is a scale and a bias for each class",
@@ -112,9 +122,17 @@ def _heading(sweeps: list[tuple[str, Names, Names]], spread: str, seeds: Span, n
         launched = ["launched with" + "".join(f" --set {each}" for each in overrides)] * bool(overrides)
         among_several = f"{name} ({'; '.join([listed(algorithms) or 'no further runs', *launched])})"
         names.append(among_several if len(sweeps) > 1 else ", ".join([name, *launched]))
+    return f"{' and '.join(names)}: {over_seeds(spread, seeds, not_in_percent)}."
+
+
+def over_seeds(spread: str, seeds: Span, not_in_percent: Names) -> str:
     over = f"mean ± {spread} of {value_range(seeds)} seeds" if max(seeds) > 1 else "one seed"
-    plain = f" except for {' and '.join(not_in_percent)}"
-    return f"{' and '.join(names)}: {over}, in percent{plain * bool(not_in_percent)}."
+    return f"{over}, in percent" + f" except for {' and '.join(not_in_percent)}" * bool(not_in_percent)
+
+
+def _models(models: list[tuple[str, bool, Names]]) -> str:
+    clauses = (name + ", pretrained" * pretrained + _for(names) for name, pretrained, names in models)
+    return f"The model is {'; '.join(clauses)}."
 
 
 def _samplers(samplers: list[tuple[str, int | None, Names]]) -> str:
@@ -135,24 +153,18 @@ def _scored_at(rule: StepRule) -> str:
     if rule.kind == "swad":
         return "end when SWAD's window closes, or else at their last step"
     if not rule.metric:
-        return "are scored at their last step, which no data chose"
+        return "are scored at their last step"
     every = f" (every {rule.every} steps)" * bool(rule.every)
     if rule.kind == "best":
         check = f"their best check{every} by {rule.metric}"
-    elif rule.threshold:
-        check = f"the first check{every} with {rule.metric} {rule.threshold[0]} {rule.threshold[1]}"
     else:
-        check = f"the first check past a threshold on {rule.metric}"
+        check = f"the first check{every} with {rule.metric} {' '.join(map(str, rule.threshold or ()))}"
     after = "" if rule.after is None else f" among those after step {rule.after}"
     return f"are scored at {check}{after}, {DATA_READ[parse_metric(rule.metric).split]}"
 
 
 def _step_rule(rule: StepRule, names: Names) -> str:
-    return f"{listed(names) or 'All'} runs {_scored_at(rule)}."
-
-
-def _steps(steps: Steps) -> str:
-    return value_range(steps.values) if steps.is_span else ", ".join(map(str, steps.values))
+    return f"{f'Runs of {listed(names)}' if names else 'All runs'} {_scored_at(rule)}."
 
 
 def _weights(weights: Iterable[float]) -> str:
@@ -221,10 +233,10 @@ def _some_of(counts: tuple[int, int]) -> str:
     return f"{counts[0]} of the {counts[1]} test environments"
 
 
-def _guess(guess: Guess) -> str:
+def _guess(guess: Guess, titles: Names) -> str:
     place = " ".join([SPLIT_TITLES[guess.split], *([] if guess.environment is None else [guess.environment])])
-    text = f"{place} by always answering {guess.answer!r} ({guess.percent:.1f}%)"
-    return f"{_some_of(guess.one_of)}, such as {text}" if guess.one_of else text
+    text = f"always answering {guess.answer!r} scores {guess.percent:.1f}% on {place}, no less than {listed(titles)}"
+    return f"{text} (likewise in {_some_of(guess.one_of)})" if guess.one_of else text
 
 
 def _untrained(percent: float, where: Where, classes: Names) -> str:
@@ -233,33 +245,57 @@ def _untrained(percent: float, where: Where, classes: Names) -> str:
     return f"{percent:.1f}% of the test examples in {place} have a class that was never trained ({names})"
 
 
-def _copies(data: str, tested: int, repeated: int, units: int, separated: bool, validates: bool) -> str:
-    def be(count: int) -> str:
-        return "was" if count == 1 else "were"
+def _copies(data: str, tested: Span, repeated: Span, units: Span, separated: bool, validates: bool) -> str:
+    def clause(counts: Span, one: str, several: str, fate: str) -> list[str]:
+        return [f"1 {one} was {fate}" if set(counts) == {1} else f"{value_range(counts)} {several} were {fate}"] * any(
+            counts
+        )
 
-    held_out, original = "validation or test" if validates else "test", "its" if repeated == 1 else "their"
+    held_out = "validation or test" if validates else "test"
+    fates = f"left out of {'the earlier split' if validates else 'training'}", "kept in the split of the original"
     if not separated:
-        fates = "trained all the same (find_copies: false)", f"{be(repeated)} split freely (find_copies: false)"
-    elif validates:
-        fates = (
-            f"{be(tested)} left out of the earlier split",
-            f"{be(repeated)} kept in the split of {original} original",
-        )
-    else:
-        fates = (
-            f"{be(tested)} left out of training",
-            f"{be(repeated)} kept on {original} original's side of the validation split",
-        )
-    of_tested = f"1 copy of a {held_out} example" if tested == 1 else f"{tested:,} copies of {held_out} examples"
-    of_trained = (
-        "1 copy of another training example" if repeated == 1 else f"{repeated:,} copies of other training examples"
-    )
+        fates = "trained on (find_copies: false)", "split freely (find_copies: false)"
     clauses = [
-        (tested, f"{of_tested} {fates[0]}"),
-        (repeated, f"{of_trained} {fates[1]}"),
-        (units, f"{counted(units, 'example')} {be(units)} left out for sharing a unit with {held_out} examples"),
+        *clause(tested, f"duplicate of a {held_out} example", f"duplicates of {held_out} examples", fates[0]),
+        *clause(repeated, "duplicate of a training example", "duplicates of training examples", fates[1]),
+        *clause(units, "example", "examples", f"left out for sharing a unit with {held_out} examples"),
     ]
-    return f"{data}: {', and '.join(text for count, text in clauses if count)}."
+    return f"{data}: {', and '.join(clauses)}."
+
+
+def _range(each: Range) -> str:
+    values = each.values
+    if each.distribution in DISTRIBUTIONS:
+        low, high, *step = values
+        high = str(int(float(high)) - 1) if each.distribution.endswith("int") else high
+        return f"{each.setting} {DISTRIBUTIONS[each.distribution]} from {low} to {high}" + "".join(
+            f" in steps of {size}" for size in step
+        )
+    return f"{each.setting} {'drawn from' if each.distribution else 'in'} {{{', '.join(values)}}}"
+
+
+def _methods(data: str | None, method: str | None) -> str:
+    return f"{method or 'All methods'}{f' on {data}' * bool(data)}"
+
+
+def _fixed(data: str | None, method: str | None, values: list[tuple[str, Any]]) -> str:
+    def text(value: Any) -> str:
+        return f"{value:.10g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
+
+    return f"{_methods(data, method)}: {', '.join(f'{name}={text(value)}' for name, value in values)}."
+
+
+def _chosen(name: str, setting: Mapping[str, str], among: int | None, steps: Sequence[int]) -> str:
+    clauses = [assignments(setting) + (f" (best of {among})" if among else " (by search)")] * bool(setting)
+    if steps:
+        clauses.append(f"steps {', '.join(map(str, steps))}" if len(set(steps)) > 1 else f"step {steps[0]}")
+    return f"{name}: {'; '.join(clauses)}."
+
+
+def _chosen_by_trial(name: str, trials: list[tuple[int, Mapping[str, str], int]]) -> str:
+    return (
+        f"{name}: {'; '.join(f'seed {seed}: {assignments(setting)}, step {step}' for seed, setting, step in trials)}."
+    )
 
 
 def _averaged(names: Names, swad_every: int | None, decay: float | None, start: int) -> str:
@@ -275,12 +311,11 @@ CAPTION: Templates = {
     "one_seed": "With one seed, differences cannot be tested.",
     "heading": _heading,
     "chosen_on": _chosen_on,
-    "ece_estimator": "ECE: {estimator}.",
+    "models": _models,
     "frozen": lambda fact, views, names: f"{FROZEN[fact].format(views=counted(views, 'cached view'))}{_for(names)}.",
     "samplers": _samplers,
     "protocol": lambda imported, departs: (
-        ("Imported from DomainBed" if imported else "DomainBed's protocol")
-        + f"{', with departures (see the notes)' * departs}."
+        ("Imported from DomainBed" if imported else "DomainBed's protocol") + f"{', with some departures' * departs}."
     ),
     "every_draw": "Each draw is shown at its best step by id_valid/acc. Past draw 0, its values differ between trials.",
     "trial_rule": _trial_rule,
@@ -304,11 +339,12 @@ CAPTION: Templates = {
     "greedy_soup": lambda metric: f"A greedy soup chooses among them by {_reads(metric)}.",
     "oracle_soup": "The test environment chose some of those steps, so the soups are oracle results too.",
     "all_averaged": "The weights are a mean over steps.",
-    "runs_differ": lambda settings: f"The methods also differ in {listed(settings, most=4)}.",
+    "runs_differ": lambda settings: f"Settings that differ between methods: {listed(settings, most=4)}.",
     "imported_predictions": lambda sweep, file: (
         f"The predictions{f' of {sweep}' * bool(sweep)} were imported from {file}, which does not say how they were "
         "made or what data chose them."
     ),
+    "ece_estimator": "ECE: {estimator}.",
     "calibrated": "Calibrators are fitted on ID-Valid alone.",
     "ensemble": lambda sizes, jackknife: (
         f"An ensemble is one model, the mean of {value_range(sizes)} seeds' probabilities"
@@ -343,12 +379,11 @@ WARNINGS: Templates = {
     "provisional_settings": "Provisional: some runs are unfinished, so other settings may yet be chosen.",
     "changed_files": lambda files, sweep: (
         f"The code in {listed(files)} has changed since {sweep} was launched, and these results are those of the "
-        "earlier code. Launch the sweep again."
+        "earlier code."
     ),
     "changed_code": lambda each, modules: (
         f"{CHANGED_CODE_MARK} Not known to be this launch's code: these runs record another version of "
-        f"{listed(modules)}, or none: {_name_then(_seeds, each)}. "
-        "Launch with --changed-code retrain, or keep if no number would differ."
+        f"{listed(modules)}, or none: {_name_then(_seeds, each)}."
     ),
     "mixed_origins": lambda names, mixed: (
         f"The seeds of {_clauses(names)} differ in "
@@ -357,7 +392,7 @@ WARNINGS: Templates = {
     ),
     "other_network": lambda model, argument, names: (
         f"Not the pretrained network: {model} was built without the `{argument}` that its weights were trained with, "
-        f"for {listed(names)}. Launch the sweep again, with no null for it, to train them anew."
+        f"for {listed(names)}."
     ),
     "separated": (
         "{dataset} differs between the sweeps in {what}. Each version is named for its sweep, and none is compared "
@@ -382,12 +417,11 @@ WARNINGS: Templates = {
     ),
     "unknown_examples": lambda pairs, splits: (
         f"Not compared in {listed(SPLIT_TITLES[split] for split in splits)}, since without ids nothing shows that the "
-        f"examples are the same ones: {_clauses(map(' and '.join, pairs))}. A file of predictions gives them in a "
-        "column id."
+        f"examples are the same ones: {_clauses(map(' and '.join, pairs))}."
     ),
     "infinite_nll": lambda names: (
         "The NLL is infinite, and is not tested, where some seed gives a true class the probability zero: "
-        f"{_clauses(names)}. The Brier score is always finite, as is the NLL under --calibrate isotonic."
+        f"{_clauses(names)}."
     ),
     "unbounded_spread": lambda names: (
         f"An NLL has no ± and no test where it is infinite without one of the members: {_clauses(names)}."
@@ -402,7 +436,7 @@ WARNINGS: Templates = {
     ),
     "unfinished_draws": lambda counts, imported: (
         "Provisional: unfinished runs are left out of the selection "
-        f"({', '.join(f'{count:,} {state}' for state, count in counts)}); `shiftsweep status` lists them."
+        f"({', '.join(f'{count:,} {state}' for state, count in counts)})."
         + " DomainBed's own script would count the steps that they logged."
         * imported
     ),
@@ -423,18 +457,11 @@ WARNINGS: Templates = {
     ),
     "lost_seeds": lambda names, lost: f"{_clauses(names)}: {_lost(lost)}.",
     "lost_before_selection": lambda each: f"Among the settings not selected: {_name_then(_lost, each)}.",
-    "warmup": lambda each: (
-        "[warm-up]: these runs are scored within their warm-up, so they show it and not the method: "
-        f"{_name_then(_seeds, each)}. Lower warmup_steps, or train for longer."
+    "warmup": lambda names: f"{WARMUP_MARK} Some runs of {listed(names)} are scored before their warm-up ends.",
+    "swad_unopened": lambda names, count, runs: (
+        f"SWAD's window never opened in {count} of {runs} runs ({listed(names)}), which count with their last weights."
     ),
-    "swad_unopened": lambda each: (
-        "SWAD's window never opened in some runs, whose validation loss was still falling, so they count with their "
-        f"last weights: {_name_then(lambda counts: f'{counts[0]} of {counts[1]}', each)}."
-    ),
-    "slow_average": (
-        "{name}: the weights of step {start} still make up {share:.0%} of the moving average at step {step}. "
-        "Lower its decay, or train for longer."
-    ),
+    "slow_average": "{name}: the weights of step {start} still make up {share:.0%} of the average at step {step}.",
     "search_open": "{name}: its search has no winner yet.",
     "search_trials_failed": lambda name, failed: (
         f"{name}: {counted(failed, 'trial')} of its search failed, and the best of the rest won."
@@ -459,27 +486,35 @@ WARNINGS: Templates = {
     "own_metric_unstored": lambda metrics: (
         f"{listed(metrics)}: an own metric is stored only for single runs, plain or with a temperature."
     ),
-    "own_metric_uncomputed": lambda metric, runs: (
-        f"{metric} has not been computed for {counted(runs, 'run')}. "
-        "`shiftsweep run` computes it for each finished run that has its logits."
-    ),
+    "own_metric_uncomputed": lambda metric, runs: f"{metric} has not been computed for {counted(runs, 'run')}.",
     "undefined": _undefined,
     "absent_groups": lambda data, groups: (
         f"{data}: a split's worst group is of those that it has, and there is no "
         f"{listed((f'{name} in {SPLIT_TITLES[split]}' for name, split in groups), '; no ')}."
     ),
     "small_groups": lambda data, groups: (
-        f"{data}: the worst group has few examples, so its value is noisy, and probably too poor: "
+        f"{data}: the worst group is small, so its value is noisy and probably too poor: "
         f"{_clauses(f'{name} in {SPLIT_TITLES[split]} (n={value_range(sizes)})' for name, split, sizes in groups)}."
     ),
-    "constant_guess": lambda data, guesses: (
-        f"{data}: a constant guess does as well as, or better than, "
-        f"{_clauses(f'{listed(titles)} on {_guess(guess)}' for guess, titles in guesses)}."
-    ),
+    "constant_guess": lambda data, guesses: f"{data}: {_clauses(_guess(*each) for each in guesses)}.",
     "untrained_classes": lambda data, shares: f"{data}: {_clauses(_untrained(*each) for each in shares)}.",
     "copies": _copies,
 }
 """The runs that the cells lack, and other reasons to doubt them. JSON has these as `warnings`."""
+
+ADVICE = {
+    "changed_files": "Launch the sweep again.",
+    "changed_code": "Launch with --changed-code retrain, or keep if no number would differ.",
+    "other_network": "Launch the sweep again, with no null for it, to train them anew.",
+    "unknown_examples": "A file of predictions gives them in a column id.",
+    "infinite_nll": "The Brier score is always finite, as is the NLL under --calibrate isotonic.",
+    "unfinished_draws": "`shiftsweep status` lists them.",
+    "warmup": "Lower warmup_steps, or train for longer.",
+    "slow_average": "Lower its decay, or train for longer.",
+    "own_metric_uncomputed": "`shiftsweep run` computes it for each finished run that has its logits.",
+}
+"""What follows a warning, except in a paper."""
+MAX_ALIKE = 3
 
 DETAILS: Templates = {
     "mean_of_environments": "A split is the plain mean of its environments.",
@@ -520,7 +555,6 @@ DETAILS: Templates = {
         "Steps count from 0. OOD-Test is the test environment's `in` part."
     ),
     "trials": "Under DomainBed's protocol, each seed is a trial with its own draws.",
-    "chosen_draws": _by_column("Chosen draw@step", lambda chosen: listed(f"{draw}@{step}" for draw, step in chosen)),
     "departures": lambda departures: f"Departures from the protocol: {'; '.join(departures)}.",
     "crops": lambda datasets: (
         f"For {listed(datasets)}, augmentation crops from the resized square. DomainBed crops from the original image."
@@ -529,9 +563,8 @@ DETAILS: Templates = {
         "A soup draws on this sweep's ranges. DiWA's authors narrow DomainBed's, to an lr of 1e-5, 3e-5 or 5e-5, "
         "and start their best soups from a linear probe."
     ),
-    "step_rule_in_full": _step_rule,
-    "same_steps": lambda steps: f"Stop steps: {_steps(steps)}.",
-    "steps": _by_column("Stop steps", _steps),
+    "same_step": "All runs are scored at step {step}.",
+    "warmup_seeds": lambda each: f"Scored during warm-up: {_name_then(_seeds, each)}.",
     "same_penalty_weights": lambda each: (
         "Penalty weight in force at that step: "
         f"{_clauses(f'{_weights(weights)} for {title}' for title, weights in each)}."
@@ -551,12 +584,6 @@ DETAILS: Templates = {
     ),
     "soup_sizes": _by_column("Runs in each soup", lambda sizes: " of ".join(map(value_range, sizes))),
     "soup_batch_norm": "Batch norm's statistics were measured again for each soup, on training batches.",
-    "chosen_settings": lambda chosen: (
-        "Chosen settings: "
-        + _clauses(f"{name} of {among}{', provisionally' * provisional}" for name, among, provisional in chosen)
-        + "."
-    ),
-    "search_winners": lambda names: f"The searches' winners: {_clauses(names)}.",
     "other_test_envs": lambda tested: (
         f"The test environments differ: {_clauses(f'{listed(envs)} for {data}' for data, envs in tested)}."
     ),
@@ -601,6 +628,10 @@ DETAILS: Templates = {
     "risk": "Risk is the error rate when only that share of each environment, the most confident, is answered.",
     "aurc": "AURC is the error rate among the most confident examples, averaged over all shares that are answered.",
     "test": _test,
+    "no_spread": lambda names: (
+        f"The scores of {listed(names)} do not vary over seeds, so a test rests on the other method's spread alone."
+    ),
+    "unshown": lambda names: f"Further methods were run, and are neither shown nor tested: {listed(names)}.",
     "own_baselines": (
         "Each method has its own baseline. That is the setting of {baseline} that agrees most with the method's own; "
         "the settings of {baseline} itself are compared with the first."
@@ -633,7 +664,21 @@ DETAILS: Templates = {
 }
 """How the numbers were made, as far as the caption does not say."""
 
-TEMPLATES = CAPTION | WARNINGS | DETAILS
+SETTINGS: Templates = {
+    "fixed": _fixed,
+    "ranges": lambda data, method, ranges: f"{_methods(data, method)}: {'; '.join(map(_range, ranges))}.",
+    "chosen": _chosen,
+    "chosen_by_trial": _chosen_by_trial,
+}
+"""These are never cut short."""
+SETTING_TITLES = {
+    "fixed": "Fixed settings",
+    "ranges": "Search ranges",
+    "chosen": "Chosen settings and steps",
+    "chosen_by_trial": "Chosen settings and steps",
+}
+
+TEMPLATES = CAPTION | WARNINGS | DETAILS | SETTINGS
 MARKS = {"[k/n]": "only k of n seeds count"}
 WARNED_MARKS = {
     CHANGED_CODE_MARK: "trained with other code",
@@ -648,14 +693,14 @@ def worded(note: Note) -> str:
     return f"In {' and '.join(note.sweeps)}: {text}" if note.sweeps else text
 
 
-def _at(summary: Summary, *levels: Level) -> list[Note]:
-    order = list(TEMPLATES)
-    return sorted((note for note in summary.notes if note.level in levels), key=lambda note: order.index(note.code))
+def notes_at(summary: Summary, *levels: Level) -> list[Note]:
+    order = {code: position for position, code in enumerate(TEMPLATES)}
+    return sorted((note for note in summary.notes if note.level in levels), key=lambda note: order[note.code])
 
 
 def verdicts(summary: Summary) -> list[str]:
     """What the tests found, in a few sentences for each dataset and measure."""
-    return list(map(worded, _at(summary, RESULT)))
+    return list(map(worded, notes_at(summary, RESULT)))
 
 
 def legend(summary: Summary, shown: Sequence[Grid], bold: bool = True, warned: bool = False) -> list[str]:
@@ -679,26 +724,39 @@ def legend(summary: Summary, shown: Sequence[Grid], bold: bool = True, warned: b
 def method_line(summary: Summary, shown: Sequence[Grid] | None = None, bold: bool = True) -> str:
     """What the numbers and their marks are, and which data chose them. It goes with `warnings`."""
     marks = legend(summary, grids(summary) if shown is None else shown, bold, warned=True)
-    return " ".join([*map(worded, _at(summary, KEY)), *marks])
+    return " ".join([*map(worded, notes_at(summary, KEY)), *marks])
 
 
 def method(summary: Summary) -> str:
     """The paragraph that says in full how the numbers were made."""
-    return " ".join(map(worded, _at(summary, METHOD)))
+    return " ".join(map(worded, notes_at(summary, METHOD)))
 
 
 def caption(summary: Summary) -> str:
     """All that is said of the method, for a reader who is given neither `method_line` nor `method`."""
-    return " ".join([*map(worded, _at(summary, KEY, METHOD)), *legend(summary, grids(summary), bold=False)])
+    return " ".join([*map(worded, notes_at(summary, KEY, METHOD)), *legend(summary, grids(summary), bold=False)])
 
 
-def warnings(summary: Summary) -> list[str]:
-    return list(map(worded, _at(summary, WARNING)))
+def warnings(summary: Summary, briefly: bool = False) -> list[str]:
+    """Each with any advice. `briefly` gives only the first few of a kind."""
+    texts = []
+    for code, alike in grouped((note.code, note) for note in notes_at(summary, WARNING)).items():
+        shown = alike[:MAX_ALIKE] if briefly and len(alike) > MAX_ALIKE + 1 else alike
+        texts += [" ".join(filter(None, [worded(note), ADVICE.get(code)])) for note in shown]
+        texts += [f"The notes have {len(alike) - len(shown)} more of this kind."] * (len(shown) < len(alike))
+    return texts
 
 
 def details(summary: Summary) -> list[str]:
-    return list(map(worded, _at(summary, DETAIL)))
+    return list(map(worded, notes_at(summary, DETAIL)))
+
+
+def settings(summary: Summary) -> dict[str, list[str]]:
+    """Under each of SETTING_TITLES that has any, a line for each method or column."""
+    return grouped((SETTING_TITLES[note.code], worded(note)) for note in notes_at(summary, SETTING))
 
 
 def notes(summary: Summary) -> list[str]:
-    return [*warnings(summary), *details(summary)]
+    """All that `caption` and `verdicts` leave out."""
+    listed_settings = [f"{title}: {line}" for title, lines in settings(summary).items() for line in lines]
+    return [*warnings(summary), *details(summary), *listed_settings]

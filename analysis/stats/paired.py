@@ -99,7 +99,7 @@ def adjusted_p(paired: Sequence[float], pooled: Sequence[float | None]) -> list[
     """Corrected p (tests,) for one family, from each test's paired p (tests,) and its pooled p, if it has one."""
     # With two tests, each gets half of the level. The pooled one is conservative enough to need no doubling.
     combined = [p if other is None else min(2 * p, other) for p, other in zip(paired, pooled, strict=True)]
-    # Never below the paired p, so that no difference holds whose own interval includes zero.
+    # Never below the paired p, so that no difference is significant whose own interval includes zero.
     return [max(p, adjusted) for p, adjusted in zip(paired, holm(combined), strict=True)]
 
 

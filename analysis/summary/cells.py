@@ -13,7 +13,7 @@ from .columns import Column, ColumnKey, distinct_columns, grouped, titled, uniqu
 from .decisions import CONFORMAL
 from .ensembles import Ensemble
 from .examples import ExampleIndex, Examples
-from .notes import DETAIL, KEY, MAX_LISTED, WARNING, Note, naming, note, per_column, span
+from .notes import DETAIL, KEY, WARNING, Note, naming, note, per_column, span
 from .published import PublishedValues
 from .rows import Reduction, Row
 from .runs import RunState, ScoredRun, has_logits
@@ -314,9 +314,7 @@ def mark_notes(cells: Sequence[Cell]) -> Iterator[Note]:
 def lost_seed_notes(columns: Sequence[Column], passed_over: Iterable[Column], no_logits: set[str]) -> Iterator[Note]:
     """On each run that is not in its cell, and each setting that lost a run before selection passed it over."""
     for lost, alike in grouped((_lost_seeds(column, no_logits), column) for column in columns).items():
-        # A large sweep that is under way lacks the same seeds in hundreds of columns.
-        for together in [alike] if len(alike) > MAX_LISTED else [[column] for column in alike]:
-            yield from naming("lost_seeds", WARNING, together if lost else (), lost=lost)
+        yield from naming("lost_seeds", WARNING, alike if lost else (), columns if len(alike) > 1 else None, lost=lost)
     yield from per_column("lost_before_selection", WARNING, ((each, _lost_seeds(each, set())) for each in passed_over))
 
 

@@ -1,7 +1,7 @@
 """A launch's runs, grouped into columns that differ only in the seed."""
 
 from collections import defaultdict
-from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import groupby
@@ -308,13 +308,19 @@ def shift_groups(columns: Sequence[Column]) -> dict[str, tuple[str, ...]]:
 
 
 def short_names(chosen: Sequence[Column], columns: Sequence[Column]) -> list[str]:
-    """The shortest that tell the chosen columns from the rest: datasets, methods, or else both."""
-    taken = set(map(id, chosen))
-    for name in (lambda column: column.data.dataset, lambda column: column.title):
-        found = dict.fromkeys(map(name, chosen))
-        if not any(name(column) in found for column in columns if id(column) not in taken):
-            return list(found)
-    return list(dict.fromkeys(f"{column.data.dataset} {column.title}" for column in chosen))
+    """The shortest that tell the chosen columns from the rest: datasets, methods, both, or else their whole names."""
+    taken = {column.key for column in chosen}
+    others = [column for column in columns if column.key not in taken]
+    namings: list[Callable[[Column], str]] = [
+        lambda column: column.data.dataset,
+        lambda column: column.title,
+        lambda column: column.data_title,
+        lambda column: f"{column.data.dataset} {column.title}",
+    ]
+    for name in namings:
+        if set(found := unique(map(name, chosen))).isdisjoint(map(name, others)):
+            return found
+    return unique(column.name for column in chosen)
 
 
 def distinct_columns(columns: Iterable[Column]) -> list[Column]:

@@ -296,6 +296,10 @@ def comparison_notes(cells: Sequence[Cell], baseline: str, comparisons: Sequence
         families=span(each.family for each in tested),
         only_averages=any(each.is_descriptive for each in comparisons),
     )
+    sides = [pair for each in tested for pair in zip((each.cell, each.baseline), each.compared, strict=True)]
+    varying = {cell.column.title for cell, values in sides if not _is_fixed(cell, values)}
+    if fixed := distinct_columns(cell.column for cell, _ in sides if cell.column.title not in varying):
+        yield note("no_spread", METHOD, fixed, names=unique(column.title for column in fixed))
     if len({each.baseline.column.title for each in tested}) > 1:
         yield note("own_baselines", METHOD, columns, baseline=baseline)
     if jackknifed := distinct_columns(each.cell.column for each in tested if each.has_ensemble):

@@ -4,6 +4,7 @@ Each sweep selects by its own rule first. Joining then only changes labels, so t
 only if they have the same test data, and an algorithm's only if they are the same runs.
 """
 
+import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import combinations, permutations
@@ -11,10 +12,10 @@ from typing import Any
 
 from ...datasets.core.options import digest
 from ...trainables.store.files import ResultsError
-from ...trainables.store.launches import Launch, PlannedRun
+from ...trainables.store.launches import Launch, PlannedRun, StoredRange
 from ...trainables.store.results import Results
-from .columns import Column, SweepPart, grouped, short_names, titled
-from .launches import JoinedLaunch, sweeps_of
+from .columns import Column, SweepPart, grouped, short_names, titled, unique
+from .launches import JoinedLaunch, not_found, sweeps_of
 from .notes import DETAIL, METHOD, WARNING, Note, note
 from .runs import ScoredRun
 
@@ -41,16 +42,20 @@ class Relabelling:
             return replace(run, soup=run.soup.model_copy(update={"algorithm": algorithm}))
         return run
 
-    def _labels(self, labelled: Column | PlannedRun) -> dict[str, Any]:
+    def _names(self, labelled: Column | PlannedRun | StoredRange) -> dict[str, Any]:
         return {
             "dataset": self.datasets.get(labelled.dataset, labelled.dataset),
             "algorithm": self.algorithms.get(labelled.algorithm, labelled.algorithm),
-            "held_out": labelled.held_out or self.held_out.get(titled(labelled.dataset, labelled.variant)),
         }
+
+    def _labels(self, labelled: Column | PlannedRun) -> dict[str, Any]:
+        held_out = labelled.held_out or self.held_out.get(titled(labelled.dataset, labelled.variant))
+        return self._names(labelled) | {"held_out": held_out}
 
     def _launch(self, launch: Launch) -> Launch:
         changes: dict[str, Any] = {
             "runs": [run.model_copy(update=self._labels(run)) for run in launch.runs],
+            "ranges": [each.model_copy(update=self._names(each)) for each in launch.ranges],
             "baseline": self.algorithms.get(launch.baseline or "", launch.baseline),
         }
         if published := launch.published:
@@ -76,6 +81,30 @@ class Join:
     """Each dataset that has a label for each version of it, with what differs."""
     shared: tuple[str, ...] = ()
     """The algorithms whose runs are in several sweeps, and are shown once."""
+    unshown: tuple[str, ...] = ()
+    """The methods that the user left out."""
+
+    def only(self, labels: Sequence[str], baseline: str | None) -> "Join":
+        """A label is an algorithm's, or the title of one of its settings. A baseline that was asked for stays too."""
+        known = unique(name for column in self.columns for name in (column.algorithm, column.title))
+        wanted = [unicodedata.normalize("NFC", label) for label in labels]
+        for label in wanted:
+            if label not in known:
+                raise not_found("method", label, known)
+        if baseline:
+            # It may be a column that is yet to be added, such as `ERM + temperature (lr=0.1)`.
+            wanted += [baseline] if baseline in known else [each for each in known if baseline.startswith(f"{each} + ")]
+
+        def is_wanted(column: Column) -> bool:
+            return column.algorithm in wanted or column.title in wanted
+
+        def narrowed(part: SweepPart) -> SweepPart:
+            kept = tuple(filter(is_wanted, part.columns))
+            others = {(titled(run.dataset, run.variant), run.algorithm) for run in part.launch.runs}
+            return replace(part, columns=kept).without(others - {(each.data.dataset, each.algorithm) for each in kept})
+
+        unshown = unique(column.title for column in self.columns if not is_wanted(column))
+        return replace(self, parts=tuple(map(narrowed, self.parts)), unshown=tuple(unshown))
 
     @property
     def columns(self) -> list[Column]:
@@ -196,6 +225,8 @@ def join_notes(joined: Join, columns: Sequence[Column]) -> Iterator[Note]:
         others = {dataset for name, each in datasets.items() if name != part.name for dataset in each}
         if part.columns and others.isdisjoint(own := datasets[part.name]):
             yield note("no_shared_dataset", WARNING, part.columns, sweep=part.name, datasets=sorted(own))
+    if joined.unshown:
+        yield note("unshown", METHOD, names=joined.unshown)
     if joined.shared:
         yield note("shared_runs", DETAIL, algorithms=joined.shared)
     if len(by_seeds := grouped((len(column.runs), column) for column in columns)) > 1:

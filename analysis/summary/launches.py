@@ -64,14 +64,24 @@ def _published(sweeps: Sequence[Launch]) -> StoredPublished | None:
     return sources[0].model_copy(update={"values": values})
 
 
-def choose_launch(results: Results, name: str | None, launch: str | None = None, quiet: bool = False) -> Launch:
-    """The latest launch of that sweep, or of any. `launch` names another by the start of its id."""
+def _launches_of(results: Results, name: str | None) -> list[Launch]:
     launches = results.launches()
     if not launches:
         raise ResultsError(f"no sweep has been launched in {results.root}. Name the folder with --results.")
     named = [stored for stored in launches if name is None or stored.name == unicodedata.normalize("NFC", name)]
     if not named:
         raise not_found("sweep", str(name), sorted({stored.name for stored in launches}))
+    return named
+
+
+def launch_list(results: Results, name: str | None) -> str:
+    """A line for each launch of that sweep, or of any."""
+    return _listed(_launches_of(results, name))
+
+
+def choose_launch(results: Results, name: str | None, launch: str | None = None, quiet: bool = False) -> Launch:
+    """The latest launch of that sweep, or of any. `launch` names another by the start of its id."""
+    named = _launches_of(results, name)
     if launch is not None:
         found = {stored.id: stored for stored in named if stored.id.startswith(launch)}
         if len(found) != 1:

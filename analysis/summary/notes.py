@@ -21,10 +21,12 @@ class Level(StrEnum):
     METHOD = "method"
     """How they were made, as a paper's paragraph of method would say it."""
     DETAIL = "detail"
-    """Definitions, and what was chosen for each column."""
+    """Definitions, and what else few readers need."""
+    SETTING = "setting"
+    """What was fixed, searched or chosen, as an appendix lists it."""
 
 
-WARNING, RESULT, KEY, METHOD, DETAIL = Level
+WARNING, RESULT, KEY, METHOD, DETAIL, SETTING = Level
 
 
 @dataclass(frozen=True)

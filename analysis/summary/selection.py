@@ -30,7 +30,6 @@ from .columns import (
     short_names,
     soup_of,
     step_metrics_in,
-    titled,
     unique,
     without_soups,
 )
@@ -377,17 +376,6 @@ def chose_on(split: str, column: Column, sweep: SweepPart, at: str | None) -> bo
     return any(name.startswith(f"{split}/") for name in names if name)
 
 
-def chosen_setting_notes(columns: Sequence[Column]) -> Iterator[Note]:
-    def named(column: Column) -> str:
-        return f"{column.data_title} {titled(column.algorithm, column.setting)}"
-
-    if selected := [(column, column.selection) for column in columns if column.selection]:
-        chosen = [(named(column), len(each.among), _is_provisional(each.among)) for column, each in selected]
-        yield note("chosen_settings", DETAIL, [column for column, _ in selected], chosen=chosen)
-    if winners := [column for column in columns if column.searched]:
-        yield note("search_winners", DETAIL, winners, names=list(map(named, winners)))
-
-
 def _by_rule(chosen: list[tuple[str, Column]]) -> Iterator[tuple[str, list[Column], list[str]]]:
     """Each rule or metric that chose, with its columns, and with their names if there are several rules."""
     every = [column for _, column in chosen]
@@ -457,8 +445,6 @@ def _trial_notes(sweep: SweepPart, cells: Sequence[Cell]) -> Iterator[Note]:
     def seeds_where(applies: Callable[[TrialChoice, ScoredRun], bool]) -> list[tuple[Column, list[int]]]:
         return [(each, [choice.seed for choice, run in trials(each) if applies(choice, run)]) for each in columns]
 
-    chosen = [(each, [(choice.setting[DRAW], run.step) for choice, run in trials(each)]) for each in columns]
-    yield from per_column("chosen_draws", DETAIL, chosen)
     yield from per_column("fewer_draws", WARNING, seeds_where(lambda choice, _: choice.among < choice.of))
     yield from per_column("chose_diverged", WARNING, seeds_where(lambda choice, _: choice.diverged))
     if not sweep.launch.is_imported and any(

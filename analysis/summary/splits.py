@@ -8,7 +8,7 @@ import numpy as np
 
 from ...trainables.store.results import Results
 from .columns import Column, distinct_columns, grouped, shifts_of, unique
-from .notes import DETAIL, MAX_LISTED, WARNING, Note, naming, note
+from .notes import DETAIL, MAX_LISTED, WARNING, Note, naming, note, span
 from .runs import ClassCounts, ScoredRun, class_counts
 
 Where = str | tuple[int, int]
@@ -61,25 +61,25 @@ def data_notes(results: Results, columns: Sequence[Column]) -> Iterator[Note]:
         yield note("generated_shifts", DETAIL)
     for data, own in grouped((column.data_title, column) for column in columns).items():
         yield from _class_notes(results, data, own)
+    for data, own in grouped((column.data.dataset, column) for column in columns).items():
         yield from _copy_notes(data, own)
 
 
 def _copy_notes(data: str, columns: list[Column]) -> Iterator[Note]:
-    def counts(column: Column) -> tuple[int, int, int, bool, bool] | None:
+    """The counts are spans, since they differ with the environment that is held out."""
+    found = []
+    for column in columns:
         copies = next((run.copies for run in column.runs if run.copies), None)
-        if not copies or not (copies.tested or copies.repeated or copies.of_units):
-            return None
-        validates = any("ood_valid" in run.scores or "id_valid" in run.official_splits for run in column.runs)
-        return copies.tested, copies.repeated, copies.of_units, copies.separated, validates
-
-    for (tested, repeated, units, separated, validates), same in grouped(
-        (found, each) for each in columns if (found := counts(each))
-    ).items():
-        level = WARNING if (tested or repeated) and not separated else DETAIL
+        if copies and (copies.tested or copies.repeated or copies.of_units):
+            validates = any("ood_valid" in run.scores or "id_valid" in run.official_splits for run in column.runs)
+            found.append(((copies.separated, validates), (column, copies)))
+    for (separated, validates), same in grouped(found).items():
+        counts = ((copies.tested, copies.repeated, copies.of_units) for _, copies in same)
+        tested, repeated, units = map(span, zip(*counts, strict=True))
         yield note(
             "copies",
-            level,
-            same,
+            WARNING if any(tested + repeated) and not separated else DETAIL,
+            [column for column, _ in same],
             data=data,
             tested=tested,
             repeated=repeated,

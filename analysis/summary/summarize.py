@@ -52,7 +52,8 @@ from .published import PublishedValues, estimator_notes, other_source_notes, pub
 from .rows import Row, default_rows, environments_of, fitted_to_data, named_rows, with_conformal_rows, with_environments
 from .runs import Logits, ScoredRun, TopLabels, has_logits, top_labels_of
 from .scoring import Scorer
-from .selection import choice_notes, chose_on, chosen_setting_notes, select, selection_notes
+from .selection import choice_notes, chose_on, select, selection_notes
+from .settings import setting_notes
 from .splits import data_notes, split_notes
 from .training import changed_file_notes, is_averaged, method_notes, run_notes
 from .verdicts import verdict_notes
@@ -68,6 +69,8 @@ class View:
 
     estimator: Estimator = DEFAULT_ESTIMATOR
     rows: Sequence[str] | None = None
+    only: str | Sequence[str] = ()
+    """The methods to show and to test. Empty for all."""
     environments: bool = False
     select: str | None = FROM_FILE
     at: str | None = None
@@ -188,6 +191,8 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     """`launch` may be a `JoinedLaunch`."""
     _check_view(launch, view)
     joined = join(results, launch, [_read_sweep(results, sweep, view) for sweep in sweeps_of(launch)])
+    if view.only:
+        joined = joined.only([view.only] if isinstance(view.only, str) else view.only, view.baseline)
     data = DataAtHand(view.data_dir)
     launch, columns = joined.launch, joined.columns
     examples = ExampleIndex(results, columns, data)
@@ -337,6 +342,7 @@ def _sweep_notes(summary: Summary, sweep: SweepPart, cells: list[Cell]) -> Itera
     """Those that may be true of one sweep in a table and not of another."""
     yield from selection_notes(summary.results, sweep, cells, summary.view.at)
     yield from method_notes(sweep)
+    yield from setting_notes(sweep)
     yield from split_notes(sweep.columns)
     published, beside = sweep.launch.published, distinct_columns(cell.column for cell in cells if cell.published)
     if published and beside:
@@ -355,7 +361,6 @@ def _table_notes(summary: Summary) -> Iterator[Note]:
     yield from join_notes(summary.join, plain)
     yield from run_notes(plain, summary.all_settings)
     yield from data_notes(results, plain)
-    yield from chosen_setting_notes(plain)
     yield from summary.examples.notes(plain)
     yield from lost_seed_notes(
         summary.columns, (each for each in settings if each.key not in shown), summary.without_logits

@@ -58,12 +58,16 @@ def run_notes(columns: Sequence[Column], all_settings: Sequence[Column]) -> Iter
     stale = [(column, [run.seed for run in column.runs if run.changed_code]) for column in all_settings]
     modules = sorted({module for column in all_settings for module in column.changed_code})
     yield from per_column("changed_code", WARNING, stale, modules=modules)
-    yield from per_column("warmup", WARNING, ((column, [run.seed for run in column.in_warmup]) for column in columns))
+    if warming := [column for column in columns if column.in_warmup]:
+        yield note("warmup", WARNING, warming, names=unique(column.title for column in warming))
+        yield from per_column(
+            "warmup_seeds", DETAIL, ((each, [run.seed for run in each.in_warmup]) for each in warming)
+        )
     for mixed, alike in grouped((_mixed_origins(column), column) for column in columns).items():
         yield from naming("mixed_origins", WARNING, alike if mixed else (), mixed=mixed)
     yield from _other_networks([*columns, *all_settings])
     yield from _stages(columns)
-    yield from _averages(list(_by_average(columns)))
+    yield from _averages(columns)
     yield from _soup_contents(list(filter(soup_of, columns)))
 
 
@@ -164,7 +168,9 @@ def _by_average(columns: Sequence[Column]) -> Iterator[tuple[Column, StoredAvera
                 yield part if len(by_average) > 1 else column, average
 
 
-def _averages(averaged: list[tuple[Column, StoredAverage]]) -> Iterator[Note]:
+def _averages(columns: Sequence[Column]) -> Iterator[Note]:
+    averaged = list(_by_average(columns))
+
     def windows(runs: list[ScoredRun]) -> list[tuple[int, int]]:
         return [record.averaged_steps for record in _records(runs) if record.averaged_steps]
 
@@ -174,15 +180,15 @@ def _averages(averaged: list[tuple[Column, StoredAverage]]) -> Iterator[Note]:
         if windows(column.scored)
     )
     for (swad_every, decay, start), same in methods.items():
-        yield from naming("averaged", DETAIL, same, swad_every=swad_every, decay=decay, start=start)
+        yield from naming("averaged", DETAIL, same, columns, swad_every=swad_every, decay=decay, start=start)
     swad = [(column, windows(column.usable)) for column, average in averaged if average.use == "swad"]
     yield from per_column(
         "swad_windows", DETAIL, ((each, list(map(span, zip(*found, strict=True)))) for each, found in swad)
     )
-    unopened = [(each, len(each.usable) - len(found)) for each, found in swad]
-    yield from per_column(
-        "swad_unopened", WARNING, ((each, (count, len(each.usable))) for each, count in unopened if count)
-    )
+    if unopened := [each for each, found in swad if len(found) < len(each.usable)]:
+        opened, runs = sum(len(found) for _, found in swad), sum(len(each.usable) for each, _ in swad)
+        names = unique(each.title for each in unopened)
+        yield note("swad_unopened", WARNING, unopened, names=names, count=runs - opened, runs=runs)
     for column, average in averaged:
         spans = [
             (average.start_step + run.record.first_stage_steps, run.step)

@@ -92,7 +92,7 @@ def verdict_notes(comparisons: Sequence[Comparison]) -> Iterator[Note]:
 
 def _place(comparison: Comparison) -> str | None:
     column, row = comparison.cell.column, comparison.cell.row
-    return ", ".join(unique(filter(None, [column.held_out, row.environments and row.scope]))) or None
+    return ", ".join(unique(filter(None, [column.held_out, row.scope if row.environments else None]))) or None
 
 
 def _ruled_out(gaps: Sequence[Gap], sign: int) -> float | None:

@@ -5,14 +5,15 @@ import logging
 import re
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from ...analysis.render.layouts import AUTO, LAYOUTS
 from ...analysis.render.table import EXPORT_FORMATS, FORMATS, render
-from ...analysis.render.wording import caption, notes
+from ...analysis.render.wording import caption, notes, verdicts, warnings
 from ...analysis.stats.calibration import ESTIMATORS, MAX_BINS, Estimator
 from ...analysis.summary.cells import DEFAULT_SPREAD, SPREADS
 from ...analysis.summary.ids import DataAtHand, keep_ids
-from ...analysis.summary.launches import choose_launches
+from ...analysis.summary.launches import choose_launches, launch_list
 from ...analysis.summary.selection import RULES
 from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, View, summarize
 from ...trainables.metrics import ECE_BINS
@@ -39,13 +40,33 @@ def add_results_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--results", default="results", metavar="DIR", help="the results folder (default ./results)")
 
 
+class _LaunchOption(argparse.Action):
+    """`--launch list` takes the place of the command."""
+
+    def __call__(self, _: argparse.ArgumentParser, options: argparse.Namespace, value: Any, *__: Any) -> None:
+        options.launch = value
+        if value == "list":
+            options.command = _list_launches
+
+
+def _list_launches(options: argparse.Namespace) -> int:
+    for name in getattr(options, "sweep_names", None) or [getattr(options, "sweep_name", None)]:
+        print(launch_list(Results(options.results), name), flush=True)
+    return 0
+
+
 def add_sweep_options(parser: argparse.ArgumentParser, several: bool = False) -> None:
     default = "default: the sweep launched last"
     if several:
         parser.add_argument("sweep_names", nargs="*", metavar="SWEEP_NAME", help=f"several are joined; {default}")
     else:
         parser.add_argument("sweep_name", nargs="?", metavar="SWEEP_NAME", help=default)
-    parser.add_argument("--launch", metavar="ID", help="an earlier launch of the sweep; `--launch list` shows the ids")
+    parser.add_argument(
+        "--launch",
+        action=_LaunchOption,
+        metavar="ID",
+        help="an earlier launch of the sweep; `--launch list` shows the ids",
+    )
     add_results_option(parser)
 
 
@@ -67,6 +88,7 @@ def _add_view_options(parser: argparse.ArgumentParser) -> None:
         metavar="METRIC",
         help="such as nll, ood_test/ece, aurc or risk@80; repeat for more",
     )
+    add("--only", action="append", metavar="LABEL", help="show and test only this method; repeat for more")
     add("--environments", action="store_true", help="add rows for each environment, the worst and the spread")
     add(
         "--select",
@@ -124,7 +146,11 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     _add_view_options(parser)
     parser.add_argument("--format", choices=FORMATS, default="text")
     parser.add_argument("--label", type=latex_label, help="of the LaTeX table (default tab:SWEEP_NAME)")
-    parser.add_argument("--notes", action="store_true", help="add the method in full; in LaTeX, as an appendix")
+    parser.add_argument(
+        "--notes",
+        action="store_true",
+        help="add the method, the search ranges and the chosen settings; in LaTeX, as an appendix",
+    )
     parser.add_argument("--floor", action="store_true", help="beside each ECE, its floor and its sign")
     parser.add_argument("--compare", action="store_true", help="add differences, intervals and verdicts")
     parser.add_argument(
@@ -156,6 +182,7 @@ def _view_of(options: argparse.Namespace) -> View:
     return View(
         estimator=Estimator(options.ece, options.ece_bins, options.ece_batch),
         rows=options.rows,
+        only=options.only or (),
         environments=options.environments,
         select=None if options.select in ("none", "null") else options.select,
         at=_milestone_name(options.at),
@@ -203,7 +230,11 @@ def _table(options: argparse.Namespace) -> int:
         keep_ids(results, runs, DataAtHand(options.data_dir))
     print(render(summary, options.format, options.compare, options.layout, options.label, options.notes), flush=True)
     if options.format == "csv":
-        log.info("%s", "\n".join([caption(summary), *notes(summary)]))
+        said = notes(summary) if options.notes else warnings(summary, briefly=True)
+        log.info("%s", "\n".join([*verdicts(summary), caption(summary), *said]))
+    elif options.format == "latex":
+        for text in warnings(summary, briefly=True):
+            log.warning("! %s", text)
     return 0
 
 

@@ -21,6 +21,7 @@ from ...trainables.store.launches import (
     StoredMetric,
     StoredProtocol,
     StoredPublished,
+    StoredRange,
     StoredSearch,
 )
 from ...trainables.store.own_files import OwnFile
@@ -29,6 +30,7 @@ from ...trainables.store.shared_runs import note_links
 from ..config.merge import MergedConfig, merge
 from ..config.placement import Placement
 from ..config.protocol import WHERE_POSSIBLE, benchmark_of
+from ..config.search_space import label
 from ..config.sweep_file import SweepFile
 from ..config.yaml_input import strip_locations
 from .runs import Run
@@ -55,9 +57,26 @@ def describe_launch(sweep: SweepFile, runs: list[Run]) -> Launch:
     )
     if parents := [run.entry() for run in runs if run.is_only_parent]:
         launch = launch.model_copy(update={"parents": parents})
+    if ranges := _ranges(sweep):
+        launch = launch.model_copy(update={"ranges": ranges})
     if header.protocol:
         launch = launch.model_copy(update={"protocol": describe_protocol(sweep, runs)})
     return launch.model_copy(update={"own_metrics": _own_metrics(sweep)}) if sweep.own_metrics else launch
+
+
+def _ranges(sweep: SweepFile) -> list[StoredRange]:
+    return [
+        StoredRange(
+            dataset=str(dataset),
+            algorithm=str(algorithm),
+            setting=".".join(location[1:]),
+            distribution=str(axis.word),
+            values=[f"{value:.15g}" if isinstance(value, float) else label(value) for value in axis.values],
+        )
+        for dataset in sweep.tree["datasets"]
+        for algorithm in sweep.tree["algorithms"]
+        for location, axis in merge(sweep, dataset, algorithm).random_axes.items()
+    ]
 
 
 def _own_metrics(sweep: SweepFile) -> dict[str, StoredMetric]:

@@ -1,13 +1,11 @@
 """The manual's pages, their fenced blocks and their generated tables.
 
-A generated table stands between `<!-- shiftsweep table ARGUMENTS -->` and `<!-- end -->`. If the first comment starts
-with `short caption:`, the caption and notes leave out each sentence that an earlier table of the same sweep has on that
-page. To refill the tables: PYTHONPATH=tests python -m published.manual
+A generated table stands between `<!-- shiftsweep table ARGUMENTS -->` and `<!-- end -->`.
+To refill the tables: PYTHONPATH=tests python -m published.manual
 """
 
 import re
 import shlex
-from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,9 +19,7 @@ DOCS = REPOSITORY / "docs"
 README = REPOSITORY / "README.md"
 PAGES = [README, REPOSITORY / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 RESULTS = Results(DOCS / "results")
-GENERATED = re.compile(
-    r"(?P<opening><!-- (?P<short>short caption: )?shiftsweep table (?P<arguments>[^\n]*) -->\n).*?<!-- end -->", re.S
-)
+GENERATED = re.compile(r"(?P<opening><!-- shiftsweep table (?P<arguments>[^\n]*) -->\n).*?<!-- end -->", re.S)
 
 
 @dataclass(frozen=True)
@@ -55,30 +51,12 @@ def blocks(*languages, pages=PAGES):
 
 def refilled(text):
     """A page's text, with every generated table as the records in docs/results give it."""
-    said = defaultdict(set)
 
     def refill(match):
-        arguments = shlex.split(match["arguments"])
-        earlier, parts = said[arguments[0]], []
-        for part in table(RESULTS, *arguments, "--format", "markdown").split("\n\n"):
-            if not part.startswith("|"):
-                short = without_sentences(part, earlier)
-                earlier.update(sentence for line in part.splitlines() for sentence in sentences(line))
-                part = short if match["short"] else part
-            parts.append(part)
-        return match["opening"] + "\n\n".join(filter(None, parts)) + "\n<!-- end -->"
+        printed = table(RESULTS, *shlex.split(match["arguments"]), "--format", "markdown")
+        return f"{match['opening']}{printed}\n<!-- end -->"
 
     return GENERATED.sub(refill, text)
-
-
-def sentences(line):
-    """A caption's sentences. A note, which is an item of a list, stays whole."""
-    return [line] if line.startswith("- ") else re.split(r"(?<=\.) (?=[A-Z])", line)
-
-
-def without_sentences(text, omitted):
-    lines = (" ".join(each for each in sentences(line) if each not in omitted) for line in text.splitlines())
-    return "\n".join(filter(None, lines))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,7 @@ from statistics import fmean
 import pytest
 import torch
 from markdown_it import MarkdownIt
-from published.manual import GENERATED, PAGES, README, RESULTS, refilled, sentences
+from published.manual import GENERATED, PAGES, README, RESULTS, refilled
 from scipy import stats
 from support import REPOSITORY, plan
 from table_support import table
@@ -35,19 +35,6 @@ def test_generated_tables_are_those_of_the_records(page):
     text = page.read_text("utf-8")
     assert len(GENERATED.findall(text)) == len(re.findall(r"<!--[^>]*shiftsweep table", text))
     assert text == refilled(text)
-
-
-def test_a_short_caption_leaves_out_only_what_an_earlier_table_of_that_sweep_says():
-    def short(arguments):
-        return f"<!-- short caption: shiftsweep table {arguments} -->\n<!-- end -->\n"
-
-    page = refilled(short("table1") + short("table1 --row id_valid/acc"))
-    for arguments in ([], ["--row", "id_valid/acc"]):
-        grid, caption, notes = table(RESULTS, "table1", *arguments, "--format", "markdown").split("\n\n")
-        assert grid in page
-        assert {page.count(sentence) for sentence in sentences(caption) + notes.splitlines()} == {1}
-    other_sweep = table(RESULTS, "colored-mnist", "--format", "markdown")
-    assert other_sweep in refilled(short("table1") + short("colored-mnist"))
 
 
 def table1_records():

@@ -96,6 +96,19 @@ class StoredSearch(Stored):
     trials: int
 
 
+class StoredRange(Stored):
+    """The distribution that one setting of one algorithm was drawn from."""
+
+    dataset: str
+    algorithm: str
+    setting: str
+    """As `PlannedRun.setting` names it."""
+    distribution: str
+    """The sweep file's word, such as `loguniform`."""
+    values: list[str]
+    """Its bounds, or the alternatives of a `choice`."""
+
+
 class StoredMetric(Stored):
     """One of the user's own."""
 
@@ -144,6 +157,8 @@ class Launch(Stored):
     baseline: str | None
     published: StoredPublished | None
     search: StoredSearch | None
+    ranges: list[StoredRange] = []
+    """Empty also in a launch that did not list them."""
     own_metrics: dict[str, StoredMetric] = {}
     protocol: StoredProtocol | None = None
     sweep: dict[str, Any] = {}
