@@ -6,6 +6,7 @@ from shiftsweep.analysis.summary.cells import Cell, SeedValue
 from shiftsweep.analysis.summary.columns import Column
 from shiftsweep.analysis.summary.comparisons import Verdict, compare
 from shiftsweep.analysis.summary.rows import named_rows
+from shiftsweep.analysis.summary.verdicts import verdict_notes
 
 
 def cells_of(values, rows=("ood_test/acc", "ood_test/ece"), dataset="data"):
@@ -20,21 +21,33 @@ def cells_of(values, rows=("ood_test/acc", "ood_test/ece"), dataset="data"):
     return cells
 
 
-def default_tables(count, spreads, seeds=3, gap=0.0, seed_effect=3.0, decimals=9):
-    """The comparisons of `count` tables with an algorithm for each SD. The last leads by `gap` in test accuracy."""
-    random = np.random.default_rng(0)
+def default_tables(count, spreads, seeds=3, gap=0.0, seed_effect=3.0, decimals=9, environments=1):
+    """The comparisons of test accuracy in `count` tables with an algorithm for each SD. The last leads by `gap`.
+
+    An SD of 0 is a model that no seed changes. With several held-out environments, the SDs are those of each.
+    """
+    random, sds = np.random.default_rng(0), np.reshape(spreads, (-1, 1, 1))
     for _ in range(count):
-        noise = random.normal(size=(len(spreads), 6, seeds)) * np.reshape(spreads, (-1, 1, 1))
-        values = 70 + random.normal(0, seed_effect, (1, 6, seeds)) + noise
-        values[-1, 2] += gap
-        yield compare(cells_of(values.round(decimals), ["acc", "ece"]), "A0")
+        shared = random.normal(0, seed_effect, (1, environments, seeds)) * (sds > 0)
+        values = 70 + shared + random.normal(size=(len(spreads), environments, seeds)) * sds
+        values[-1] += gap
+        yield compare(cells_of(values.round(decimals).mean(axis=1, keepdims=True)), "A0")
 
 
 def share_with_a_false_claim(*arguments, **options):
-    return np.mean(
-        [any(comparison.is_significant for comparison in table) for table in default_tables(*arguments, **options)]
-    )
+    return np.mean([any(each.is_significant for each in table) for table in default_tables(*arguments, **options)])
 
 
 def share_that_finds_the_gap(*arguments, **options):
-    return np.mean([table[-2].verdict == Verdict.BETTER for table in default_tables(*arguments, **options)])
+    return np.mean([table[-1].verdict == Verdict.BETTER for table in default_tables(*arguments, **options)])
+
+
+def share_that_rules_out_the_gap(*arguments, gap, **options):
+    """Of the tables whose verdict says that no improvement is as large as the true one."""
+
+    def is_wrong(table):
+        [verdict] = verdict_notes(table)
+        limit = verdict.values["ruled_out"]
+        return limit is not None and limit < gap
+
+    return np.mean([is_wrong(table) for table in default_tables(*arguments, gap=gap, **options)])

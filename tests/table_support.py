@@ -7,6 +7,8 @@ from contextlib import redirect_stdout
 
 from support import TINY, sweep_plan_of
 
+from shiftsweep.analysis.summary.notes import Level
+from shiftsweep.analysis.summary.summarize import View, summarize
 from shiftsweep.sweeps.cli import table_commands
 from shiftsweep.sweeps.planning.launch_file import write_launch
 from shiftsweep.trainables.metrics import METRICS
@@ -37,6 +39,12 @@ def invented(folder, values, *overrides, text=TINY):
     return results
 
 
+def with_values(folder, text, value_of, *overrides):
+    """As `invented`, with a function that gives each planned run its value."""
+    runs = sweep_plan_of(folder, text, *overrides).runs()
+    return invented(folder, [value_of(run.entry()) for run in runs], *overrides, text=text)
+
+
 def _scores(spec, accuracy):
     envs = {"id_train": spec.train_envs, "id_valid": spec.train_envs, "ood_test": spec.test_envs}
     by_split = accuracy if isinstance(accuracy, dict) else dict.fromkeys(envs, accuracy)
@@ -60,6 +68,16 @@ def table(results, *arguments):
     with redirect_stdout(io.StringIO()) as printed:
         assert options.command(options) == 0
     return printed.getvalue().removesuffix("\n")
+
+
+def notes_of(results, **view):
+    """Those of the latest launch's table."""
+    return summarize(results, results.launches()[-1], View(**view)).notes
+
+
+def warnings_of(results, **view):
+    """By their codes."""
+    return {each.code: each for each in notes_of(results, **view) if each.level == Level.WARNING}
 
 
 def cell(results, algorithm, name, *arguments):

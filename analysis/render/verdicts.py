@@ -58,7 +58,7 @@ class _Sentences:
             subject = f"In {among}, no method" if best.place else f"None of {among}"
             yield f"{subject} is significantly better than {self._baseline()}."
             yield f"The best is {_name(best)}: {self._size(best)}{' before correction' * _excludes_zero(best)}."
-        if not better and ruled_out is not None:
+        if ruled_out is not None:
             size = f" of more than {self._numbers([ruled_out])[0]}{self.unit}" * (ruled_out > 0)
             yield f"An improvement{size} is ruled out."
         if worse:

@@ -96,9 +96,9 @@ def _place(comparison: Comparison) -> str | None:
 
 
 def _ruled_out(gaps: Sequence[Gap], sign: int) -> float | None:
-    """The improvement that none of the methods without a significant difference exceeds.
+    """Where no method is significantly better: the improvement that none of those tested exceeds.
 
     It needs no correction: it is wrong only if the interval of the method that is truly the best of them misses.
     """
     ends = [sign * end for gap in gaps if gap.outcome == Outcome.NOT_SIGNIFICANT for end in gap.interval or ()]
-    return max(ends) if ends and sign else None
+    return max(ends) if ends and sign and all(gap.outcome != Outcome.BETTER for gap in gaps) else None

@@ -56,10 +56,10 @@ def test_the_default_table_shows_and_tests_the_worst_group(birds):
 def test_every_group_is_shown_with_its_size(birds):
     results, [record, *_] = birds
     _, labels, attributes = saved(results, record["key"])
-    text = flat(table(results, "--environments"))
+    text = flat(table(results, "--environments", "--notes"))
     assert f"OOD-Test Acc, 1 × land (n={np.sum((labels == 1) & (attributes == 0))})" in text
     assert "OOD-Test ECE, worst attribute" in text and "whole attributes stand in for groups in ECE" in text
-    assert "the worst group has few examples" in text and "few examples" not in table(results)
+    assert "the worst group is small" in text and "is small" not in table(results)
     loaded = analysis.load(results=results.root, groups=True).query("key == @record['key'] and metric == 'acc'")
     assert loaded.groupby("split").n.sum().to_dict() == {"id_train": 3000, "id_valid": 1200, "ood_test": 1200}
 
@@ -120,7 +120,7 @@ def test_select_on_the_worst_environment_of_ood_valid(tmp_path):
     results, records = train(tmp_path, text, "select=ood_valid/worst/f1", "lr={grid_search: [1e-5, 1e-2, 3]}")
     best = max(records, key=lambda record: min(env["f1"] for env in record["scores"]["ood_valid"].values()))
     assert cell(results, "ERM", "ood_test/f1")["runs"][0]["key"] == best["key"]
-    text = flat(table(results, "--temperature"))
+    text = flat(table(results, "--temperature", "--notes"))
     assert "OOD-Valid Macro F1, worst of environments" in text and "OOD-Valid is optimistic" in text
     assert "fitted on id_valid alone" in text
 

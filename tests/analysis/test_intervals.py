@@ -88,7 +88,9 @@ def test_the_formats_have_them_only_on_request_and_say_where_there_is_none(resul
     assert f"{low},{high}" in table(results, "tiny", "--intervals", "--row", "acc", "--format", "csv")
     assert "95% over examples" in table(results, "tiny", "other", "--intervals", "--compare")
     assert "example_" not in table(results, "tiny", "--format", "json")
-    assert "equal-width or equal-mass bins" in flat(table(results, "other", "--intervals", "--ece", "smooth"))
+    assert "equal-width or equal-mass bins" in flat(
+        table(results, "other", "--intervals", "--ece", "smooth", "--notes")
+    )
 
 
 def test_an_average_over_held_out_environments_is_narrower_than_its_parts(tmp_path):

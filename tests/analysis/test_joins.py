@@ -52,7 +52,7 @@ def test_one_label_for_other_runs_names_its_sweeps_and_keeps_its_published_value
     found = joined(invented(tmp_path, [70, 73, 76], "name=b", THREE, "lr=0.5", text=other_source))
     assert by_algorithm(found) == {"ERM [a]": 62, "ERM [b]": 73}
     assert [cell["published"] for cell in found["cells"]] == [55, None]
-    assert "those of b are left out" in " ".join(found["warnings"])
+    assert "those of b are left out" in " ".join(found["notes"])
     assert "ERM [b] from ERM [a] in lr" in " ".join(found["notes"])
     assert "--set lr=0.5" in found["caption"]
 
@@ -71,7 +71,7 @@ def test_seeds_with_no_number_in_common_are_tested_as_unpaired(tmp_path):
     assert found["comparisons"][0]["p"] == pytest.approx(
         stats.ttest_ind([70, 75], [60, 62, 64], equal_var=False).pvalue
     )
-    assert "n=2 to 3 seeds" in found["caption"]
+    assert "2 to 3 seeds" in found["caption"]
 
 
 @pytest.mark.parametrize(

@@ -1,15 +1,12 @@
-"""A row for each algorithm, the average over datasets, the short caption, and LaTeX that fits the page."""
+"""A row for each algorithm, and the average over datasets."""
 
 import json
 import re
-import shutil
-import subprocess
 
 import numpy as np
 import pytest
-from published.manual import RESULTS
 from scipy import stats
-from support import TINY, flat, sweep_plan_of
+from support import TINY, sweep_plan_of
 from table_support import invented, table
 
 from shiftsweep import analysis
@@ -73,7 +70,7 @@ def test_a_method_or_a_seed_that_lacks_a_dataset_is_not_averaged(tmp_path):
     assert (found["A2"]["n"], found["A2"]["mean"]) == (2, pytest.approx(by_seed(runs, "A2")[1:].mean()))
     printed = table(results, "--row", "ood_test/acc", "--format", "markdown")
     assert re.search(r"^\| A1 .* – \|\n\| A2 .*\\\[2/3\\\] \|$", printed, re.M)
-    assert "only k of the n seeds count" in as_json(results)["caption"]
+    assert "only k of n seeds count" in as_json(results)["caption"]
 
 
 def test_five_algorithms_get_rows_and_an_average_that_exports_have_only_on_request(tmp_path):
@@ -91,31 +88,3 @@ def test_five_algorithms_get_rows_and_an_average_that_exports_have_only_on_reque
         2,
         3,
     ]
-
-
-def test_the_caption_is_short_and_every_format_has_the_notes():
-    shown = json.loads(table(RESULTS, "table1", "--format", "json"))
-    needed = ["sample SD over n=3", "10 equal-width bins", "per_environment", "an oracle rule", "Holm", "parentheses"]
-    assert [text for text in needed if text not in shown["caption"]] == []
-    assert len(shown["caption"]) < 600
-    for form in ("text", "markdown", "latex", "json"):
-        printed = flat(table(RESULTS, "table1", "--format", form))
-        assert "above 0.94" in printed and "300, 1025, 250 (PACS ERM)" in printed
-
-
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs pdflatex")
-def test_wide_and_long_latex_fits_the_page_and_keeps_every_entry(tmp_path):
-    results, _ = drawn(tmp_path, two_datasets(30, "A method whose name is much longer than a column is wide "))
-    options = [["--compare"], ["--layout", "columns", "--environments", "--label", "wide"]]
-    tables = [table(results, "--format", "latex", *each) for each in options]
-    for source, each in zip(tables, options, strict=True):
-        entries = re.findall(r"[\d.]+ ± [\d.]+", table(results, *each))
-        assert sorted(re.findall(r"[\d.]+ ± [\d.]+", source.replace(r"$\pm$", "±"))) == sorted(entries)
-    tables.append(table(RESULTS, "table1", "--format", "latex"))
-    start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
-    (tmp_path / "t.tex").write_text("\n".join([start, *tables, r"\end{document}"]), encoding="utf-8")
-    command = ["pdflatex", "-halt-on-error", "-interaction=nonstopmode", "t"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
-    assert (done.returncode, re.findall("Overfull.*|Float too large.*", done.stdout)) == (0, [])
-    labels = re.findall(r"newlabel\{(.*?)\}\{\{(\d)", (tmp_path / "t.aux").read_text())
-    assert labels == [("tab:tiny", "1"), ("wide", "2"), ("tab:table1", "3")]

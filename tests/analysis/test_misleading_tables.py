@@ -12,7 +12,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import REPOSITORY, TINY, arrays_sweep, blobs, flat, jobs_of, plan, train
-from table_support import cell, edit_record, invented, table
+from table_support import cell, edit_record, invented, notes_of, table, warnings_of
 
 from shiftsweep import analysis
 from shiftsweep.datasets.core.errors import InputError
@@ -41,13 +41,13 @@ def test_id_rows_on_different_examples_are_said_to_be_and_never_tested(tmp_path,
     assert [found["split"] for found in shown["comparisons"]] == ["ood_test"]
     assert "not comparable: RotatedDigits Other and ERM in ID-Valid." in shown["notes"][0]
     assert f"Other from ERM in {difference.partition(':')[0]}" in " ".join(shown["notes"])
-    assert "also differ in run settings" in shown["caption"]
+    assert f"differ between methods: {difference.partition(':')[0]}" in shown["caption"]
 
 
 def test_a_grid_over_train_envs_names_its_test_environments_or_is_refused(tmp_path):
     grid = "train_envs={grid_search: [[0, 15, 30, 45], [0, 15, 30]]}"
     shown = as_json(invented(tmp_path, [70, 60], grid))
-    assert "also differ in test environments" in shown["caption"]
+    assert "differ between methods: test_envs" in shown["caption"]
     notes = " ".join(shown["notes"])
     assert "test environments differ: 60, 75 for RotatedDigits (train_envs=0+15+30+45); 45, 60, 75 for" in notes
     with pytest.raises(InputError, match="same test_envs"):
@@ -106,7 +106,9 @@ def test_the_collapse_of_irm_is_found_and_only_test_rows_are_tested():
     assert {found["split"] for found in comparisons} == {"ood_test"}
     [fall] = [found for found in comparisons if round(found["mean"]) == -61]
     assert fall["holds"]
-    assert not any("no detectable" in found["sentence"] for found in comparisons if found["interval"][1] < 0)
+    assert all(
+        re.match("significantly|.*after correction", each["sentence"]) for each in comparisons if each["p"] < 0.05
+    )
 
 
 def test_overrides_are_named_and_the_earlier_launch_can_be_shown(tmp_path, caplog):
@@ -117,8 +119,9 @@ def test_overrides_are_named_and_the_earlier_launch_can_be_shown(tmp_path, caplo
     assert cell(results, "ERM", "ood_test/acc", "--launch", earlier)["mean"] == 70
     frame = analysis.table(results=results.root, launch=earlier)
     assert (frame["mean"][0], "--set" in frame.attrs["caption"]) == (70, False)
+    assert re.search(f"(?s){earlier}.*--set max_steps=1", table(results, "--launch", "list"))
     with pytest.raises(ResultsError, match=f"(?s){earlier}.*--set max_steps=1"):
-        table(results, "--launch", "list")
+        table(results, "--launch", "none")
 
 
 def test_a_shift_study_and_other_datasets_each_keep_their_rows(tmp_path):
@@ -130,7 +133,7 @@ def test_a_shift_study_and_other_datasets_each_keep_their_rows(tmp_path):
     for run in results.launches()[-1].runs[:2]:
         shift = {"kind": "rotation", "name": "rotation", "generated": False, "severity": 1, "standard": True}
         edit_record(results, run.key, shifts=dict.fromkeys(results.record(run.key).spec.test_envs, shift))
-    expected = ["rotation 61.0", "rotation 62.0", "OOD-Test Acc 63.0", "OOD-Test Acc 0 15 Average"]
+    expected = ["rotation 61.0", "rotation 62.0", "OOD-Test Acc 63.0", "environment 0 15 Average"]
     assert [text for text in expected if text not in flat(table(results))] == []
 
 
@@ -140,9 +143,7 @@ def test_the_table_says_when_a_constant_guess_would_win(tmp_path):
     inputs[400:] = np.random.default_rng(1).normal(size=(200, 4)) + labels[400:, None]
     results, [record] = train(tmp_path, arrays_sweep(tmp_path, inputs, labels, environments))
     assert 60 < cell(results, "ERM", "ood_test/acc")["mean"] < 93.5
-    expected = [
-        "Mine: a constant guess does as well as, or better than, ERM on OOD-Test by always answering '0' (93.5%)."
-    ]
+    expected = ["Mine: always answering '0' scores 93.5% on OOD-Test, no less than ERM."]
     assert as_json(results)["warnings"] == expected
     # A stored record without the counts has them in its labels.
     del record["class_counts"]
@@ -238,17 +239,20 @@ def test_in_any_sweep_compared_columns_share_test_examples_and_test_labels_steer
 def test_no_difference_is_not_said_of_a_column_that_could_not_be_tested(tmp_path):
     text = TINY + "  IRMv1: {}\n  CORAL: {}"
     results = invented(tmp_path, [60, 61, 90, 62, 60, ("diverged", 0), 61, 63, None], "seeds=[0, 1, 2]", text=text)
-    said = flat(table(results))
-    assert "No difference from ERM is detectable" in said
-    assert "Not tested, for lack of two paired seeds: RotatedDigits CORAL." in said
+    [verdict, _] = [each for each in notes_of(results) if each.code == "verdict"]
+    assert {gap.method: gap.outcome for gap in verdict.values["gaps"]} == {
+        "IRMv1": "not significant",
+        "CORAL": "one seed",
+    }
+    assert "CORAL: +30.0, not tested" in flat(table(results))
 
 
 def test_an_average_s_accuracy_is_not_tested_against_its_own_scaled_copy(tmp_path):
     results, _ = train(
         tmp_path, TINY, "seeds=[0, 1]", "train_envs=[0, 15]", "test_envs=each", "lr={grid_search: [1e-2, 2e-2]}"
     )
-    printed = table(results, "--baseline", "ERM + temperature", "--compare")
-    assert ("Holm-corrected for 3 comparisons" in flat(printed), "identical in every seed" in printed) == (True, False)
+    comparisons = as_json(results, "--baseline", "ERM + temperature")["comparisons"]
+    assert [each["metric"] for each in comparisons] == ["ece"] * 3
 
 
 def test_a_run_that_is_scored_within_its_warm_up_does_not_pass_for_the_method(tmp_path):
@@ -258,13 +262,12 @@ def test_a_run_that_is_scored_within_its_warm_up_does_not_pass_for_the_method(tm
     assert marked == ["Fishr", "PAIR"]
     printed = flat(table(results, "--row", "ood_test/acc"))
     assert "60.0 ± 0.0 60.0 ± 0.0 [warm-up] 60.0 ± 0.0 60.0 ± 0.0 [warm-up]" in printed
-    assert "not the method: RotatedDigits Fishr, seeds 0, 1; RotatedDigits PAIR, seeds 0, 1." in printed
+    assert warnings_of(results)["warmup"].values["names"] == ["Fishr", "PAIR"]
 
 
 def test_many_columns_that_lack_the_same_seed_share_one_note(tmp_path):
     text = TINY + "".join(f"  Other{number}: {{use: ERM, l2: {number + 1}}}\n" for number in range(13))
     train(tmp_path, text, "max_steps=1")
     sweep_plan, _ = jobs_of(tmp_path, text, "max_steps=1", "seeds=[0, 1]")
-    printed = flat(table(sweep_plan.results))
-    assert printed.count("seed 1 missing") == 1
-    assert "Other10 and 2 more: seed 1 missing." in printed
+    [lost] = [each for each in notes_of(sweep_plan.results) if each.code == "lost_seeds"]
+    assert (len(lost.columns), lost.values["names"]) == (14, ["RotatedDigits"])

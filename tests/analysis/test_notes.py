@@ -7,9 +7,9 @@ from string import Formatter
 
 import pytest
 from support import REPOSITORY, TINY
-from table_support import edit_record, invented
+from table_support import edit_record, invented, notes_of, warnings_of
 
-from shiftsweep.analysis.render.wording import CAPTION, DETAILS, TEMPLATES, WARNINGS, worded
+from shiftsweep.analysis.render.wording import ADVICE, CAPTION, DETAILS, SETTINGS, TEMPLATES, WARNINGS, worded
 from shiftsweep.analysis.summary.cells import Lost
 from shiftsweep.analysis.summary.notes import Level, across_sweeps, note
 from shiftsweep.analysis.summary.runs import RunState
@@ -18,14 +18,6 @@ from shiftsweep.trainables.store.results import Results
 
 ADDED_VALUES = {"note": set(), "naming": {"names"}, "per_column": {"each"}}
 TWO = TINY + "  CORAL: {}\n"
-
-
-def notes_of(results, **view):
-    return summarize(results, results.launches()[-1], View(**view)).notes
-
-
-def warnings_of(results, **view):
-    return {each.code: each for each in notes_of(results, **view) if each.level == Level.WARNING}
 
 
 def test_each_note_has_a_template_that_takes_its_values():
@@ -43,15 +35,15 @@ def test_each_note_has_a_template_that_takes_its_values():
         return frozenset(inspect.signature(template).parameters)
 
     assert set(emitted()) == {(code, taken(template)) for code, template in TEMPLATES.items()}
-    assert len(TEMPLATES) == len(CAPTION) + len(WARNINGS) + len(DETAILS)
+    assert len(TEMPLATES) == len(CAPTION) + len(WARNINGS) + len(DETAILS) + len(SETTINGS)
+    assert ADVICE.keys() <= WARNINGS.keys()
 
 
 def test_a_sound_table_has_a_result_and_no_warning(tmp_path):
     notes = notes_of(invented(tmp_path, [70, 80, 71, 81.1, 72, 82], "seeds=[0, 1, 2]", text=TWO))
     assert [each.code for each in notes if each.level == Level.WARNING] == []
-    [finding] = [each for each in notes if each.level == Level.RESULT]
-    assert (finding.code, finding.values["baselines"], finding.values["holds"]) == ("finding", ["ERM"], True)
-    assert [column.title for column in finding.columns] == ["CORAL"]
+    accuracy, _ = [each for each in notes if each.level == Level.RESULT]
+    assert [gap[:4] for gap in accuracy.values["gaps"]] == [("CORAL", "ERM", None, "better")]
 
 
 def test_a_lost_seed_is_a_warning_on_its_column_alone(tmp_path):
@@ -65,19 +57,19 @@ def test_a_lost_seed_is_a_warning_on_its_column_alone(tmp_path):
     ("overrides", "view", "oracles"),
     [
         (["best=id_valid/acc"], {"select": "id_valid/acc"}, set()),
-        (["best=id_valid/acc"], {"select": "ood_test/acc"}, {"setting_rule"}),
-        (["best=ood_test/acc"], {"select": "id_valid/acc"}, {"step_rule", "setting_rule"}),
+        (["best=id_valid/acc"], {"select": "ood_test/acc"}, {"settings"}),
+        (["best=ood_test/acc"], {"select": "id_valid/acc"}, {"steps", "settings"}),
         (["best=ood_test/acc"], {"select": "id_valid/acc", "at": "last"}, set()),
     ],
 )
 def test_a_choice_is_a_warning_just_if_the_test_data_made_it(tmp_path, overrides, view, oracles):
     results = invented(tmp_path, [70, 80], "algorithms.ERM.lr={grid_search: [0.1, 1]}", *overrides)
-    assert warnings_of(results, **view).keys() == oracles
+    assert {what for each in warnings_of(results, **view).values() for what in each.values["chosen"]} == oracles
 
 
 def test_test_inputs_that_were_seen_are_a_warning(tmp_path):
     warnings = warnings_of(invented(tmp_path, [70, 80], text=TINY + "  MTL: {}\n"))
-    assert [column.title for column in warnings["test_inputs_mark"].columns] == ["MTL"]
+    assert [column.title for column in warnings["test_inputs"].columns] == ["MTL"]
 
 
 def test_seeds_from_different_devices_are_a_warning(tmp_path):

@@ -98,7 +98,11 @@ def test_published_eces_stand_beside_rows_of_the_estimator_that_the_sweep_names(
         ours["mean"] == cell(results, "ERM", "ood_test/ece", "--no-published")["mean"] < theirs["mean"] == asked["mean"]
     )
     shown = flat(table(results))
-    assert (shown.count("ECE, 200 bins"), "is our inference" in shown, "for 2 comparisons" in shown) == (1, True, True)
+    assert (shown.count("ECE, 200 bins"), "is our inference" in shown) == (1, True)
+    assert {each["metric"] for each in json.loads(table(results, "--format", "json", "--compare"))["comparisons"]} == {
+        "acc",
+        "ece",
+    }
     assert "200 bins" not in table(results, "--no-published")
     assert "ECE, 200 bins" in write_report(results, results.launches()[-1], View(), tmp_path / "report").read_text()
 

@@ -3,9 +3,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import linalg, stats
-from simulated_tables import cells_of, share_that_finds_the_gap, share_with_a_false_claim
+from simulated_tables import cells_of, share_that_finds_the_gap, share_that_rules_out_the_gap, share_with_a_false_claim
 
-from shiftsweep.analysis.render.entries import verdict_sentence
 from shiftsweep.analysis.stats.paired import holm, paired_difference, pooled_p, seeds_needed
 from shiftsweep.analysis.summary.comparisons import Verdict, compare
 
@@ -39,6 +38,8 @@ def test_intervals_cover_95_percent(n):
         ([5] + [1] * 6, 3, 9),
         ([1, 1, 2, 3, 5, 8, 12], 3, 9),
         ([5] + [1] * 6, 5, 9),
+        ([0, 1, 1, 1], 3, 9),
+        ([1, 0, 0, 1], 3, 9),
     ],
     ids=str,
 )
@@ -49,7 +50,31 @@ def test_equally_good_algorithms_are_told_apart_in_at_most_5_percent_of_tables(s
 
 @pytest.mark.parametrize("seed_effect", [0, 3])
 def test_a_gap_of_ten_sds_at_three_seeds_is_found_among_seven_algorithms(seed_effect):
-    assert share_that_finds_the_gap(1000, [1] * 7, gap=10, seed_effect=seed_effect) > 0.85
+    assert share_that_finds_the_gap(500, [1] * 7, gap=10, seed_effect=seed_effect) > 0.93
+
+
+def test_the_average_over_environments_finds_a_gap_of_three_sds_in_each():
+    assert share_that_finds_the_gap(300, [1] * 6, gap=3, environments=4) > 0.6
+
+
+@pytest.mark.parametrize(("methods", "gap"), [(2, 1), (7, 1), (7, 3)])
+def test_a_true_improvement_is_seldom_said_to_be_ruled_out(methods, gap):
+    assert share_that_rules_out_the_gap(1000, [1] * methods, gap=gap) <= 0.025 + 2 * np.sqrt(0.025 / 1000)
+
+
+def test_against_a_model_that_no_seed_changes_the_test_is_of_one_sample():
+    trained = [71, 73.5, 72, 74]
+    [comparison] = compare(cells_of([[[70] * 4], [trained]]), "A0")
+    expected = stats.ttest_1samp(np.subtract(trained, 70), 0)
+    assert comparison.adjusted_p == pytest.approx(expected.pvalue)
+    assert comparison.difference.interval == pytest.approx(tuple(expected.confidence_interval()))
+
+
+@pytest.mark.parametrize("noise", [0, 1e-6])
+def test_two_models_that_no_seed_changes_are_not_tested_however_many_seeds_repeat_them(noise):
+    values = np.array([[[70.0] * 10], [[70.1] * 10]]) + np.random.default_rng(0).normal(0, noise, (2, 1, 10))
+    [comparison] = compare(cells_of(values), "A0")
+    assert (comparison.adjusted_p, comparison.difference.interval, comparison.verdict) == (None, None, None)
 
 
 @given(st.integers(0, 2**31), st.integers(4, 9), st.integers(3, 6))
@@ -72,7 +97,7 @@ def test_a_verdict_never_contradicts_its_own_interval(seed, algorithms, seeds):
     values = random.normal(size=(algorithms, 2, seeds)) + random.normal(0, 8, (algorithms, 2, 1))
     for comparison in compare(cells_of(values), "A0"):
         low, high = comparison.difference.interval
-        assert ("no detectable" in verdict_sentence(comparison)) == (low < 0 < high)
+        assert (comparison.is_significant or comparison.is_inconclusive) == (not low < 0 < high)
 
 
 def test_another_dataset_changes_no_verdict():
@@ -91,7 +116,7 @@ def test_pairing_finds_a_small_gain_under_large_seed_noise_and_knows_its_directi
 
 def test_an_equal_difference_in_three_seeds_is_no_proof():
     [comparison] = compare(cells_of([[[70, 71, 72]], [[71, 72, 73]]]), "A0")
-    assert (comparison.holds, comparison.adjusted_p) == (False, 0.25)
+    assert (comparison.is_significant, comparison.adjusted_p) == (False, 0.25)
 
 
 @pytest.mark.parametrize(("effect", "comparisons"), [(0.3, 1), (0.8, 1), (1.5, 6)])

@@ -7,8 +7,8 @@ import sys
 
 import numpy as np
 import pytest
-from support import REPOSITORY, TINY, flat, shiftsweep, sweep_plan_of
-from table_support import cell, invented, table
+from support import REPOSITORY, TINY, flat, shiftsweep
+from table_support import cell, invented, notes_of, table, warnings_of
 
 from shiftsweep.analysis import load
 from shiftsweep.analysis.summary.cells import make_cell
@@ -29,7 +29,7 @@ def test_mean_and_sample_sd_beside_the_published_value(tmp_path):
         "seeds=[0, 1, 2]",
         "published.values={RotatedDigits: {ERM: {ood_test/acc: [73.5, 0.4]}}}",
     )
-    assert "OOD-Test Acc 72.0 ± 2.0 73.5 ± 0.4 (-1.5)" in flat(table(results))
+    assert "OOD-Test Acc 72.0 ± 2.0 73.5 ± 0.4" in flat(table(results))
     found = cell(results, "ERM", "ood_test/acc")
     assert (found["dataset"], found["mean"], found["std"], found["n"]) == (
         "RotatedDigits",
@@ -65,7 +65,7 @@ def test_missing_and_short_runs_are_shown_and_never_averaged_in(tmp_path):
     assert "OOD-Test Acc 92.0 ± 1.4 [2/4] 40.0 (n=1) [1/4]" in flat(table(results))
     for form in ("text", "markdown", "latex", "csv"):
         assert re.search("seed 1 short of the threshold.*seed 2 missing", flat(table(results, "--format", form)))
-    assert "reads the test environment" in flat(table(results))
+    assert "oracle" in warnings_of(results)
 
 
 def test_the_setting_with_the_best_mean_is_selected_and_none_are_pooled(tmp_path):
@@ -86,8 +86,8 @@ def test_the_setting_with_the_best_mean_is_selected_and_none_are_pooled(tmp_path
     assert chosen("--select", "ood_test/acc") == ({"lr": "1"}, 90)
     assert cell(results, "ERM", "id_valid/acc")["mean"] == 80
     assert "ERM (lr=3), seed 1 diverged" in flat(table(results))
-    assert "id_valid/acc, which reads only validation data" in flat(table(results))
-    assert "which reads the test environment" in flat(table(results, "--select", "ood_test/acc"))
+    assert "Settings were chosen on validation data" in flat(table(results))
+    assert "Settings were chosen on test data" in flat(table(results, "--select", "ood_test/acc"))
     assert cell(results, "ERM (lr=1)", "id_valid/acc", "--select", "none")["mean"] == 75
 
 
@@ -102,13 +102,14 @@ def test_a_changed_setting_under_the_same_name_never_mixes_with_the_old(tmp_path
     assert cell(invented(tmp_path, [None, None], "seeds=[0, 1]"), "ERM", "ood_test/acc")["mean"] == 71
 
 
-def test_bold_marks_only_a_difference_that_holds(tmp_path):
-    text, seeds = TINY + "  IRMv1: {}", "seeds=[0, 1, 2]"
-    assert "**" not in table(invented(tmp_path, [70, 75, 72, 71, 74, 76], seeds, text=text), "--format", "markdown")
-    assert "seeds would resolve one of this size" in table(sweep_plan_of(tmp_path).results, "--compare")
-    assert "**82.0 ± 2.0**" in table(
-        invented(tmp_path, [70, 80, 72, 82.1, 74, 84], seeds, text=text), "--format", "markdown"
-    )
+def test_bold_is_the_best_mean_and_significance_has_its_own_mark(tmp_path):
+    def row(values):
+        results = invented(tmp_path, values, "seeds=[0, 1, 2]", text=TINY + "  IRMv1: {}")
+        return table(results, "--format", "markdown", "--row", "ood_test/acc").splitlines()[2]
+
+    assert row([70, 75, 72, 71, 74, 76]) == "| OOD-Test Acc | 72.0 ± 2.0 | **74.0 ± 2.6** |"
+    assert row([70, 80, 72, 82.1, 74, 84]) == "| OOD-Test Acc | 72.0 ± 2.0 | **82.0 ± 2.0** ▲ |"
+    assert row([80, 70, 82.1, 72, 84, 74]) == "| OOD-Test Acc | **82.0 ± 2.0** | 72.0 ± 2.0 ▼ |"
 
 
 def test_a_baseline_with_several_settings_is_paired_as_the_caption_says(tmp_path):
@@ -116,14 +117,14 @@ def test_a_baseline_with_several_settings_is_paired_as_the_caption_says(tmp_path
     results = invented(
         tmp_path, [70, 80, 71, 83, 72, 81, 75, 82], "seeds=[0, 1]", "lr={grid_search: [1, 2]}", text=text
     )
-    shown = flat(table(results, "--select", "none", "--row", "ood_test/acc", "--compare"))
+    shown = flat(table(results, "--select", "none", "--row", "ood_test/acc", "--compare", "--notes"))
     assert set(re.findall(r"(\w+ \(lr=\d\)) vs (\w+ \(lr=\d\))", shown)) == {
         ("ERM (lr=2)", "ERM (lr=1)"),
         ("IRMv1 (lr=1)", "ERM (lr=1)"),
         ("IRMv1 (lr=2)", "ERM (lr=2)"),
     }
     assert "That is the setting of ERM that agrees most with the method's own" in shown
-    assert "That is the setting" not in flat(table(results))
+    assert "own_baselines" not in {each.code for each in notes_of(results)}
 
 
 def test_a_damaged_or_newer_record_is_an_error_and_not_a_gap(tmp_path):

@@ -210,7 +210,7 @@ def people(rows, decimals, seed):
 def test_rows_that_are_equal_by_chance_are_no_copies(tmp_path, rows, decimals, drop, seed):
     (study := table_study(tmp_path)).write(people(rows, decimals, seed))
     assert study.run(drop=drop, max_steps=1).sizes() == (2 * rows // 3, rows // 3)
-    assert "copies" not in study.command("table")
+    assert "duplicate" not in study.command("table", "--notes")
 
 
 def test_true_copies_are_found_beside_many_rows_that_are_equal_by_chance(tmp_path):

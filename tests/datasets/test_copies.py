@@ -58,11 +58,13 @@ def test_random_labels_copied_within_and_across_environments_validate_at_chance(
     results, [record] = train(tmp_path, text, *longer)
     assert cell(results, "ERM", "id_train/acc")["mean"] > 90
     assert cell(results, "ERM", "id_valid/acc")["mean"] < 70
-    assert "400 copies of other training examples were kept on their original's side" in flat(table(results))
+    assert "400 duplicates of training examples were kept in the split of the original" in flat(
+        table(results, "--notes")
+    )
 
     results, [leaky] = train(tmp_path, text, *longer, "datasets.Mine.find_copies=false")
     assert cell(results, "ERM", "id_valid/acc")["mean"] > 85
-    assert "split freely" in flat(table(results))
+    assert "split freely" in flat(table(results, "--notes"))
     assert record["spec"].keys() - leaky["spec"].keys() == {"copies"}
     assert record["spec"]["dataset"] == leaky["spec"]["dataset"]
 
@@ -74,7 +76,7 @@ def test_copies_of_test_examples_do_not_train_and_weights_that_saw_them_are_not_
     results, [record] = train(tmp_path, arrays_sweep(tmp_path, inputs, labels, environments))
     assert [record["scores"][name]["a"]["n"] for name in ("id_train", "id_valid")] == [72, 18]
     assert (record["scores"]["ood_test"]["c"]["n"], "trained_as" in record) == (100, False)
-    assert "10 copies of test examples were left out of training" in flat(table(results))
+    assert "10 duplicates of test examples were left out of training" in flat(table(results, "--notes"))
     inputs[200:] = inputs[:100]
     with pytest.raises(InputError, match=r"copies of test examples are left out.*find_copies: false"):
         jobs_of(tmp_path, arrays_sweep(tmp_path, inputs, labels, environments), "datasets.Mine.find_copies=true")

@@ -225,7 +225,7 @@ def test_each_environment_is_held_out_in_turn_and_averaged_within_seeds(tmp_path
     cells = json.loads(table(results, "--format", "json"))["cells"]
     average = next(c for c in cells if (c["held_out"], c["algorithm"], c["metric"]) == ("Average", "ERM", "acc"))
     assert (average["mean"], average["std"]) == pytest.approx((by_seed.mean(), by_seed.std(ddof=1)))
-    assert table(results).splitlines()[1].split() == ["OOD-Test", "Acc", "0", "15", "30", "Average"]
+    assert table(results).splitlines()[1].split() == ["0", "15", "30", "Average"]
 
 
 def test_a_launch_describes_only_data_that_no_earlier_one_trained_on(tmp_path, caplog):

@@ -59,7 +59,6 @@ def test_the_readme_s_sweep_runs_as_shown(tmp_path):
     (tmp_path / "sweep.yaml").write_text(sweep.text)
     output = run_shell([command], tmp_path)
     assert lines_not_printed([table.text], output) == [], output
-    assert "No difference from ERM is detectable" in flat(output)
     assert "oracle" not in output
 
 

@@ -77,14 +77,14 @@ def test_the_table_selects_among_derived_runs_which_name_their_parent(beside):
 
 
 def test_a_derived_run_never_passes_for_another_step(beside):
-    assert "are derived from those of that step" in flat(table(beside))
+    assert "are derived from those of that step" in flat(table(beside, "--notes"))
     assert "Blend" in table(beside) and "Blend" not in table(beside, "--at", "last")
 
 
 def test_a_parent_that_the_sweep_lacks_is_trained_and_listed_but_not_shown(tmp_path, capsys):
     results = launched(tmp_path, ALONE)
     assert [each["algorithm"] for each in json.loads(table(results, "--format", "json"))["cells"]][:1] == ["Half"]
-    assert "before" not in flat(table(results))
+    assert "before" not in flat(table(results, "--notes"))
     parent, finished = parent_of(results), results.record(parent_of(results)).finished
     capsys.readouterr()
     show_status(results, None, None, as_json=False)

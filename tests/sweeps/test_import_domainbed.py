@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -60,7 +61,8 @@ def test_each_trial_selects_on_its_own_and_nothing_is_invented(tmp_path):
     assert [(run["step"], round(run["value"])) for run in cell["runs"]] == [(10, 20), (0, 13)]
     assert (cell["std"], cell["domainbed_spread"]) == pytest.approx((7 / math.sqrt(2), 3.5 / math.sqrt(2)))
     assert {cell["metric"] for cell in content["cells"]} == {"acc"}
-    assert "0@10, 1@0" in " ".join(content["notes"]) and "Batches" not in content["caption"]
+    assert re.search("seed 0: draw=0.*step 10; seed 1: draw=1.*step 0", " ".join(content["notes"]))
+    assert "Batches" not in content["caption"]
     assert means(results, "--select", "oracle") == {"ERM": 33.5}
     scores = analysis.load("old", results.root)
     assert scores.n.isna().all() and set(scores.dropna(subset="value").metric) == {"acc"}

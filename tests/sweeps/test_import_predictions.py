@@ -211,7 +211,7 @@ def test_equal_seed_numbers_are_not_pairs_and_the_caption_claims_no_training(res
     assert (comparison["p"], *comparison["interval"]) == pytest.approx((welch.pvalue, *welch.confidence_interval()))
     assert comparison["by_seed"] == {}
     assert ") and other (Trees): mean" in found["caption"]
-    assert "unpaired t-test" in found["caption"]
+    assert "Welch" in found["caption"]
     for claim in ("Batches are drawn", "Mine runs are scored"):
         assert f"In tiny: {claim}" in found["caption"]
     alone = table(results, "other")
@@ -253,7 +253,7 @@ def test_without_ids_only_an_order_that_mixes_the_classes_allows_a_comparison(re
     shuffled = found(frame.drop(columns="id").sample(frac=1, random_state=0), "tiny", "other")
     both = pd.concat([frame, predictions(algorithm="Net", rows=slice(None))]).drop(columns="id")
     for each in (shuffled, found(both.sort_values("label", kind="stable"), "other")):
-        assert each["comparisons"] == [] and "No difference is tested" in each["caption"]
+        assert each["comparisons"] == [] == each["verdicts"]
         assert "without ids" in (said := " ".join(each["warnings"])) and "different examples" not in said
     own = exported(results, "other", "--temperature", "--row", "ood_test/nll")["comparisons"]
     assert [each["algorithm"] for each in own] == ["Trees + temperature"]
@@ -286,7 +286,7 @@ def test_one_seed_is_not_tested_and_identical_seeds_are_one_fixed_model(results)
 
     imported(results, predictions([0]))
     assert [each["p"] for each in comparisons("tiny", "other")] == [None]
-    assert "No difference is tested" in flat(table(results, "tiny", "other"))
+    assert "cannot be tested" in flat(table(results, "tiny", "other"))
 
     imported(results, predictions(range(9), noise=0, rows=slice(None)))
     erm, trees = (cell(results, name, "ood_test/nll", "tiny", "other", "--row", "nll") for name in ("ERM", "Trees"))

@@ -70,7 +70,8 @@ def test_finished_runs_get_it_without_training_and_an_edit_leaves_nothing_stale(
     assert cell(results, "ERM + temperature", "ood_test/cost", "--temperature")["mean"] == pytest.approx(scaled)
     [worst] = analysis.table(results=results.root, rows=["ood_test/worst/cost"])["mean"]
     assert worst == pytest.approx(max(expected_cost(logits[attributes == a], labels[attributes == a]) for a in (0, 1)))
-    assert "(Cost as it is)" in flat(table(results)) and "cost.py:cost, where lower is better" in flat(table(results))
+    assert "except for Cost" in flat(table(results))
+    assert "cost.py:cost, where lower is better" in flat(table(results, "--notes"))
 
     write(tmp_path, "return len(classes) + float(open(__file__ + '.txt').read())", "probabilities, labels, classes")
     for offset in (1, 2):

@@ -131,7 +131,7 @@ def test_the_published_values_stand_under_the_matching_environment_and_rule(tmp_
     published = {(c["algorithm"], c["held_out"]): c["published"] for c in content["cells"] if c["metric"] == "acc"}
     assert [published["ERM", f"location_{number}"] for number in (100, 38, 43, 46)] == [59.4, 49.3, 60.1, 43.2]
     assert (published["IRMv1", "Average"], published["Mine", "Average"]) == (50.5, None)
-    assert all(text in content["caption"] for text in ("population SD of 3 trials", "with departures"))
+    assert all(text in content["caption"] for text in ("population SD of 3 trials", "with some departures"))
     assert all(text in " ".join(content["notes"]) for text in ("its MTL read noise", "sam=0.05"))
 
 

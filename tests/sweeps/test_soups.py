@@ -105,13 +105,13 @@ def test_the_test_environment_never_chooses_for_a_greedy_soup(tmp_path, souped):
     assert keys_of(results, "ERM + greedy soup") == keys_of(souped, "ERM + greedy soup")
     results = launched(tmp_path, SOUPS, "select=id_valid/nll")
     assert keys_of(results, "ERM + greedy soup") != keys_of(souped, "ERM + greedy soup")
-    assert "chooses among them by id_valid/nll" in flat(table(results))
+    assert "chooses among them by id_valid/nll" in flat(table(results, "--notes"))
 
 
 def test_soups_are_columns_like_any_other(tmp_path, souped, monkeypatch):
     shown = json.loads(table(souped, "--format", "json", "--compare", "--temperature", "--row", "nll"))
     assert {"ERM + uniform soup", "ERM + greedy soup"} <= {each["algorithm"] for each in shown["comparisons"]}
-    text = flat(table(souped))
+    text = flat(table(souped, "--notes"))
     assert "A soup is one network" in text and "5 of 5 (RotatedDigits ERM + uniform soup)" in text
     assert "differ" not in text.partition("A soup is one network")[2].replace("difference", "")
     assert "ERM + greedy soup + vector" in table(souped, "--calibrate", "vector", "--format", "markdown")
@@ -128,7 +128,7 @@ def test_live_batch_norm_is_measured_again_and_frozen_batch_norm_is_kept(tmp_pat
     setup = setup_of(other, SOUPS)
     update_bn([setup.batch(stream_seed(0, "batch norm"), number, Feed()).inputs for number in range(50)], mean)
     torch.testing.assert_close(weights(results, key), dict(mean.state_dict()))
-    assert "statistics were measured again" in flat(table(results))
+    assert "statistics were measured again" in flat(table(results, "--notes"))
 
     results = launched(tmp_path, SOUPS, "model={use: net.py:Normed, freeze: true}", "soups=uniform")
     [key] = keys_of(results, "ERM + uniform soup")
@@ -140,13 +140,13 @@ def test_under_a_protocol_each_trial_has_its_soup_whatever_the_rule(tmp_path):
     results = launched(tmp_path, text + "protocol: domainbed\nnum_samples: 2\n", "seeds=[0, 1]", "eval_every=10")
     cells = [cell(results, "ERM + uniform soup", "ood_test/acc", "--select", rule) for rule in ("oracle", "none")]
     assert cells[0]["runs"] == cells[1]["runs"] and len(cells[0]["runs"]) == 2
-    assert "each at its training-domain step" in flat(table(results))
+    assert "each at its training-domain step" in flat(table(results, "--notes"))
 
 
 def test_a_diverged_run_is_left_out(tmp_path):
     text = SOUPS.replace("1e-5, 6e-3, 1e-2, 1.5e-2, 0.3", "0.05, 0.1, 1e25")
     results = launched(tmp_path, text, "optimizer=sgd", "soups=uniform", status=1)
-    assert "2 of 3 (RotatedDigits ERM + uniform soup)" in flat(table(results))
+    assert "2 of 3 (RotatedDigits ERM + uniform soup)" in flat(table(results, "--notes"))
 
 
 def test_a_soup_is_made_once_and_again_after_one_of_its_runs(tmp_path):
@@ -189,7 +189,7 @@ def test_runs_that_share_no_start_are_refused_before_any_trains(tmp_path, block,
 
 def test_a_soup_is_not_given_the_step_rule_of_one_of_its_runs(tmp_path):
     text = SOUPS.replace(RATES, "ERM: {best: {grid_search: [id_valid/nll, id_train/acc]}}")
-    shown = flat(table(launched(tmp_path, text, "soups=uniform", "seeds=[0, 1]")))
+    shown = flat(table(launched(tmp_path, text, "soups=uniform", "seeds=[0, 1]"), "--notes"))
     assert "soup runs are scored" not in shown
     assert "Those steps were chosen by id_train/acc or id_valid/nll" in shown
 
@@ -204,4 +204,4 @@ def test_a_soup_is_short_only_if_all_of_its_runs_are(tmp_path):
 
 def test_dropout_is_no_other_start(tmp_path):
     results = launched(tmp_path, SOUPS.replace(RATES, "ERM: {model: {dropout: {grid_search: [0, 0.5]}}}"))
-    assert "2 of 2 (RotatedDigits ERM + uniform soup)" in flat(table(results))
+    assert "2 of 2 (RotatedDigits ERM + uniform soup)" in flat(table(results, "--notes"))

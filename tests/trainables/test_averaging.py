@@ -258,13 +258,13 @@ def test_the_table_says_what_is_averaged_and_what_chose_the_window(tmp_path):
     assert "RotatedDigits ERM: SWAD, over a window chosen by id_valid/nll (every 2 steps)" in notes
     assert "first step {}, last step {}".format(*record["averaged_steps"]) in notes
     assert "ID-Valid is optimistic" in notes
-    assert ("a mean over steps" in caption, "no data chose" in caption) == (True, False)
+    assert ("a mean over steps" in caption, "Runs are scored at their last step" in caption) == (True, False)
 
     train(tmp_path, sweep_of("ERM", "{average: ema}"))
     table = analysis.table(results=results.root)
     assert "moving average (decay 0.99) from step 1" in " ".join(table.attrs["notes"])
     assert "optimistic" not in " ".join(table.attrs["notes"])
-    assert "step 1 still make up 83% of the moving average at step 20" in " ".join(table.attrs["notes"])
+    assert "step 1 still make up 83% of the average at step 20" in " ".join(table.attrs["notes"])
 
 
 def test_only_options_that_apply_are_in_the_key(tmp_path):

@@ -252,7 +252,7 @@ def test_the_key_and_the_caption_have_the_views_only_under_augment(tmp_path, pho
     assert options(FROZEN, "model.head=mlp") == options(FROZEN, "model.head={use: mlp, depth: 2}") != options(FROZEN)
     results, _ = train(tmp_path, PHOTOS, FROZEN, "augment=true", "model.views=2")
     sentence = "on a frozen backbone's features. Augmentation draws from 2 cached views of each image."
-    assert sentence in " ".join(table(results, "tiny").split())
+    assert sentence in " ".join(table(results, "tiny", "--notes").split())
 
 
 def test_a_head_does_not_inherit_the_rate_for_fine_tuning(tmp_path):

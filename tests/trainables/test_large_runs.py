@@ -121,5 +121,5 @@ def test_the_log_and_the_notes_sum_up_many_environments(tmp_path, caplog):
     results, _ = train(tmp_path, text, f"datasets.Mine.test_envs={list(range(40))}")
     assert "400 examples of 3 classes in 42 environments in an environment: from 5 (0) to 100 (a)" in flat(caplog.text)
     shown = flat(table(results))
-    assert "ERM on 40 of the 40 test environments, such as OOD-Test 0 by always answering '2' (80.0%)" in shown
+    assert "'2' scores 80.0% on OOD-Test 0, no less than ERM (likewise in 40 of the 40 test environments)" in shown
     assert "80.0% of the test examples in 40 of the 40 test environments, on average, have a class" in shown

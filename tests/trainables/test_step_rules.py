@@ -92,7 +92,7 @@ def test_a_threshold_passed_during_warm_up_shows_the_weight_then_in_force(tmp_pa
     text = TINY + "  IRMv1: {penalty_weight: 1e4, warmup_steps: 500, warmup_weight: 0.5}"
     results, (_, record) = train(tmp_path, text, "max_steps=600", "stop={metric: ood_test/acc, above: 0.2, every: 5}")
     assert record["penalty_weight"] == 0.5
-    assert "0.5 for IRMv1" in " ".join(table(results).split())
+    assert "0.5 for IRMv1" in " ".join(table(results, "--notes").split())
 
 
 def test_the_best_step_is_reported_and_the_last_is_kept(tmp_path):
