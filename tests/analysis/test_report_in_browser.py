@@ -48,7 +48,7 @@ def expected(results, sweep, *arguments):
     """Dataset, algorithm, split, metric, and the text that the table's JSON implies."""
     for cell in json.loads(table(results, sweep, "--format", "json", *arguments))["cells"]:
         metric, decimals = METRICS[cell["metric"]]
-        mark = {"better": " *", "worse": " †", None: ""}[cell["verdict"]]
+        mark = {"better": " ▲", "worse": " ▼", None: ""}[cell["verdict"]]
         text = f"{cell['mean']:.{decimals}f} ± {cell['std']:.{decimals}f}{mark}" if cell["n"] else None
         yield cell["dataset"], cell["algorithm"], SPLITS[cell["split"]], metric, text
 

@@ -1,5 +1,6 @@
 """What a table computes from saved logits, and what it does without them."""
 
+import json
 import re
 
 import pytest
@@ -97,8 +98,8 @@ def test_published_eces_stand_beside_rows_of_the_estimator_that_the_sweep_names(
     assert (
         ours["mean"] == cell(results, "ERM", "ood_test/ece", "--no-published")["mean"] < theirs["mean"] == asked["mean"]
     )
-    shown = flat(table(results))
-    assert (shown.count("ECE, 200 bins"), "is our inference" in shown) == (1, True)
+    assert flat(table(results)).count("ECE, 200 bins") == 1
+    assert "is our inference" in flat(table(results, "--notes"))
     assert {each["metric"] for each in json.loads(table(results, "--format", "json", "--compare"))["comparisons"]} == {
         "acc",
         "ece",

@@ -12,13 +12,27 @@ from shiftsweep import analysis
 from shiftsweep.trainables.store.files import ResultsError
 
 EACH = TINY.replace("RotatedDigits: {}", "RotatedDigits: {angles: [0, 30], test_envs: each}")
-THREE = EACH + "  Focal: {}\n  Mine: {use: Mixup}\n"
+THREE = EACH + "  Focal: {}\n  Mine: {use: LabelSmoothing}\n"
 SCORES = {
     "ERM": [[60, 61, 62, 60], [70, 72, 71, 73]],
     "Focal": [[62, 60, 63, 61], [69, 73, 72, 73]],
-    "Mine": [[64, 64, 66, 65], [73, 76, 74, 75]],
+    "Mine": [[64, 64, 66, 65], [73, 77, 74, 74]],
 }
 """By held-out environment, and then by seed."""
+WHOLE = """
+RotatedDigits, OOD-Test Acc (%) on each held-out environment
+                0          30     Average
+-------------------------------------------
+ERM    60.8 ± 1.0  71.5 ± 1.3  66.1 ± 0.8
+Focal  61.5 ± 1.3  71.8 ± 1.9  66.6 ± 0.9
+Mine   64.8 ± 1.0  74.5 ± 1.7  69.6 ± 0.9 ▲
+
+Average OOD-Test Acc: Mine beats ERM by 3.5 points (95% interval 2.9 to 4.1). Focal: +0.5 (−0.1 to +1.1), not
+significant.
+
+tiny: mean ± SD of 4 seeds, in percent. Runs are scored at their last step. ▲: significantly better than ERM (paired
+t-test, Holm-corrected, p<0.05). Details: --notes
+"""
 
 
 @pytest.fixture(scope="module")
@@ -41,7 +55,7 @@ def adjusted(results, *arguments):
 
 
 def test_the_whole_output(three):
-    assert table(three, "--row", "ood_test/acc").splitlines() == []
+    assert table(three, "--row", "ood_test/acc") == WHOLE.strip()
 
 
 def test_only_averages_are_tested_and_corrected_over_the_methods(three):

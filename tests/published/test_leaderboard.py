@@ -8,6 +8,12 @@ from published.manual import DOCS
 from scipy import stats
 from support import plan
 
+from shiftsweep.analysis.render.wording import worded
+from shiftsweep.analysis.summary.cells import Cell, SeedValue
+from shiftsweep.analysis.summary.columns import Column
+from shiftsweep.analysis.summary.comparisons import compare
+from shiftsweep.analysis.summary.rows import named_rows
+from shiftsweep.analysis.summary.verdicts import verdict_notes
 from shiftsweep.sweeps.config.sweep_file import find
 from shiftsweep.trainables.algorithms import ALGORITHMS
 
@@ -24,20 +30,30 @@ def test_the_page_shows_the_summary_for_every_algorithm_that_works_on_features()
         cells = [CELLS[dataset, held_out, name, metric] for metric in ("acc", "ece") for dataset, held_out in COLUMNS]
         for text, cell in zip(shown, cells, strict=True):
             digits = 1 if cell["metric"] == "acc" else 2
-            assert (cell["n"], text.split()[:3]) == (
+            assert (cell["n"], text.replace("*", "").split()[:3]) == (
                 5,
                 [f"{cell['mean']:.{digits}f}", "±", f"{cell['std']:.{digits}f}"],
             )
+            assert ("▲" in text, "▼" in text) == (cell["verdict"] == "better", cell["verdict"] == "worse")
 
 
-def test_the_verdicts_are_those_that_the_page_states():
-    holding = [
-        (each["algorithm"], each["metric"], each["mean"] > 0) for each in SUMMARY["comparisons"] if each["holds"]
-    ]
-    assert sorted(holding) == [("IRMv1", "acc", False), *[("LabelSmoothing", "ece", True)] * 3]
-    assert f"Four of the {len(SUMMARY['comparisons'])} paired comparisons hold" in PAGE
+def stored_cells():
+    """The summary's values, seed by seed, as a table holds them."""
+    rows = {row.metric: row for row in named_rows(["ood_test/acc", "ood_test/ece"], [])}
+    for cell in SUMMARY["cells"]:
+        held_out = cell["held_out"]
+        column = Column(cell["dataset"], {}, held_out, cell["algorithm"], {}, is_average=held_out in ("Average", None))
+        yield Cell(column, rows[cell["metric"]], tuple(SeedValue(**run) for run in cell["runs"]))
+
+
+def test_the_verdicts_are_those_that_the_values_give():
+    comparisons = compare(list(stored_cells()), "ERM")
+    for found, stored in zip(comparisons, SUMMARY["comparisons"], strict=True):
+        assert (found.adjusted_p, found.is_significant) == (pytest.approx(stored["adjusted_p"]), stored["holds"])
     for each in (each for each in SUMMARY["comparisons"] if each["sd"] > 1e-9):
         assert each["p"] == pytest.approx(stats.ttest_1samp(list(each["by_seed"].values()), 0).pvalue)
+    assert list(map(worded, verdict_notes(comparisons))) == SUMMARY["verdicts"]
+    assert [verdict for verdict in SUMMARY["verdicts"] if verdict not in PAGE] == []
 
 
 def test_the_chosen_runs_are_among_those_of_the_preset(tmp_path):

@@ -137,7 +137,7 @@ def test_the_other_commands_work_on_an_import(tmp_path, capsys):
     assert "CORAL (draw=0) / Mine → env0 / seed 2" in capsys.readouterr().out
     assert "floor" not in (tmp_path / "report/index.html").read_text().partition("<body>")[2].partition("<img")[0]
     results = Results(tmp_path / "results")
-    comparison = shown(results, "--compare")["comparisons"][0]
+    comparison = shown(results, "--compare")["comparisons"][-1]
     assert comparison["holds"] and comparison["mean"] == pytest.approx(10.1)
     key = results.launches()[0].runs[0].key
     assert curves_of(results.history(key))["curve/ood_test/acc", 10].value == 0.2

@@ -212,7 +212,7 @@ def test_equal_seed_numbers_are_not_pairs_and_the_caption_claims_no_training(res
     assert comparison["by_seed"] == {}
     assert ") and other (Trees): mean" in found["caption"]
     assert "Welch" in found["caption"]
-    for claim in ("Batches are drawn", "Mine runs are scored"):
+    for claim in ("Batches are drawn", "All runs are scored"):
         assert f"In tiny: {claim}" in found["caption"]
     alone = table(results, "other")
     assert [word for word in ("Batches", "step", "validation") if word in alone] == []
