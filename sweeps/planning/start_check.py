@@ -7,21 +7,24 @@ import numpy as np
 from ...datasets.base import Splits
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import exact_name
+from ...trainables.adaptation import Adapter
 from ...trainables.algorithms.base import defines
 from ...trainables.code_tracking.own_metrics import scoring_with
 from ...trainables.metrics import METRICS, WEIGHTED, Scores, find, parse_metric
 from ...trainables.metrics.definitions import Parts
 from ...trainables.metrics.scoring import Scoring
-from ...trainables.models.backbones import frozen_backbone
+from ...trainables.models.backbones import Backbone
 from ...trainables.spec import Spec
 from ...trainables.training.evaluation import examples_for
 from ...trainables.training.preflight import try_one_step
 from ...trainables.training.setup import set_up, splits_of
+from ...trainables.trial.adapt import try_adapting
 from ..config.header import Header
 from ..config.registry import user_errors
 from ..process.driver_guard import raising_on_stall
 from .data_sources import DataSources
 from .features import stand_in_features
+from .pretrained import prepare_models
 from .runs import Run, dataset_name
 
 TRIED_EXAMPLES = 2000
@@ -32,12 +35,16 @@ def check_runs_can_start(runs: list[Run], data: DataSources) -> None:
     kinds: dict[tuple[object, ...], Run] = {}
     for run in runs:
         kinds.setdefault(_kind(run), run)
-        run.spec.model.prepare(data.folders)
+    prepare_models(runs, data)
     for run in kinds.values():
         entry = data.entry(run.spec.dataset)
         try:
             with user_errors(None), raising_on_stall(run.placement.stall_seconds, f"Trying {run.algorithm}"):
-                try_one_step(set_up(run.spec, entry, None, stand_in_features(run.spec, entry)), run.code)
+                setup = set_up(run.spec, entry, None, stand_in_features(run.spec, entry))
+                if run.spec.settings.adapt:
+                    try_adapting(setup)
+                else:
+                    try_one_step(setup, run.code)
         except InputError as error:
             raise InputError(f"{run.dataset} / {run.algorithm}: {error}") from None
 
@@ -46,6 +53,10 @@ def _kind(run: Run) -> tuple[object, ...]:
     """All that the checks depend on."""
     spec, settings = run.spec, run.spec.settings
     algorithm, refits = spec.algorithm, defines(spec.algorithm, "refit_head")
+    if isinstance(adapter := settings.adapt, Adapter):
+        # Its parent is tried for the rest.
+        division = bool(settings.valid_fraction), bool(settings.unlabelled_fraction), adapter.batch_size == 1
+        return dataset_name(spec.dataset), exact_name(spec.model), type(algorithm), type(adapter), *division
     return (
         dataset_name(spec.dataset),
         type(spec.model),
@@ -59,11 +70,12 @@ def _kind(run: Run) -> tuple[object, ...]:
         # A linear model has no features to penalise, and another model may have another head or no pretrained weights.
         (algorithm.needs_learned_features or refits) and exact_name(spec.model),
         algorithm.needs_pretrained_weights and exact_name(spec.model),
-        bool(frozen_backbone(spec.model)) and exact_name(spec.model),
+        isinstance(model := spec.model, Backbone) and (model.frozen or model.trains_in_part) and exact_name(model),
         # Whether a rare class reaches the half that refits depends on the split.
         refits and spec.seed,
         settings.batch_size == "full",
         settings.valid_fraction,
+        settings.unlabelled_fraction,
         bool(settings.augment),
     )
 

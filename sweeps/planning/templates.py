@@ -7,14 +7,17 @@ from typing import Any
 from ...analysis.summary.selection import LEAVE_ONE_OUT
 from ...datasets.base import Dataset
 from ...datasets.core.errors import InputError
+from ...datasets.core.options import is_built_in
 from ...datasets.loading.samplers import SamplerName
 from ...datasets.loading.splits import Roles
+from ...trainables.adaptation import Adapter
 from ...trainables.algorithms import Algorithm
 from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.metrics import WEIGHTED, WORST, parse_metric
 from ...trainables.migration import code_marks
 from ...trainables.models import Model
 from ...trainables.models.backbones import frozen_backbone
+from ...trainables.models.clip import Clip
 from ...trainables.settings import MAX_BATCH, ActsOn, MetricContext, Settings, settings_acting_on
 from ...trainables.training.setup import stages_of
 from ..config.environments import EACH, assignments, leaving_one_more_out
@@ -55,8 +58,10 @@ class TemplateBuilder:
         with user_errors(config.algorithm_label):
             dataset = validate(config.dataset, values["dataset"], where, self.sweep.paths)
             stated = validate(config.algorithm, values["algorithm"], config.algorithm_label, self.sweep.paths)
-            stated_model = self._model(run)
-            dataset, environments = self._with_environments(dataset, run, where)
+            stated_model = self._component(Model, run, "model")
+            dataset, environments = self._with_environments(stated_model.suited(dataset), run, where)
+        usual = stated_model.usual_settings()
+        run = run | {name: value for name, value in usual.items() if not _is_stated(run, name)}
         placement = validate(Placement, {k: v for k, v in run.items() if k in Placement.model_fields}, where)
         variant = {".".join(at[1:]): label(value) for at, value in choices.items() if changes_data(at)}
         setting = {".".join(at[1:]): label(value) for at, value in choices.items() if not changes_data(at)}
@@ -96,6 +101,9 @@ class TemplateBuilder:
             if key := key_of(self.sweep.tree["datasets"][where], "valid_fraction"):
                 raise config_error(key, "this dataset has an official validation split, so no fraction is held out")
             given.pop("valid_fraction", None)
+        if given.get("adapt") is not None:
+            with user_errors(key_of(run, "adapt")):
+                given["adapt"] = self._component(Adapter, run, "adapt")
         selects_step = self.sweep.header.select_metric if self.sweep.header.protocol else None
         context = MetricContext(own_metrics=self.sweep.own_metrics, selects_step=selects_step)
         settings = validate(Settings, with_swad_defaults(given, dataset), where, context)
@@ -122,10 +130,10 @@ class TemplateBuilder:
                 raise config_error(where, str(error)) from None
         return self._datasets[key]
 
-    def _model(self, run: dict[str, Any]) -> Model:
-        block, where = run["model"], key_of(run, "model")
+    def _component(self, base: Any, run: dict[str, Any], name: str) -> Any:
+        block, where = run[name], key_of(run, name)
         options = dict(block) if isinstance(block, dict) else {"use": block}
-        kind = resolve(Model, options.pop("use", None), where, self.sweep.paths)  # type: ignore[type-abstract]
+        kind = resolve(base, options.pop("use", None), where, self.sweep.paths)
         return validate(kind, options, where, self.sweep.paths)
 
     def _check_across_fields(self, template: RunTemplate, run: dict[str, Any], config: MergedConfig) -> None:
@@ -176,6 +184,8 @@ def changes_data(location: Location) -> bool:
 
 def with_freezing(model: Model, settings: Settings, dataset: Dataset, run: dict[str, Any]) -> tuple[Model, Settings]:
     """`run` holds the merged values. `views` is None where it changes nothing, so that equal runs have one key."""
+    if not settings.max_steps:
+        model, settings = _without_steps(model, settings)
     if not (backbone := frozen_backbone(model)):
         return model, settings
     for name in ("backbone_lr_factor", "head_only_steps"):
@@ -194,6 +204,19 @@ def with_freezing(model: Model, settings: Settings, dataset: Dataset, run: dict[
             settings = settings.model_copy(update={"lr": Settings.model_fields["lr"].default})
     views = (backbone.views or DEFAULT_VIEWS) if settings.augment else None
     return backbone.model_copy(update={"views": views}), settings
+
+
+def _without_steps(model: Model, settings: Settings) -> tuple[Model, Settings]:
+    """What only a step would read is reset, so that equal runs have one key. Raises ValueError."""
+    if is_built_in(type(model)) and not (isinstance(model, Clip) and model.has_zero_shot_head):
+        raise ValueError("`max_steps: 0` would score a random head. It is for `use: clip`, without a `head`")
+    unread = settings_acting_on(ActsOn.GRADIENT | ActsOn.OPTIMIZER) - {"precision", "augment" * settings.eval_augment}
+    defaults = Settings.model_validate({})
+    settings = settings.model_copy(update={name: getattr(defaults, name) for name in (*unread, "stop", "best")})
+    # All seeds and held-out environments then share one pass through the images. A transform may need the tower.
+    if isinstance(model, Clip) and not (settings.transform or "frozen" in model.model_fields_set):
+        model = model.model_copy(update={"frozen": True, "lora": None, "trainable_blocks": None, "dropout": 0})
+    return model, settings
 
 
 def _is_stated(block: dict[str, Any], name: str) -> bool:
