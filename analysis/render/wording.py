@@ -14,7 +14,7 @@ from ...trainables.metrics.temperature import BOUNDS
 from ..stats.bootstrap import BINNED_ESTIMATORS, DRAWS, MIN_UNITS
 from ..stats.ensembles import MIN_JACKKNIFE
 from ..summary.cells import Lost
-from ..summary.columns import assignments, grouped
+from ..summary.columns import grouped
 from ..summary.notes import DETAIL, KEY, METHOD, RESULT, SETTING, WARNING, Level, Note
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import RunState
@@ -278,24 +278,23 @@ def _methods(data: str | None, method: str | None) -> str:
     return f"{method or 'All methods'}{f' on {data}' * bool(data)}"
 
 
-def _fixed(data: str | None, method: str | None, values: list[tuple[str, Any]]) -> str:
+def _values(values: Iterable[tuple[str, Any]]) -> str:
     def text(value: Any) -> str:
         return f"{value:.10g}" if isinstance(value, float) else value if isinstance(value, str) else json.dumps(value)
 
-    return f"{_methods(data, method)}: {', '.join(f'{name}={text(value)}' for name, value in values)}."
+    return ", ".join(f"{name}={text(value)}" for name, value in values)
 
 
 def _chosen(name: str, setting: Mapping[str, str], among: int | None, steps: Sequence[int]) -> str:
-    clauses = [assignments(setting) + (f" (best of {among})" if among else " (by search)")] * bool(setting)
+    clauses = [_values(setting.items()) + (f" (best of {among})" if among else " (by search)")] * bool(setting)
     if steps:
         clauses.append(f"steps {', '.join(map(str, steps))}" if len(set(steps)) > 1 else f"step {steps[0]}")
     return f"{name}: {'; '.join(clauses)}."
 
 
 def _chosen_by_trial(name: str, trials: list[tuple[int, Mapping[str, str], int]]) -> str:
-    return (
-        f"{name}: {'; '.join(f'seed {seed}: {assignments(setting)}, step {step}' for seed, setting, step in trials)}."
-    )
+    clauses = (f"seed {seed}: {_values(setting.items())}, step {step}" for seed, setting, step in trials)
+    return f"{name}: {'; '.join(clauses)}."
 
 
 def _averaged(names: Names, swad_every: int | None, decay: float | None, start: int) -> str:
@@ -665,7 +664,7 @@ DETAILS: Templates = {
 """How the numbers were made, as far as the caption does not say."""
 
 SETTINGS: Templates = {
-    "fixed": _fixed,
+    "fixed": lambda data, method, values: f"{_methods(data, method)}: {_values(values)}.",
     "ranges": lambda data, method, ranges: f"{_methods(data, method)}: {'; '.join(map(_range, ranges))}.",
     "chosen": _chosen,
     "chosen_by_trial": _chosen_by_trial,

@@ -7,7 +7,7 @@ from importlib import resources
 from ...trainables.store.launches import StoredProtocol, StoredPublished
 from ...trainables.store.records import StoredSpec
 from .columns import Column, soup_of, unique
-from .notes import DETAIL, METHOD, WARNING, Note, note
+from .notes import DETAIL, KEY, METHOD, WARNING, Note, note
 
 SOURCE = "DomainBed's results at its commit 7df6f06"
 VALUES_FILE = "domainbed.json"
@@ -53,7 +53,9 @@ def protocol_notes(
 ) -> Iterator[Note]:
     """Where a sweep under the protocol differs from DomainBed's own."""
     imported = bool(protocol.imported)
-    yield note("protocol", METHOD, imported=imported, departs=bool(protocol.departures))
+    # Beside the published values, a reader would take the sweep for a repetition of that one.
+    level = KEY if beside_published and protocol.departures else METHOD
+    yield note("protocol", level, imported=imported, departs=bool(protocol.departures))
     yield note("imported_protocol", DETAIL) if imported else note("trials", DETAIL)
     if protocol.departures:
         yield note("departures", DETAIL, departures=protocol.departures)

@@ -7,6 +7,7 @@ from ...trainables.store.launches import DRAW
 from ...trainables.store.records import StoredSpec
 from .columns import Column, SweepPart, grouped, short_names, unique, without_soups
 from .notes import DETAIL, METHOD, SETTING, Note, note
+from .runs import ScoredRun
 
 UNSTATED = ("eval_sample", "eval_whole", "scored_in", "rule_code")
 """They change no reported score, or other notes say what they do."""
@@ -37,7 +38,8 @@ def setting_notes(sweep: SweepPart) -> Iterator[Note]:
         fixed = {name: _fixed(own, {each.setting for each in ranges[name]}) for name, own in methods.items()}
         for method, values in _shared_first({name: values for name, values in fixed.items() if values}):
             yield note("fixed", SETTING, methods.get(method or "", columns), data=data, method=method, values=values)
-    yield from _choices(without_soups(sweep.columns))
+    swept = grouped((column.algorithm, name) for column in tried for name in column.setting)
+    yield from _choices(without_soups(sweep.columns), swept)
 
 
 def _model_name(spec: StoredSpec) -> tuple[str, bool]:
@@ -97,14 +99,24 @@ def _flattened(values: Mapping[str, Any], prefix: str = "") -> Iterable[tuple[st
             yield prefix[:-1] if prefix and name == "use" else prefix + name, value
 
 
-def _choices(columns: Sequence[Column]) -> Iterator[Note]:
+def _trial(run: ScoredRun, drawn: Mapping[str, str], swept: list[str]) -> tuple[int, dict[str, Any], int | None]:
+    """Draw 0 draws nothing, so its spec must give the defaults that it took."""
+    stated = _flattened(_stated(run.spec)) if run.spec else ()
+    return (
+        run.seed,
+        {**drawn, **{name: value for name, value in stated if name in swept and name not in drawn}},
+        run.step,
+    )
+
+
+def _choices(columns: Sequence[Column], swept: Mapping[str, list[str]]) -> Iterator[Note]:
     steps = {column.key: [run.step for run in column.usable if run.step is not None] for column in columns}
     distinct = {step for own in steps.values() for step in own}
     if is_one_step := len(distinct) == 1:
         yield note("same_step", DETAIL, step=distinct.pop())
     for column in columns:
-        runs = {run.seed: run for run in column.runs}
-        if trials := [(each.seed, dict(each.setting), runs[each.seed].step) for each in column.choices]:
+        runs, names = {run.seed: run for run in column.runs}, swept.get(column.algorithm, [])
+        if trials := [_trial(runs[each.seed], each.setting, names) for each in column.choices]:
             yield note("chosen_by_trial", SETTING, [column], name=column.name, trials=trials)
             continue
         setting = dict(column.setting) if column.selection or column.searched else {}

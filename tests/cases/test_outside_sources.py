@@ -106,7 +106,7 @@ def test_a_protocol_s_table_says_how_its_crops_and_soups_differ(tmp_path, comman
     write_files(tmp_path / "data/VLCS", vlcs_files)
     sweep = SMALL_VLCS | {"protocol": "domainbed", "num_samples": 2}
     command("run", "--set", "soups=uniform", sweep=sweep)
-    printed = " ".join(command("table", "--no-published").split())
+    printed = " ".join(command("table", "--no-published", "--notes").split())
     assert "DomainBed crops from the original" in printed and "DiWA's authors narrow" in printed
     command("run", "--set", "augment={crop: 1}", sweep=sweep)
     assert not re.search("crops from|DiWA", " ".join(table(command)["notes"]))

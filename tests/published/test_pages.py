@@ -107,7 +107,7 @@ def test_the_calibrators_and_ensembles_on_sketches_are_those_of_the_logits():
         if cell["dataset"] == "PACS" and (digits := {"acc": 1, "ece": 2, "nll": 3, "coverage": 1}.get(cell["metric"])):
             text = f"{cell['mean']:.{digits}f} ± {cell['std']:.{digits}f}"
             rows.setdefault(cell["algorithm"], []).append(text)
-            assert cell["verdict"] is None
+            assert bool(cell["verdict"]) == ((cell["algorithm"], cell["metric"]) == ("IRMv1 + ensemble", "ece"))
     assert "\n".join(f"| {name} | {' | '.join(texts)} |" for name, texts in rows.items()) in TABLE1_PAGE
     assert len(rows) == 20
 

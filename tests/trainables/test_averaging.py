@@ -255,7 +255,7 @@ def test_the_table_says_what_is_averaged_and_what_chose_the_window(tmp_path):
     results, [record] = train(tmp_path, TINY, *SWAD)
     said = analysis.table(results=results.root).attrs
     caption, notes = said["caption"], " ".join(said["notes"])
-    assert "RotatedDigits ERM: SWAD, over a window chosen by id_valid/nll (every 2 steps)" in notes
+    assert "RotatedDigits: SWAD, over a window chosen by id_valid/nll (every 2 steps)" in notes
     assert "first step {}, last step {}".format(*record["averaged_steps"]) in notes
     assert "ID-Valid is optimistic" in notes
     assert ("a mean over steps" in caption, "Runs are scored at their last step" in caption) == (True, False)
