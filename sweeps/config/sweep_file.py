@@ -78,7 +78,7 @@ def read_sweep(
     for name, example in [("datasets", "RotatedDigits: {}"), ("algorithms", "ERM: {}")]:
         tree[name] = _blocks(tree, name, example, top)
     shown = [" ".join(override.split()) for override in overrides if changes_the_table(override)]
-    precision = default_precision(results, header.name) if results else "auto"
+    precision = default_precision(results, header.name, path) if results else "auto"
     sweep = SweepFile(path, content, paths, header, tree, forced, shown, context.own_metrics, precision)
     _check_labels(sweep, [label for label in removed if label])
     return sweep
