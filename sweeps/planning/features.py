@@ -98,8 +98,7 @@ class FeatureCache:
             return None
         environments = map(tuple, (spec.train_envs, spec.valid_envs, spec.test_envs))
         backbone = exact_name(model.alone())
-        views = model.views, spec.settings.augment
-        kind = (dataset_name(spec.dataset), spec.seed, *environments, backbone, *views, _is_mixed(spec))
+        kind = (dataset_name(spec.dataset), spec.seed, *environments, backbone, model.views, spec.settings.augment)
         if kind not in self._entries:
             with user_errors(run.dataset):
                 data = spec.dataset.load(self._data.entry(spec.dataset), spec.seed)
@@ -127,7 +126,7 @@ class FeatureCache:
         """How the names of one backbone's entries for one dataset begin."""
         backbone, dataset = model.alone(), spec.dataset
         code = [self._data.code.of_features(dataset, model), [source.digest for source in sources_of(dataset, model)]]
-        network = [type(backbone).__name__, backbone.version, backbone.options(), *["mixed"] * _is_mixed(spec)]
+        network = [type(backbone).__name__, backbone.version, backbone.options()]
         return f"features-{type(dataset).__name__}-{digest([spec.data_identity, kind.shape, network, code])}"
 
     def _of_array(self, run: Run, model: Backbone, used: Used) -> list[Path]:
@@ -153,7 +152,7 @@ class FeatureCache:
         log.info("%s %s through %s: %s", verb, examples, backbone.title, title)
         network = backbone.extractor(used.kind, backbone.prepare(self._data.folders))
         images = images_in_view(backbone.encode(used.images), used.contents, view, augmentation)
-        extract(network, feature_width(backbone, used.kind), images, unfinished, device, title, _is_mixed(run.spec))
+        extract(network, feature_width(backbone, used.kind), images, unfinished, device, title)
         unfinished.rename(entry / FEATURES_FILE)
         # The trials need the card's memory.
         network.cpu()
@@ -169,11 +168,6 @@ class FeatureCache:
         name = f"checksum-{digest([entry.name, file])}"
         kept = self._data.folders.entry(name, lambda folder: _write_digest(images, folder / "checksum.txt"))
         return (kept / "checksum.txt").read_text()
-
-
-def _is_mixed(spec: Spec) -> bool:
-    """Such features have entries of their own, so that no other run gets fewer digits than it asked for."""
-    return spec.settings.precision == "auto"
 
 
 def _file_behind(images: Inputs, entry: Path) -> list[object] | None:

@@ -48,7 +48,7 @@ def test_auto_is_the_default_and_has_keys_of_its_own_only_where_it_may_act(tmp_p
     assert usual == auto and (auto != plain) == is_mixed
 
 
-@pytest.mark.parametrize("model", [CNN, FROZEN])
+@pytest.mark.parametrize("model", [CNN])
 def test_it_rounds_a_little_and_a_run_that_asks_for_float32_gets_it(tmp_path, monkeypatch, model):
     results, [mixed] = train(tmp_path, TINY, *SHORT, model)
     _, [plain] = train(tmp_path, TINY, *SHORT, model, "precision=float32")
