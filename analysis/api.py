@@ -14,6 +14,7 @@ from ..trainables.metrics.definitions import Parts
 from ..trainables.metrics.scores import log_softmax, outcomes_of
 from ..trainables.store.files import Json, ResultsError
 from ..trainables.store.results import Results
+from .render.estimates import estimates_json
 from .render.table import cells_json, prose_json
 from .summary.columns import Column, assignments, read_columns
 from .summary.ids import DataAtHand, Ids, NoIds, read_ids
@@ -53,6 +54,7 @@ def table(
             intervals: True adds the column `example_interval`, the 95% interval of `mean` over test examples.
             ensemble: True adds each algorithm's ensemble. Its `n` is 1, its `std` is the jackknife's standard error,
                 and the column `members` names its runs.
+            estimates: True adds `attrs["estimates"]`: each run's true and estimated accuracy on each test environment.
             conformal: A promised coverage, such as 0.9. It adds the metrics `coverage` and `set_size`, and the column
                 `promised`. The rows `"aurc"` and `"risk@80"` need no option.
             data_dir: Raw data, in which to find the ids of runs from before ids were saved.
@@ -89,6 +91,8 @@ def table(
     summary = summarize(folder, choose_launches(folder, sweep, launch), View(**view))
     frame = DataFrame(cells_json(summary))
     frame.attrs = prose_json(summary)
+    if summary.estimates:
+        frame.attrs["estimates"] = estimates_json(summary.estimates)
     for note in frame.attrs["warnings"]:
         logging.getLogger("shiftsweep").warning("%s", note)
     return frame

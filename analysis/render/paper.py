@@ -6,6 +6,7 @@ from ..summary.columns import unique
 from ..summary.notes import KEY, WARNING
 from ..summary.summarize import Summary
 from .entries import Grid
+from .estimates import estimate_grid
 from .latex import comments, paragraph, table_floats
 from .layouts import comparison_panels, grids
 from .phrases import and_list, counted
@@ -31,6 +32,11 @@ def as_latex(summary: Summary, layout: str, label: str, compare: bool, with_note
     if compare and (tested := [each for each in summary.comparisons if not each.is_descriptive]):
         text = "Each method minus its baseline. Intervals are not corrected for the number of comparisons."
         blocks.append(table_floats(comparison_panels(tested), text, "", f"{label}:comparisons"))
+    if summary.estimates:
+        grid = estimate_grid(summary.estimates, summary.view.environments)
+        key = next(worded(note) for note in summary.notes if note.code == "estimates")
+        text = f"Test accuracy, and its estimates without test labels. {key}"
+        blocks.append(table_floats([grid], text, "", f"{label}:estimates"))
     if with_notes:
         blocks += [
             comments(["For the appendix:"]),
@@ -46,7 +52,7 @@ def as_latex(summary: Summary, layout: str, label: str, compare: bool, with_note
 
 def caption(summary: Summary, shown: list[Grid]) -> tuple[str, str]:
     """At most MAX_CAPTION_WORDS, and the sentences that then had no room, for the foot of the table."""
-    heading, *others = notes_at(summary, KEY)
+    heading, *others = (note for note in notes_at(summary, KEY) if note.code != "estimates")
     spread = over_seeds(heading.values["spread"], heading.values["seeds"], heading.values["not_in_percent"])
     codes = {note.code: note for note in summary.notes}
     sentences = [_subject(summary, shown), f"{spread[0].upper()}{spread[1:]}."]

@@ -16,6 +16,7 @@ from ..summary.rows import Reduction
 from ..summary.runs import RunState
 from ..summary.summarize import Summary, View, summarize
 from .entries import verdict_sentence
+from .estimates import ESTIMATE_FIELDS, estimate_grid, estimates_json
 from .formats import Prose, as_markdown, as_text
 from .latex import default_label
 from .layouts import AUTO, comparison_grid, grids
@@ -33,12 +34,17 @@ def as_json(summary: Summary, comparisons: bool) -> str:
     content: Json = {"cells": cells_json(summary), **prose_json(summary)}
     if comparisons:
         content["comparisons"] = [_comparison_json(comparison, summary) for comparison in summary.comparisons]
+    if summary.estimates:
+        content["estimates"] = estimates_json(summary.estimates)
     return json.dumps(content)
 
 
 def as_csv(summary: Summary, comparisons: bool) -> str:
-    """A line for each cell, or with `comparisons` for each of those."""
-    if comparisons:
+    """A line for each cell, or else for each comparison or each run's estimates."""
+    if summary.estimates:
+        fields = ESTIMATE_FIELDS
+        lines = [line | {"setting": assignments(line["setting"])} for line in estimates_json(summary.estimates)]
+    elif comparisons:
         fields = [*LABEL_FIELDS, *COMPARISON_FIELDS]
         lines = [_comparison_line(comparison, summary) for comparison in summary.comparisons]
     else:
@@ -47,7 +53,7 @@ def as_csv(summary: Summary, comparisons: bool) -> str:
         fields += ["members"] * bool(summary.ensembles) + ["promised"] * bool(summary.view.conformal)
         fields += ["infinite"] * summary.has_infinite_cells
         lines = [_cell_line(cell, summary) for cell in summary.cells]
-    if summary.view.intervals:
+    if summary.view.intervals and not summary.estimates:
         fields += EXAMPLE_ENDS
         lines = [
             line | dict(zip(EXAMPLE_ENDS, line["example_interval"] or (None, None), strict=True)) for line in lines
@@ -193,7 +199,8 @@ def render(
     prose = Prose(verdicts(summary), key, warnings(summary, briefly=not with_notes))
     if with_notes:
         prose = prose._replace(method=method(summary), details=details(summary), settings=settings(summary))
-    return GRID_FORMATS[format_name](shown + comparisons, prose)
+    estimates = [estimate_grid(summary.estimates, summary.view.environments)] if summary.estimates else []
+    return GRID_FORMATS[format_name](shown + comparisons + estimates, prose)
 
 
 def default_table(results: Results, launch: Launch) -> str:

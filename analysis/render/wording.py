@@ -310,6 +310,7 @@ CAPTION: Templates = {
     "one_seed": "With one seed, differences cannot be tested.",
     "heading": _heading,
     "chosen_on": _chosen_on,
+    "estimates": "An estimate's absolute error is in brackets, as a mean over runs and test environments.",
     "models": _models,
     "frozen": lambda fact, views, names: f"{FROZEN[fact].format(views=counted(views, 'cached view'))}{_for(names)}.",
     "samplers": _samplers,
@@ -479,6 +480,7 @@ WARNINGS: Templates = {
     ),
     "no_sets_without_validation": lambda names: f"No conformal sets, for lack of ID-Valid: {listed(names)}.",
     "no_sets_without_logits": lambda names: f"No conformal sets, for lack of saved logits: {listed(names)}.",
+    "no_estimate": lambda what, cause, names: f"No {what} for {listed(names)}, since {cause}.",
     "too_few_for_sets": lambda names, needed: (
         f"This level needs more than {needed:,} examples in ID-Valid, so sets may hold every class: {listed(names)}."
     ),
@@ -626,6 +628,13 @@ DETAILS: Templates = {
     ),
     "risk": "Risk is the error rate when only that share of each environment, the most confident, is answered.",
     "aurc": "AURC is the error rate among the most confident examples, averaged over all shares that are answered.",
+    "estimators": (
+        "Confidence is the mean top probability. DoC is the pooled ID-Valid accuracy, less the fall in that mean. ATC "
+        "is the share of examples that reach the confidence at which that share in ID-Valid is its accuracy. Agreement "
+        "is how often another seed predicts the same class. The rank correlation is Spearman's with the true accuracy, "
+        "among the uncalibrated runs on one environment, and then averaged."
+    ),
+    "no_ensemble_estimate": lambda names: f"An ensemble's accuracy is not estimated: {listed(names)}.",
     "test": _test,
     "no_spread": lambda names: (
         f"The scores of {listed(names)} do not vary over seeds, so a test rests on the other method's spread alone."

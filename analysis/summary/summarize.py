@@ -41,6 +41,7 @@ from .comparisons import Comparison, Verdict, compare, comparison_notes
 from .decisions import CONFORMAL, Decisions, decisions_for
 from .domainbed import SOURCE, protocol_notes, published_under
 from .ensembles import Ensemble, ensemble_notes
+from .estimates import Estimates, estimate_columns
 from .examples import ExampleIndex
 from .ids import DataAtHand
 from .intervals import ExampleIntervals
@@ -89,6 +90,7 @@ class View:
     ensemble: bool = False
     conformal: float | None = None
     intervals: bool = False
+    estimates: bool = False
     data_dir: str | Path | None = None
 
     @property
@@ -118,6 +120,7 @@ class Summary:
     join: Join
     """The sweeps that it shows. With several, `selected_on` is None, and each has its own."""
     intervals: ExampleIntervals | None = None
+    estimates: Estimates | None = None
 
     @cached_property
     def notes(self) -> list[Note]:
@@ -229,6 +232,7 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
         added=added,
         examples=examples,
         join=joined,
+        estimates=estimate_columns(columns, scorer, data) if view.estimates else None,
     )
     if not view.intervals:
         return summary
@@ -373,6 +377,8 @@ def _table_notes(summary: Summary) -> Iterator[Note]:
     yield from _decision_notes(summary)
     yield from verdict_notes(summary.comparisons)
     yield from comparison_notes(cells, summary.baseline, summary.comparisons)
+    if summary.estimates:
+        yield from summary.estimates.notes(summary.columns)
     if summary.intervals:
         yield from summary.intervals.notes(cells)
     if launch.published and any(cell.published for cell in cells):

@@ -153,6 +153,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--floor", action="store_true", help="beside each ECE, its floor and its sign")
     parser.add_argument("--compare", action="store_true", help="add differences, intervals and verdicts")
+    parser.add_argument("--estimates", action="store_true", help="add the test accuracy as estimated without labels")
     parser.add_argument(
         "--keep-scores",
         action="store_true",
@@ -161,7 +162,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(command=_report, floor=True)
+    parser.set_defaults(command=_report, floor=True, estimates=False)
     _add_view_options(parser)
     parser.add_argument("--out", default="report", metavar="DIR", help="where to write it (default ./report)")
     parser.add_argument(
@@ -194,6 +195,7 @@ def _view_of(options: argparse.Namespace) -> View:
         data_dir=options.data_dir,
         baseline=options.baseline,
         floors=options.floor,
+        estimates=options.estimates,
         published=not options.no_published,
         spread=options.spread,
         average=options.average,
@@ -217,6 +219,8 @@ def _milestone_name(typed: str | None) -> str | None:
 
 def _table(options: argparse.Namespace) -> int:
     results = Results(options.results)
+    if options.estimates and options.compare and options.format == "csv":
+        raise ResultsError("a CSV file holds one table, so give only one of --estimates and --compare")
     view = _view_of(options)
     if options.format in EXPORT_FORMATS:
         # A program that reads these takes every line for a dataset's, unless it asked for more.

@@ -1,0 +1,75 @@
+"""The estimates of accuracy without labels, as a grid and as records."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from ...trainables.store.files import Json
+from ..stats.estimates import TITLES
+from ..summary.columns import grouped
+from ..summary.estimates import Estimated, Estimates
+from .entries import EMPTY, Entry, Grid, Heading, number
+
+ESTIMATE_FIELDS = ["dataset", "held_out", "algorithm", "setting", "seed", "key", "environment", "accuracy", *TITLES]
+
+
+def estimate_grid(estimates: Estimates, by_environment: bool) -> Grid:
+    """A row for each column, or for each of its test environments. Errors are taken before any mean."""
+    has_one_data = len({each.column.data for each in estimates.found}) == 1
+
+    def title(each: Estimated) -> str:
+        column = each.column
+        name = column.title if has_one_data else f"{column.data_title}: {column.title}"
+        return f"{name}, {each.environment}" if by_environment and not column.held_out else name
+
+    lines = grouped(((each.column.key, title(each)), each) for each in estimates.found)
+    rows = [
+        (name, [Entry(number(fmean(each.accuracy for each in found), 1)), *(_entry(found, n) for n in TITLES)])
+        for (_, name), found in lines.items()
+    ]
+    correlations = map(estimates.rank_correlation, TITLES)
+    rows += [
+        ("Mean absolute error", [Entry(""), *(_mean_error(list(lines.values()), name) for name in TITLES)]),
+        ("Rank correlation", [Entry(""), *(Entry(EMPTY if r is None else number(r, 2)) for r in correlations)]),
+    ]
+    place = f"{estimates.found[0].column.data_title}, " * has_one_data
+    headings = [Heading("", name) for name in ["True", *TITLES.values()]]
+    return Grid(headings, rows, "OOD-Test Acc", title=f"{place}OOD-Test Acc (%) and its estimates without labels")
+
+
+def _entry(found: Sequence[Estimated], estimator: str) -> Entry:
+    if not _all_have(found, estimator):
+        return Entry(EMPTY)
+    estimate, error = fmean(each.estimates[estimator] for each in found), fmean(each.error(estimator) for each in found)
+    mark = f"({number(error, 1)})"
+    return Entry(f"{number(estimate, 1)} {mark}", marks=(mark,))
+
+
+def _mean_error(lines: Sequence[Sequence[Estimated]], estimator: str) -> Entry:
+    """Over the rows. If some lack this estimator, it says how many have it."""
+    errors = [fmean(each.error(estimator) for each in found) for found in lines if _all_have(found, estimator)]
+    if not errors:
+        return Entry(EMPTY)
+    marks = (f"({len(errors)} of {len(lines)})",) * (len(errors) < len(lines))
+    return Entry(" ".join([number(fmean(errors), 1), *marks]), marks=marks)
+
+
+def _all_have(found: Sequence[Estimated], estimator: str) -> bool:
+    return all(estimator in each.estimates for each in found)
+
+
+def estimates_json(estimates: Estimates) -> list[Json]:
+    """With ESTIMATE_FIELDS, for each run and test environment."""
+    return [
+        {
+            "dataset": column.data.dataset,
+            "held_out": column.held_out,
+            "algorithm": column.title,
+            "setting": dict(column.setting),
+            "seed": run.seed,
+            "key": run.key,
+            "environment": environment,
+            "accuracy": accuracy,
+            **{name: found.get(name) for name in TITLES},
+        }
+        for column, run, environment, accuracy, found in estimates.found
+    ]
