@@ -78,7 +78,7 @@ def table(
             verdict: `better` or `worse` than the baseline, where the difference is significant.
             published, difference: A paper's value, and ours minus it.
             changed_code: The modules that differed between the runs' training and the launch.
-            saw_test_inputs: Whether its predictions drew on other inputs of the test environment, as MTL's do.
+            saw_test_inputs: Whether it used unlabelled inputs of the test environment, as Tent and MTL do.
 
     Example:
         cells = analysis.table("quickstart", temperature=["ERM"])

@@ -17,7 +17,7 @@ from ..summary.cells import Lost
 from ..summary.columns import grouped
 from ..summary.notes import DETAIL, KEY, METHOD, RESULT, SETTING, WARNING, Level, Note
 from ..summary.rows import SPLIT_TITLES
-from ..summary.runs import RunState
+from ..summary.runs import RunState, SeenInputs
 from ..summary.selection import LEAVE_ONE_OUT, ORACLE, TRAINING_DOMAIN
 from ..summary.settings import Range
 from ..summary.splits import Guess, Where
@@ -66,6 +66,10 @@ DISTRIBUTIONS = {
     "quniform": "uniform",
     "randint": "a uniform integer",
     "lograndint": "a log-uniform integer",
+}
+SEEN_INPUTS = {
+    SeenInputs.SCORED: "uses the scored test inputs, without their labels",
+    SeenInputs.SET_ASIDE: "uses unlabelled test inputs that were set aside and not scored",
 }
 CALIBRATORS = {
     "vector": "'vector' is a scale and a bias for each class",
@@ -221,7 +225,7 @@ def _other_examples(pairs: list[tuple[str, str, list[tuple[str, bool]]]]) -> str
         + ", ".join("the groups of " * groups + SPLIT_TITLES[split] for split, groups in splits)
         for name, base, splits in pairs
     )
-    return f"Scored on different examples, so not comparable: {_clauses(clauses)}."
+    return f"Scored on different examples or classes, so not comparable: {_clauses(clauses)}."
 
 
 def _undefined(data: str, metric: str, reasons: list[tuple[str, str, str]]) -> str:
@@ -312,6 +316,10 @@ CAPTION: Templates = {
     "chosen_on": _chosen_on,
     "estimates": "An estimate's absolute error is in brackets, as a mean over runs and test environments.",
     "models": _models,
+    "zero_shot": lambda names: f"Nothing is trained for {listed(names)}.",
+    "present_classes": lambda names: (
+        f"Held-out environments are predicted only among the classes that they have{_for(names)}."
+    ),
     "frozen": lambda fact, views, names: f"{FROZEN[fact].format(views=counted(views, 'cached view'))}{_for(names)}.",
     "samplers": _samplers,
     "protocol": lambda imported, departs: (
@@ -328,6 +336,10 @@ CAPTION: Templates = {
         "fresh seeds."
     ),
     "derived": lambda names: f"The weights of {listed(names)} are derived from those of that step, and scored afresh.",
+    "adapted": lambda names, method, batch_size, reset: (
+        f"Runs of {listed(names)} adapt the weights of that step by {method}, in batches of {batch_size}, "
+        + ("starting afresh for each environment." if reset else "from one environment on to the next.")
+    ),
     "soup": lambda protocol: (
         "A soup is one network, the mean of the weights of one seed's "
         + ("draws, each at its training-domain step." if protocol else "settings, each at its reported step.")
@@ -373,8 +385,9 @@ WARNINGS: Templates = {
         f"Oracle selection: test data chose the {' and '.join(chosen)}{_for(names, 'of')}, "
         "which biases the test scores."
     ),
-    "test_inputs": lambda names: (
-        f"{TEST_INPUTS_MARK} Unlabelled test inputs were used by {listed(names)}, besides the one being predicted."
+    "test_inputs": lambda seen, names: f"{TEST_INPUTS_MARK} {listed(names)}: {SEEN_INPUTS[seen]}.",
+    "hardly_adapted": lambda names, share: (
+        f"{listed(names)} hardly adapted: some runs learned from under {share:.0%} of a test environment's inputs."
     ),
     "provisional_settings": "Provisional: some runs are unfinished, so other settings may yet be chosen.",
     "changed_files": lambda files, sweep: (
@@ -690,7 +703,6 @@ TEMPLATES = CAPTION | WARNINGS | DETAILS | SETTINGS
 MARKS = {"[k/n]": "only k of n seeds count"}
 WARNED_MARKS = {
     CHANGED_CODE_MARK: "trained with other code",
-    TEST_INPUTS_MARK: "uses unlabelled test inputs",
     WARMUP_MARK: "scored during warm-up",
 }
 
@@ -725,8 +737,13 @@ def legend(summary: Summary, shown: Sequence[Grid], bold: bool = True, warned: b
             f"{'/'.join(VERDICT_MARKS[kind] for kind in kinds)}: significantly {'/'.join(kinds)} than "
             f"{f'the matching {summary.baseline}' if others else first} ({test}, p<0.05)."
         )
-    meanings = MARKS if warned else MARKS | WARNED_MARKS
+    meanings = MARKS if warned else MARKS | WARNED_MARKS | {TEST_INPUTS_MARK: _seen_inputs(summary)}
     return found + [f"{mark}: {meaning}." for mark, meaning in meanings.items() if mark in marks]
+
+
+def _seen_inputs(summary: Summary) -> str:
+    kinds = [note.values for note in summary.notes if note.code == "test_inputs"]
+    return "; ".join(SEEN_INPUTS[each["seen"]] + f" ({listed(each['names'])})" * (len(kinds) > 1) for each in kinds)
 
 
 def method_line(summary: Summary, shown: Sequence[Grid] | None = None, bold: bool = True) -> str:

@@ -4,6 +4,7 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from statistics import fmean, pstdev, stdev
 from typing import NamedTuple
 
@@ -12,7 +13,7 @@ from ..stats.ensembles import MIN_JACKKNIFE
 from .columns import Column, ColumnKey, distinct_columns, grouped, titled, unique
 from .decisions import CONFORMAL
 from .ensembles import Ensemble
-from .examples import ExampleIndex, Examples
+from .examples import ExampleIndex, Examples, Match
 from .notes import DETAIL, KEY, WARNING, Note, naming, note, per_column, span
 from .published import PublishedValues
 from .rows import Reduction, Row
@@ -63,6 +64,21 @@ class Cell:
             return [found for part in self.parts for found in part.runs_of(seed)]
         return [(self, run) for run in self.column.runs if run.seed == seed]
 
+    def on_same_examples(self, other: "Cell") -> "tuple[list[SeedValue], list[SeedValue]] | None":
+        """Each side's seeds whose examples the other has too. None if only ids could tell, and those are missing."""
+        sides = product(*({value.examples for value in side.values} for side in (self, other)))
+        matches = {pair: pair[0].match(pair[1]) for pair in sides}
+
+        def matched(least: Match) -> tuple[set[Examples], set[Examples]]:
+            pairs = [pair for pair, match in matches.items() if match >= least]
+            return {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
+
+        ours, theirs = matched(Match.UNKNOWN)
+        if (ours, theirs) != matched(Match.SAME) and not self.column.shares_runs_with(other.column):
+            return None
+        own = [each for each in self.values if each.examples in ours]
+        return own, [each for each in other.values if each.examples in theirs]
+
     @property
     def key(self) -> CellKey:
         return self.column.key, self.row
@@ -103,8 +119,8 @@ class Cell:
 
     @property
     def saw_test_inputs(self) -> bool:
-        """Its predictions drew on other unlabelled inputs of the held-out environment that they are for."""
-        return self.row.split.startswith("ood_") and any(column.reads_batch for column in self._sources)
+        """Its predictions drew on unlabelled inputs of the held-out environment that they are for."""
+        return self.row.split.startswith("ood_") and any(column.seen_inputs for column in self._sources)
 
     @property
     def _sources(self) -> list[Column]:
@@ -286,7 +302,8 @@ def best_cells(cells: Sequence[Cell]) -> set[CellKey]:
         # Neither more coverage than was promised nor smaller sets that cover less are better.
         if row.metric in CONFORMAL and row.definition.within_class:
             continue
-        if len({value.examples.digest for cell in rivals for value in cell.values} - {None}) > 1:
+        shared = (cell.on_same_examples(rivals[0]) for cell in rivals[1:])
+        if not all(sides and all(sides) for sides in shared):
             continue
         losses = {cell.key: row.loss(round(cell.mean or 0, row.decimals)) for cell in rivals}
         if (least := min(losses.values())) < max(losses.values()):
@@ -300,8 +317,9 @@ def mark_notes(cells: Sequence[Cell]) -> Iterator[Note]:
     def where(applies: Callable[[Cell], object]) -> list[Column]:
         return distinct_columns(cell.column for cell in cells if applies(cell))
 
-    if found := where(lambda cell: cell.saw_test_inputs):
-        yield note("test_inputs", WARNING, found, names=unique(column.title for column in found))
+    seeing = where(lambda cell: cell.saw_test_inputs and not cell.parts)
+    for seen, found in grouped((column.seen_inputs, column) for column in seeing).items():
+        yield note("test_inputs", WARNING, found, seen=seen, names=unique(column.title for column in found))
     if found := where(lambda cell: cell.floor is not None):
         yield note("floor_mark", KEY, found)
         yield note("floor", DETAIL, found)

@@ -11,7 +11,7 @@ from ...trainables.metrics.calibrators import TEMPERATURE
 from ...trainables.store.launches import Launch, PlannedSoup
 from ...trainables.store.records import Shift, StoredSpec
 from ...trainables.store.results import Results
-from .runs import RunState, ScoredRun, read_run, step_metric
+from .runs import RunState, ScoredRun, SeenInputs, read_run, step_metric
 
 ENSEMBLE = "ensemble"
 T = TypeVar("T")
@@ -179,8 +179,12 @@ class Column:
         return any(run.imported for run in self.runs)
 
     @cached_property
-    def reads_batch(self) -> bool:
-        return any(run.reads_batch for run in self.scored)
+    def seen_inputs(self) -> SeenInputs | None:
+        return next(filter(None, (run.seen_inputs for run in self.scored)), None)
+
+    @property
+    def is_zero_shot(self) -> bool:
+        return bool(self.spec and self.spec.settings["max_steps"] == 0)
 
     @cached_property
     def changed_code(self) -> tuple[str, ...]:

@@ -8,7 +8,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from enum import StrEnum
-from itertools import product
 from statistics import fmean, stdev
 from typing import Any, NamedTuple
 
@@ -20,14 +19,13 @@ from ..stats.paired import ALPHA, Difference, adjusted_p, paired_difference, poo
 from .cells import Cell, CellKey, SeedValue
 from .columns import Column, DataKey, distinct_columns, grouped, soup_of, unique
 from .decisions import CONFORMAL
-from .examples import Examples, Match
 from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
 from .rows import Reduction
 
 # Three seeds leave a paired test two degrees of freedom, too few once a row has this many comparisons.
 POOLED_SEEDS = 3
 MIN_POOLED_COMPARISONS = 3
-UNLISTED_SETTINGS = ("stop", "best", "eval_every", "eval_sample", "scored_in", "rule_code")
+UNLISTED_SETTINGS = ("adapt", "stop", "best", "eval_every", "eval_sample", "scored_in", "rule_code")
 """Other notes cover these run settings, or they change no reported score."""
 
 
@@ -178,25 +176,8 @@ def _compared_pairs(cells: Sequence[Cell], baseline: str) -> Iterator[_Pair]:
             yield pair
 
 
-def on_same_examples(cell: Cell, base: Cell) -> tuple[list[SeedValue], list[SeedValue]] | None:
-    """Each side's seeds whose examples the other side has too. None if only ids could tell, and those are missing."""
-    sides = product(*({value.examples for value in side.values} for side in (cell, base)))
-    matches = {pair: pair[0].match(pair[1]) for pair in sides}
-
-    def matched(least: Match) -> tuple[set[Examples], set[Examples]]:
-        pairs = [pair for pair, match in matches.items() if match >= least]
-        return {pair[0] for pair in pairs}, {pair[1] for pair in pairs}
-
-    ours, theirs = matched(Match.UNKNOWN)
-    if (ours, theirs) != matched(Match.SAME) and not cell.column.shares_runs_with(base.column):
-        return None
-    return [each for each in cell.values if each.examples in ours], [
-        each for each in base.values if each.examples in theirs
-    ]
-
-
 def _pair(cell: Cell, base: Cell) -> _Pair | None:
-    ours, theirs = on_same_examples(cell, base) or ([], [])
+    ours, theirs = cell.on_same_examples(base) or ([], [])
     ours, theirs = _without_repeats(cell, ours), _without_repeats(base, theirs)
     if not (ours and theirs):
         return None
@@ -326,7 +307,7 @@ def _untested_ensembles(wanted: list[tuple[Cell, Cell]]) -> list[Note]:
 def _other_examples(pairs: list[tuple[Cell, Cell]]) -> Iterator[Note]:
     unknown, different = [], []
     for cell, base in pairs:
-        if (same := on_same_examples(cell, base)) is None:
+        if (same := cell.on_same_examples(base)) is None:
             unknown.append((cell, base))
         elif cell.values and base.values and not all(same):
             different.append((cell, base))
@@ -371,6 +352,8 @@ def _differing_settings(column: Column, base: Column) -> list[str]:
     ours, theirs = _run_settings(column.spec), _run_settings(base.spec)
     swept_in_both = column.setting.keys() & base.setting.keys()
     names = [name for name in theirs | ours if ours.get(name) != theirs.get(name)]
+    if column.is_zero_shot or base.is_zero_shot:
+        names = [name for name in names if name in ("model", "model.name", "model.weights", "test_classes")]
     if "model" in {*swept_in_both, *names}:
         # Another kind of model has other options anyway.
         names = [name for name in names if "." not in name]

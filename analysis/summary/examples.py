@@ -17,6 +17,7 @@ import numpy as np
 
 from ...trainables.metrics.definitions import Parts
 from ...trainables.store.files import ResultsError
+from ...trainables.store.records import StoredSpec
 from ...trainables.store.results import Results
 from .columns import Column, DataKey, by_data
 from .ids import DataAtHand, Ids, id_texts, read_ids, telling_orders
@@ -195,18 +196,30 @@ class ExampleIndex:
         return f"in {env}, the ids include {' and '.join(clauses)}. {advice}"
 
 
+def tested_examples(spec: StoredSpec, environments: Sequence[str]) -> dict[str, object]:
+    """All in a spec, besides the seed, that decides what a test score is of, by the words in which a note names it."""
+    shares = [spec.settings.get(name) for name in ("oracle_fraction", "unlabelled_fraction")]
+    return {
+        "its content": spec.data_identity,
+        "its test environments": sorted(environments),
+        # A random part depends on the order of the rows.
+        "the part of them that is scored": (shares, spec.sorts_rows) if any(shares) else None,
+        "the classes among which it is predicted": spec.settings.get("test_classes"),
+    }
+
+
 def _spec_digest(column: Column, row: Row) -> str:
     """Everything in the spec, besides the seed, that decides which examples this row is scored on."""
     if not (spec := column.spec):
         return ""
-    data = spec.data_identity, spec.sorts_rows
     if row.split == "ood_test":
-        share = spec.settings.get("oracle_fraction")
-        return repr([data if share else spec.data_identity, row.environments or spec.test_envs, share])
+        return repr(tested_examples(spec, row.environments or spec.test_envs))
     if row.split == "ood_valid":
-        return repr([spec.data_identity, row.environments or spec.valid_envs, spec.test_envs])
+        classes = spec.settings.get("test_classes")
+        return repr([spec.data_identity, row.environments or spec.valid_envs, spec.test_envs, classes])
     is_halved = row.split == "id_valid" and any(run.refits for run in column.runs)
-    return repr([data, spec.train_envs, spec.copies, spec.valid_fraction, spec.eval_augment, is_halved])
+    split = spec.train_envs, spec.copies, spec.valid_fraction
+    return repr([spec.data_identity, spec.sorts_rows, *split, spec.eval_augment, is_halved])
 
 
 def _group_sizes(run: ScoredRun, row: Row) -> Iterator[tuple[str, tuple[float, ...]]]:

@@ -15,6 +15,7 @@ from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch, PlannedRun, StoredRange
 from ...trainables.store.results import Results
 from .columns import Column, SweepPart, grouped, short_names, titled, unique
+from .examples import tested_examples
 from .launches import JoinedLaunch, not_found, sweeps_of
 from .notes import DETAIL, METHOD, WARNING, Note, note
 from .runs import ScoredRun
@@ -148,13 +149,8 @@ def _test_data(results: Results, part: SweepPart, dataset: str) -> TestData:
     records = (results.record(run.key) for column in columns for run in column.scored)
     if part.launch.imported_from or not (record := next(records, None)):
         return facts
-    spec = record.spec
-    return facts | {
-        "its content": spec.data_identity,
-        "its options": digest(spec.dataset.to_json()),
-        "its test environments": _test_envs([column for column in columns if not column.held_out]),
-        "the part of them that is scored": [spec.settings.get(f"{name}_fraction") for name in ("oracle", "holdout")],
-    }
+    tested = tested_examples(record.spec, _test_envs([column for column in columns if not column.held_out]))
+    return facts | tested | {"its options": digest(record.spec.dataset.to_json())}
 
 
 def _differences(first: TestData, second: TestData) -> list[str]:

@@ -7,7 +7,7 @@ import numpy as np
 from ...datasets.base import Data, Splits
 from ...datasets.core.errors import InputError
 from ...datasets.loading.copies import file_orders, sorted_by_content
-from ...datasets.loading.splits import divide_tested, halve_validation, split
+from ...datasets.loading.splits import divide_tested, halve_validation, set_aside, split
 from ...trainables.metrics import ORACLE_SPLIT
 from .runs import Labels, ScoredRun
 
@@ -25,6 +25,8 @@ def splits_again(data: Data, run: ScoredRun, labels: Labels) -> Splits | None:
     data = sorted_by_content(data) if spec.sorts_rows else data
     with suppress(InputError):
         splits = split(data, spec.train_envs, tested, spec.valid_fraction, run.seed, valid_envs=validated)
+        if tested and (share := spec.settings.get("unlabelled_fraction")):
+            splits["ood_test"] = set_aside(data, splits["ood_test"], share)[0]
         if tested and (share := spec.settings.get("oracle_fraction")):
             splits["ood_test"], splits[ORACLE_SPLIT] = divide_tested(data, splits["ood_test"], share, run.seed)
         # An algorithm that refits its head scores only half of id_valid.

@@ -42,6 +42,13 @@ class RunState(StrEnum):
     FAILED = "failed"
 
 
+class SeenInputs(StrEnum):
+    """The unlabelled inputs of a held-out environment on which a method drew."""
+
+    SCORED = "scored"
+    SET_ASIDE = "set aside"
+
+
 @dataclass(frozen=True)
 class ScoredRun:
     """A run at the step that a table shows. A cell needs only the first four fields."""
@@ -94,6 +101,15 @@ class ScoredRun:
     def reads_batch(self) -> bool:
         """As in `Record`."""
         return bool(self.record and self.record.reads_batch and not self.imported)
+
+    @property
+    def seen_inputs(self) -> SeenInputs | None:
+        """None if a prediction depends on no held-out input but its own."""
+        if self.reads_batch:
+            return SeenInputs.SCORED
+        if not (self.spec and self.spec.adapter):
+            return None
+        return SeenInputs.SET_ASIDE if self.spec.settings.get("unlabelled_fraction") else SeenInputs.SCORED
 
     @property
     def refits(self) -> bool:

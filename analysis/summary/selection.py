@@ -36,7 +36,7 @@ from .columns import (
 from .launches import not_found
 from .notes import DETAIL, KEY, METHOD, WARNING, Note, naming, note, per_column, span
 from .rows import Reduction
-from .runs import RunState, ScoredRun, step_metric
+from .runs import RunState, ScoredRun, read_run, step_metric
 from .scoring import Scorer
 from .steps import reads_test, step_notes, step_rule
 
@@ -132,7 +132,7 @@ def select(
             return None, settings
         name = NEAREST_METRIC.get(asked, asked)
         # With the default estimator, so that `--ece` changes the values shown and never which setting is shown.
-        choose = partial(_best_setting, Scorer(results), launch.metrics, name)
+        choose = partial(_best_setting, Scorer(results), launch, name)
     groups = grouped(
         ((column.data, column.algorithm, None if asked else column.setting[DRAW]), column)
         for column in settings
@@ -141,17 +141,40 @@ def select(
     return name, list(map(choose, groups.values()))
 
 
-def _best_setting(scorer: Scorer, metrics: Metrics, metric: str, settings: list[Column]) -> Column:
+def _best_setting(scorer: Scorer, launch: Launch, metric: str, settings: list[Column]) -> Column:
     if len(settings) == 1:
         return settings[0]
     metric = settings[0].select or metric
-    # They are numbered downwards, so that the first wins a tie.
-    chosen = best(
-        Candidate(_mean_loss(column, metric, scorer, metrics), -number, lost=_seeds_lost(column))
-        for number, column in enumerate(settings)
-    )
-    assert chosen
-    return replace(settings[-chosen.draw], selection=Selection(metric, tuple(settings)))
+
+    def best_of(columns: Sequence[Column]) -> int:
+        # They are numbered downwards, so that the first wins a tie.
+        chosen = best(
+            Candidate(_mean_loss(column, metric, scorer, launch.metrics), -number, lost=_seeds_lost(column))
+            for number, column in enumerate(columns)
+        )
+        assert chosen
+        return -chosen.draw
+
+    candidates = settings
+    if any(column.spec and column.spec.adapter for column in settings):
+        # The training is chosen without adaptation, so that the row stays on the checkpoint of the plain row.
+        trainings = list(grouped((_training_of(column), column) for column in settings).values())
+        candidates = trainings[best_of([_before_adaptation(scorer.results, launch, each) for each in trainings])]
+    return replace(candidates[best_of(candidates)], selection=Selection(metric, tuple(settings)))
+
+
+def _training_of(column: Column) -> tuple[tuple[str, str], ...]:
+    return tuple((name, value) for name, value in column.setting.items() if name.partition(".")[0] != "adapt")
+
+
+def _before_adaptation(results: Results, launch: Launch, columns: list[Column]) -> Column:
+    """The runs from which these columns, which differ only in how they adapt, all start."""
+    planned = {run.key: run for run in launch.parents + launch.runs}
+    runs = {run.seed: run for run in columns[0].runs}
+    for run in (run for column in columns for run in column.runs):
+        if run.spec:
+            runs[run.seed] = read_run(results, planned[run.spec.parents[0]]) if run.spec.adapter else run
+    return replace(columns[0], runs=tuple(runs.values()))
 
 
 def _mean_loss(column: Column, metric: str, scorer: Scorer, metrics: Metrics) -> float:

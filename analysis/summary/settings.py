@@ -6,11 +6,13 @@ from typing import Any, NamedTuple
 from ...trainables.store.launches import DRAW
 from ...trainables.store.records import StoredSpec
 from .columns import Column, SweepPart, grouped, short_names, unique, without_soups
-from .notes import DETAIL, METHOD, SETTING, Note, note
+from .notes import DETAIL, KEY, METHOD, SETTING, Note, note
 from .runs import ScoredRun
 
+CLIP = "Clip"
 UNSTATED = ("eval_sample", "eval_whole", "scored_in", "rule_code")
 """They change no reported score, or other notes say what they do."""
+READ_WITHOUT_TRAINING = ("max_steps", "valid_fraction", "unlabelled_fraction", "test_classes", "precision", "adapt")
 
 
 class Range(NamedTuple):
@@ -26,7 +28,9 @@ def setting_notes(sweep: SweepPart) -> Iterator[Note]:
     by_model = grouped((_model_name(column.spec), column) for column in trained if column.spec)
     if by_model:
         models = [(*model, short_names(same, trained) * (len(by_model) > 1)) for model, same in by_model.items()]
-        yield note("models", METHOD, models=models)
+        # CLIP's pretraining may include the very styles that are held out.
+        has_clip = any(column.spec and column.spec.model.class_name == CLIP for column in trained)
+        yield note("models", KEY if has_clip else METHOD, models=models)
     tried = [column for column in without_soups(sweep.all_settings) if not column.left_out]
     by_dataset = grouped((column.data.dataset, column) for column in tried)
     for dataset, columns in by_dataset.items():
@@ -45,6 +49,8 @@ def setting_notes(sweep: SweepPart) -> Iterator[Note]:
 def _model_name(spec: StoredSpec) -> tuple[str, bool]:
     """With whether it is pretrained."""
     options = spec.model.options
+    if spec.model.class_name == CLIP:
+        return f"CLIP {options['name']} (weights: {options['weights']})", False
     return str(options.get("name", spec.model.class_name)), bool(options.get("pretrained"))
 
 
@@ -85,7 +91,11 @@ def _fixed(columns: Sequence[Column], swept: set[str]) -> list[tuple[str, Any]]:
 
 def _stated(spec: StoredSpec) -> dict[str, Any]:
     settings = {name: value for name, value in spec.settings.items() if name not in UNSTATED}
+    if settings["max_steps"] == 0:
+        settings = {name: value for name, value in settings.items() if name in READ_WITHOUT_TRAINING}
     size = {name: value for name, value in spec.dataset.options.items() if name == "image_size"}
+    if adapter := spec.adapter:
+        settings["adapt"] = {"use": adapter.class_name, **adapter.options}
     use = {"use": spec.algorithm.class_name, **spec.algorithm.options}
     return {**use, "model": {"use": spec.model.class_name, **spec.model.options}, **size, **settings}
 
@@ -120,6 +130,6 @@ def _choices(columns: Sequence[Column], swept: Mapping[str, list[str]]) -> Itera
             yield note("chosen_by_trial", SETTING, [column], name=column.name, trials=trials)
             continue
         setting = dict(column.setting) if column.selection or column.searched else {}
-        if (own := [] if is_one_step else steps[column.key]) or setting:
+        if (own := [] if is_one_step or column.is_zero_shot else steps[column.key]) or setting:
             among = len(column.selection.among) if column.selection else None
             yield note("chosen", SETTING, [column], name=column.name, setting=setting, among=among, steps=own)

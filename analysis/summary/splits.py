@@ -1,14 +1,16 @@
 """What a reader must know of the examples in each split: where they came from, their classes, and duplicates."""
 
+import math
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 from typing import NamedTuple
 
 import numpy as np
 
+from ...trainables.store.records import StoredSpec
 from ...trainables.store.results import Results
-from .columns import Column, distinct_columns, grouped, shifts_of, unique
-from .notes import DETAIL, MAX_LISTED, WARNING, Note, naming, note, span
+from .columns import Column, distinct_columns, grouped, shifts_of, short_names, unique
+from .notes import DETAIL, KEY, MAX_LISTED, WARNING, Note, naming, note, span
 from .runs import ClassCounts, ScoredRun, class_counts
 
 Where = str | tuple[int, int]
@@ -36,12 +38,19 @@ def split_notes(columns: Sequence[Column]) -> Iterator[Note]:
     specs = [(column, run.spec, "ood_test" in run.official_splits) for column, run in runs if run.spec]
     for envs, same in grouped((tuple(spec.valid_envs), each) for each, spec, _ in specs if spec.valid_envs).items():
         yield note("valid_envs", DETAIL, same, envs=envs, data=unique(column.data.dataset for column in same))
-    parts = [
-        ((share, official), each) for each, spec, official in specs if (share := spec.settings.get("oracle_fraction"))
-    ]
-    for (share, official), same in grouped(parts).items():
-        data = unique(column.data.dataset for column in same)
-        yield note("part_of_test", DETAIL, same, share=1 - share, official=official, data=data)
+    parts = grouped(((_scored_share(spec), official), each) for each, spec, official in specs)
+    for (share, official), same in parts.items():
+        if share < 1:
+            data = unique(column.data.dataset for column in same)
+            yield note("part_of_test", DETAIL, same, share=share, official=official, data=data)
+    if restricted := [each for each, spec, _ in specs if spec.settings.get("test_classes") == "present"]:
+        names = short_names(restricted, columns) if len(restricted) < len(specs) else []
+        yield note("present_classes", KEY, restricted, names=names)
+
+
+def _scored_share(spec: StoredSpec) -> float:
+    """Of the test examples."""
+    return math.prod(1 - spec.settings.get(name, 0) for name in ("unlabelled_fraction", "oracle_fraction"))
 
 
 def data_notes(results: Results, columns: Sequence[Column]) -> Iterator[Note]:

@@ -38,12 +38,14 @@ def reads_test(metric: str | None) -> bool:
 
 def step_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
     """For a sweep without a protocol."""
-    trained = [column for column in without_soups(columns) if column.spec]
+    shown = [column for column in without_soups(columns) if column.spec]
+    trained = [column for column in shown if not column.is_zero_shot]
     by_rule = grouped((step_rule(column.spec, at), column) for column in trained if column.spec)
     for rule, members in by_rule.items():
-        names = short_names(members, trained) if len(by_rule) > 1 else []
+        names = short_names(members, shown) if len(members) < len(shown) else []
         yield note("step_rule", METHOD, members, rule=rule, names=names)
-    yield from naming("derived", METHOD, (column for column in trained if column.spec and column.spec.parents), columns)
+    derived = [column for column in trained if column.spec and column.spec.parents and not column.spec.adapter]
+    yield from naming("derived", METHOD, derived, columns)
     yield from _penalty_weights(columns)
 
 

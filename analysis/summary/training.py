@@ -19,12 +19,14 @@ from .columns import (
     without_soups,
 )
 from .launches import sweeps_of
-from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
+from .notes import DETAIL, KEY, METHOD, WARNING, Note, naming, note, per_column, span
 from .runs import ScoredRun
 from .steps import reads_test
 
 NOTABLE_SHARE = 0.05
 """A moving average gets a note if more than this share of it is still its first step."""
+MIN_KEPT_SHARE = 0.01
+"""An adaptation that learned from less of an environment's inputs gets a warning."""
 QUICK_GELU_TAGS = {
     "vit_base_patch16_clip_224": ("openai", "metaclip_400m", "metaclip_2pt5b"),
     "vit_base_patch32_clip_224": ("openai", "metaclip_400m", "metaclip_2pt5b", "laion400m_e32"),
@@ -42,8 +44,11 @@ NEEDED_ARGUMENT = {"fbnetc_100.rmsp_in1k": "bn_eps"} | {
 
 def method_notes(sweep: SweepPart) -> Iterator[Note]:
     """One sweep's: its backbones, batches and soups."""
-    trained = [column for column in sweep.columns if column.spec]
-    yield from _frozen(trained)
+    trained = [column for column in sweep.columns if column.spec and not column.is_zero_shot]
+    if untrained := [column for column in sweep.columns if column.is_zero_shot]:
+        yield note("zero_shot", KEY, untrained, names=unique(column.title for column in untrained))
+    yield from _adaptations(sweep.columns)
+    yield from _frozen(sweep.columns)
     by_sampler = grouped((each, column) for column in trained for each in unique(map(_sampler, _specs(column))))
     if by_sampler:
         samplers = [(*each, short_names(same, trained) * (len(by_sampler) > 1)) for each, same in by_sampler.items()]
@@ -98,7 +103,7 @@ def _sampler(spec: StoredSpec) -> tuple[str, int | None]:
     return spec.sampler, spec.settings.get("envs_per_step") if by_environment else None
 
 
-def _frozen(trained: list[Column]) -> Iterator[Note]:
+def _frozen(columns: Sequence[Column]) -> Iterator[Note]:
     def facts(spec: StoredSpec) -> Iterator[tuple[str, int]]:
         options = spec.model.options
         # In a user's own model, `frozen` may mean anything.
@@ -112,10 +117,25 @@ def _frozen(trained: list[Column]) -> Iterator[Note]:
         if spec.algorithm.class_name == "Mixup":
             yield "mixup", 0
 
+    trained = [column for column in columns if not column.is_zero_shot]
     found = [(fact, each) for each in trained for fact in unique(fact for spec in _specs(each) for fact in facts(spec))]
     for (fact, views), same in grouped(found).items():
-        names = short_names(same, trained) if len(same) < len(trained) else []
+        names = short_names(same, columns) if len(same) < len(columns) else []
         yield note("frozen", METHOD, same, fact=fact, views=views, names=names)
+
+
+def _adaptations(columns: Sequence[Column]) -> Iterator[Note]:
+    adapters = [(adapter, each) for each in columns if each.spec and (adapter := each.spec.adapter)]
+    ways = grouped(((how.class_name, how.options["batch_size"], how.options["reset"]), each) for how, each in adapters)
+    for (method, batch_size, reset), same in ways.items():
+        names = short_names(same, columns)
+        yield note("adapted", METHOD, same, names=names, method=method, batch_size=batch_size, reset=reset)
+
+    def least_share(column: Column) -> float:
+        return min((share for record in _records(column.scored) for share in record.kept_shares.values()), default=1)
+
+    if idle := [column for _, column in adapters if least_share(column) < MIN_KEPT_SHARE]:
+        yield note("hardly_adapted", WARNING, idle, names=short_names(idle, columns), share=MIN_KEPT_SHARE)
 
 
 def _mixed_origins(column: Column) -> tuple[tuple[str, tuple[str, ...]], ...]:
