@@ -244,13 +244,15 @@ def _csv_rows(lines: Iterator[str], columns: list[str], form: Json) -> Iterator[
     start: list[list[str]] = []
     if form["header"] and set(map(_column_key, names)).isdisjoint(map(_column_key, columns)):
         names, start = form["header"], [names]
+    if len(names) == 1 < len(columns):
+        raise ValueError(f"its first line must be the header, with {separator!r} between the names")
     positions = {name: _position(name, names) for name in columns}
     for row in chain(start, rows):
         # In a file of only the model's columns, a row of empty cells is an example that lacks every value.
         if not (any(map(str.strip, row)) or len(row) == len(names) == len(columns)):
             continue
         if len(row) != len(names):
-            raise ValueError(f"line {rows.line_num} has {len(row)} cells, but there are {len(names)} columns")
+            raise ValueError(f"line {rows.line_num} does not have {len(names)} cells with {separator!r} between them")
         yield {name: row[position] for name, position in positions.items()}
 
 
