@@ -19,11 +19,10 @@ from ..loading.copies import write_contents
 from ..own import IDENTITY_FILE, OwnData
 from ..storage.folders import Folders
 from ..storage.index import read_index, write_index
-from ..tables.files import matching_files, read_files
+from ..tables.files import matching_files, read_file, read_files
 from ..tables.number_text import is_quantity, is_scattered, regression_refusal
 from ..tables.roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetData
 from ..tables.sheet import Coded, Sheet
-from .files import read_sheet, texts_in
 from .stored import StoredTexts, hashed, with_stored_texts, write_texts
 
 ROWS_AT_ONCE = 4096
@@ -92,7 +91,7 @@ class Text(SheetData):
         return with_stored_texts(super().load(entry, seed), entry)
 
     def _read(self) -> tuple[Annotations, np.ndarray]:
-        sheet = read_files(self.path, lambda file: read_sheet(file, self.columns.needed(), self.header))
+        sheet = read_files(self.path, lambda file: read_file(file, self.columns.needed(), self.header))
         at = {sheet.position(name, "columns.text") for name in self.columns.text}
         if taken := [role for role, position in self.columns.positions(sheet).items() if position in at]:
             raise InputError(f"one column cannot be both the text and the {taken[0]}")
@@ -107,6 +106,16 @@ class Text(SheetData):
         if groups := self.columns.groups:
             table = table._replace(attributes=_memberships(sheet, list(dict.fromkeys(groups))))
         return table, texts_in(sheet, self.columns.text)
+
+
+def texts_in(sheet: Sheet, names: Sequence[str]) -> np.ndarray:
+    """Objects of shape (rows, columns). One text of a pair may be empty."""
+    columns = [sheet.coded(sheet.position(name, "columns.text")).cells() for name in names]
+    texts = np.array(columns, object).T
+    if len(empty := np.flatnonzero((texts == "").all(axis=1))):
+        more = f", nor have {len(empty) - 1:,} more rows" * (len(empty) > 1)
+        raise sheet.error(empty[0], f"this row has no text in {names[0]!r}{more}. Remove such rows")
+    return texts
 
 
 def _memberships(sheet: Sheet, names: Sequence[str]) -> list[str]:

@@ -10,10 +10,11 @@ import pandas as pd
 from ..core.errors import InputError
 from ..inputs import Tokens
 from ..tables.csv_file import open_text
+from ..tables.files import read_file
 from ..tables.sheet import column_key, no_such_column
-from .files import JSON_SUFFIXES, read_sheet, texts_in
+from .dataset import texts_in
 
-FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".parquet", ".pq", ".gz", *JSON_SUFFIXES)
+FILE_SUFFIXES = (".txt", ".csv", ".tsv", ".parquet", ".pq", ".gz", ".jsonl", ".ndjson", ".json")
 
 
 def names_a_file(source: object) -> bool:
@@ -25,7 +26,7 @@ def texts_of_file(path: Path, columns: Sequence[str], header: Sequence[str]) -> 
     if path.suffix.lower() == ".txt" and len(columns) == 1 and not header:
         with open_text(path) as file:
             return given_texts(file.read().rstrip().split("\n"), columns, f"{path}: ")
-    sheet = read_sheet(path, {"text": columns[0]}, header)
+    sheet = read_file(path, {"text": columns[0]}, header)
     if not len(sheet):
         raise InputError(f"{path} has no rows")
     return texts_in(sheet, columns)
