@@ -19,7 +19,7 @@ from shiftsweep.trainables.store.results import Results
 
 DOCS = REPOSITORY / "docs"
 README = REPOSITORY / "README.md"
-PAGES = [README, REPOSITORY / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
+PAGES = [README, REPOSITORY / "CHANGELOG.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("studies/*.md"))]
 RESULTS = Results(DOCS / "results")
 GENERATED = re.compile(
     r"(?P<opening><!-- (?P<short>short caption: )?shiftsweep table (?P<arguments>[^\n]*) -->\n).*?<!-- end -->", re.S

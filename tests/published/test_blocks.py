@@ -18,7 +18,7 @@ from shiftsweep.datasets.base import Dataset
 from shiftsweep.sweeps.cli.commands import _parser
 from shiftsweep.sweeps.config.sweep_file import PRESETS, find
 from shiftsweep.trainables.algorithms import Algorithm
-from shiftsweep.trainables.models import Model
+from shiftsweep.trainables.models import Model, hub
 
 EXAMPLE = REPOSITORY / "examples" / "own-study"
 SCRIPTS = [(EXAMPLE / name).read_text() for name in ("worst_errors.py", "reload_model.py")]
@@ -59,6 +59,10 @@ def study(tmp_path_factory):
         (folder / "lists" / f"{name}.txt").write_text("\n".join(lines))
     patients = [f"{40 + n / 4},{n % 2},{n % 3}" for n in range(30)]
     (folder / "patients.csv").write_text("\n".join(["age,ill,hospital", *patients]))
+    texts = [f"Text {n},{n % 2},{n % 3}" for n in range(30)]
+    (folder / "reviews.csv").write_text("\n".join(["review,liked,shop", *texts]))
+    comments = [f"Text {n},{n % 2},{['train', 'val', 'test'][n % 3]},{n % 5 / 4},1,{n < 9}" for n in range(30)]
+    (folder / "comments.csv").write_text("\n".join(["comment,toxic,split,female,black,muslim", *comments]))
     inputs, labels, _ = blobs()
     np.savez(folder / "features.npz", inputs=inputs, labels=labels, environments=np.repeat([2022, 2023, 2024], 100))
     return folder
@@ -66,6 +70,7 @@ def study(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_real_data(tmp_path, monkeypatch):
+    monkeypatch.setattr(hub, "commit_of", lambda repository, revision: revision or "0" * 40)
     monkeypatch.setenv("SHIFTSWEEP_DATA", str(tmp_path / "data"))
 
 
