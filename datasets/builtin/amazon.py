@@ -47,9 +47,9 @@ class AmazonReviews(Dataset):
             for label in CLASSES
             for text in _reviews(root / folder / f"{label}.review")
         ]
-        texts, labels, domains = zip(*rows, strict=True)
-        if digest([re.sub("[^A-Za-z]", "", text) for text in texts]) != CONTENT:
+        if digest([re.sub("[^A-Za-z]", "", text) for text, _, _ in rows]) != CONTENT:
             raise InputError(f"{root} does not hold the published 8,000 reviews. Read other ones with `use: Text`")
+        texts, labels, domains = zip(*rows, strict=True)
         write_texts(entry, np.array(texts, object)[:, None])
         write_index(entry, CLASSES, labels, domains)
 

@@ -1,4 +1,4 @@
-"""Derived runs on a Ray worker that sees neither the driver's results nor its cache."""
+"""Derived runs and text models on a Ray worker that sees neither the driver's results nor its cache."""
 
 import os
 import shutil
@@ -8,7 +8,8 @@ from pathlib import Path
 
 import pytest
 from ray_nodes import OWN_NETWORK, ray_head, ray_node
-from support import COMMAND, REPOSITORY, TINY, bits, sweep_file
+from support import COMMAND, REPOSITORY, TINY, bits, sweep_file, train
+from tiny_models import TEXT_SWEEP, text_study
 
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
 from shiftsweep.sweeps.launch import launch
@@ -27,17 +28,38 @@ def launched_here(folder, *overrides):
     return Results(results)
 
 
-def test_a_worker_rescores_interpolates_and_makes_soups_through_the_driver(tmp_path, monkeypatch):
-    driver, worker, fresh = folders = [tmp_path / name for name in ("driver", "worker", "fresh")]
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    driver, worker, _ = folders = [tmp_path / name for name in ("driver", "worker", "fresh")]
     for folder in folders:
         folder.mkdir()
     probe = [*OWN_NETWORK, *IN_PLACE_OF, worker, driver, "true"]
     if not shutil.which("unshare") or subprocess.run(probe, capture_output=True).returncode:
         pytest.skip("needs network and mount namespaces")
     monkeypatch.setenv("SHIFTSWEEP_CACHE", str(driver / "cache"))
-    results = launched_here(driver, "test_envs=[15]")
+    return folders
+
+
+def launch_apart(folder):
     environment = os.environ | {"PYTHONPATH": str(REPOSITORY / "tests")}
-    subprocess.run([*OWN_NETWORK, sys.executable, "-P", __file__, tmp_path], env=environment, check=True)
+    subprocess.run([*OWN_NETWORK, sys.executable, "-P", __file__, folder], env=environment, check=True)
+
+
+def test_a_worker_gets_a_text_encoder_and_its_tokenizer_from_the_driver(tmp_path, folders):
+    driver, _, fresh = folders
+    sweep = TEXT_SWEEP + "  LoRA: {use: ERM, model: {lora: 2}}\n  Probe: {use: ERM, model: {frozen: true}}\n"
+    for folder in (driver, fresh):
+        text_study(folder)
+        sweep_file(folder, sweep)
+    launch_apart(tmp_path)
+    expected, records = train(fresh, sweep)
+    assert all(bits(Results(driver / "results"), each["key"]) == bits(expected, each["key"]) for each in records)
+
+
+def test_a_worker_rescores_interpolates_and_makes_soups_through_the_driver(tmp_path, folders):
+    driver, worker, fresh = folders
+    results = launched_here(driver, "test_envs=[15]")
+    launch_apart(tmp_path)
 
     expected, last = launched_here(fresh), results.launches()[-1]
     assert [path.name for path in worker.iterdir()] == ["cache"]

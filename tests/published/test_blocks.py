@@ -71,7 +71,7 @@ def study(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def no_real_data(tmp_path, monkeypatch):
-    monkeypatch.setattr(hub, "commit_of", lambda repository, revision: revision or "0" * 40)
+    monkeypatch.setattr(hub, "commit_of", lambda repository, revision, paths: revision or "0" * 40)
     monkeypatch.setenv("SHIFTSWEEP_DATA", str(tmp_path / "data"))
 
 

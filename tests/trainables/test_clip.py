@@ -4,12 +4,13 @@ import numpy as np
 import pytest
 import torch
 from PIL import Image
-from scipy.special import log_softmax
+from scipy.special import log_softmax, softmax
 from support import jobs_of, plan, train
 from tiny_models import CLIP_SWEEP, clip_study
 
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.trainables import load_model
+from shiftsweep.trainables.metrics.calibrators import CALIBRATORS
 from shiftsweep.trainables.models.clip import Resize
 from shiftsweep.trainables.models.partial import as_plain_layers
 
@@ -80,7 +81,10 @@ def test_a_test_environment_can_be_scored_among_its_own_classes(tmp_path):
     labels, scores = saved(results, record, "labels") // 2, record["scores"]["ood_test"]["c"]
     assert scores["acc"] == pytest.approx(np.mean(expected.argmax(axis=1) == labels))
     assert scores["nll"] == pytest.approx(-expected[np.arange(len(labels)), labels].mean(), abs=1e-4)
-    assert results.predictions(record["key"])["id_valid/a/logits"].min() > -100
+    validation = [results.predictions(record["key"])[f"id_valid/a/{name}"] for name in ("logits", "labels")]
+    assert validation[0].min() > -100
+    for fit in CALIBRATORS.values():
+        assert not softmax(fit([validation])(saved(results, record)), axis=1)[:, 1].any()
 
 
 def test_one_class_alone_cannot_be_scored_among_its_own(tmp_path):

@@ -1,18 +1,28 @@
 """Text: from a user's file through a Hugging Face encoder to scores and predictions."""
 
 import importlib.util
+import json
 import shutil
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import StopsAfter, bits, jobs_of, plan, train, weights
+from support import StopsAfter, bits, jobs_of, plan, sweep_plan_of, train, weights
 from tiny_models import TEXT_SWEEP, reviews, save_encoder, text_study, write_rows
 
 from shiftsweep import analysis
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.storage.folders import Folders
+from shiftsweep.sweeps.cluster.exchange import UploadBundle
+from shiftsweep.sweeps.config.launch_options import LaunchOptions
+from shiftsweep.sweeps.config.sweep_file import read_sweep
+from shiftsweep.sweeps.planning.data_sources import DataSources
+from shiftsweep.sweeps.planning.expansion import expand_sweep
+from shiftsweep.sweeps.planning.sweep_plan import SweepPlan
 from shiftsweep.trainables import load_model
 from shiftsweep.trainables.algorithms import ALGORITHMS
+from shiftsweep.trainables.models import hub
+from shiftsweep.trainables.store.results import Results
 from shiftsweep.trainables.trial.attempt import attempt
 
 
@@ -101,6 +111,13 @@ def test_every_algorithm_trains_on_text_or_says_why_not(study, name):
         assert train(study, sweep)[1][0]["outcome"] == "step_limit"
 
 
+@pytest.mark.parametrize("options", ["lora: 2", "frozen: true"])
+def test_a_model_adapts_to_the_test_texts(study, options):
+    sweep = with_model(options) + "  Adapted: {use: ERM, adapt: t3a}\n  Prior: {use: ERM, adapt: label_shift}\n"
+    results, (plain, *adapted) = train(study, sweep)
+    assert all(np.abs(saved(results, each, "logits") - saved(results, plain, "logits")).max() > 0 for each in adapted)
+
+
 def test_the_launch_says_what_share_of_each_environment_is_truncated(study, caplog):
     jobs_of(study, with_model("max_length: 12"))
     # Two special tokens leave room for ten words.
@@ -142,6 +159,24 @@ def test_the_key_follows_the_encoder_s_content_and_not_its_folder(study):
     assert plan(study, TEXT_SWEEP.replace("./encoder", "moved"))[0].key == first.key
     save_encoder(study / "encoder", seed=1)
     assert plan(study, TEXT_SWEEP)[0].key != first.key
+
+
+@pytest.mark.parametrize("name", ["./encoder", "someone/model"])
+def test_a_cluster_plans_the_same_keys_from_what_is_uploaded(study, monkeypatch, name):
+    monkeypatch.setattr(hub, "_look_up", lambda repository, revision: "a" * 40)
+    # Hugging Face's own cache holds links.
+    (study / "encoder" / "config.json").rename(study / "blob")
+    (study / "encoder" / "config.json").symlink_to(study / "blob")
+    here = sweep_plan_of(study, TEXT_SWEEP.replace("./encoder", name))
+    UploadBundle(study / "bundle", "code").add_sweep(here, LaunchOptions(study / "sweep.yaml"))
+    head = shutil.copytree(study / "bundle", study / "head")
+    shutil.rmtree(study / "encoder")
+    monkeypatch.setenv("SHIFTSWEEP_CACHE", str(head / "cache"))
+    monkeypatch.setattr(hub, "_look_up", lambda repository, revision: "b" * 40)
+    known = {typed: head / copy for typed, copy in json.loads((head / "paths.json").read_text()).items()}
+    there = expand_sweep(read_sweep(head / "sweep" / "sweep.yaml", [], known))
+    results = Results(head / "results")
+    assert SweepPlan(there, DataSources(there, Folders.choose(), results), results).runs()[0].key == here.runs()[0].key
 
 
 def test_defaults_suit_the_way_of_training_and_yield_to_the_file(study):

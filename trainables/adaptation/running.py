@@ -16,7 +16,7 @@ from ..backend.devices import scoring_precision
 from ..backend.isolation import reads_batch
 from ..backend.process_state import remember_generators, seed_globals
 from ..metrics.blocks import row_blocks
-from ..metrics.zeros import ZERO
+from ..metrics.zeros import EXCLUDED
 from ..training.evaluation import Diverged, Evaluator
 from .base import Adapter, Source, Stream
 from .norm_layers import fix_batch_statistics
@@ -92,5 +92,6 @@ def _by_part(arrived: np.ndarray, stream: Stream) -> list[np.ndarray]:
     in_order = joined(arrived[places[rows]] for rows in row_blocks(arrived))
     each_part = zip(stream.parts, np.split(in_order, np.cumsum(list(map(len, stream.parts)))[:-1]), strict=True)
     return [
-        own if part.possible_classes is None else np.where(part.possible_classes, own, ZERO) for part, own in each_part
+        own if part.possible_classes is None else np.where(part.possible_classes, own, EXCLUDED)
+        for part, own in each_part
     ]

@@ -16,7 +16,8 @@ from ..store.syntax import syntax_of
 log = logging.getLogger("shiftsweep")
 ROOT = Path(__file__).resolve().parents[2]
 TRAINING_FOLDERS = ("datasets", "trainables")
-PACKAGES = ("shiftsweep", "torch", "torchvision", "timm", "numpy", "ray", "mlflow")
+EXTRAS = ("transformers", "peft", "open_clip_torch")
+PACKAGES = ("shiftsweep", "torch", "torchvision", "timm", "numpy", "ray", "mlflow", *EXTRAS)
 VARIABLE = "SHIFTSWEEP_CHECKOUT"
 """Carries a `Checkout` to a cluster, where the code arrives without its repository."""
 

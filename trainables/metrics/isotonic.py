@@ -7,6 +7,7 @@ import numpy as np
 
 from .groups import Pair
 from .scores import log_softmax
+from .zeros import EXCLUDED
 
 GAP = 1e-6
 """The worst environment's squared error is brought this near to the least that is possible."""
@@ -31,13 +32,14 @@ class Isotonic:
 
     def __call__(self, logits: np.ndarray) -> np.ndarray:
         probabilities = np.exp(log_softmax(logits))
-        regressed = self.regressed(probabilities)
+        possible = logits > EXCLUDED / 10
+        regressed = self.regressed(probabilities) * possible
         totals = regressed.sum(axis=1, keepdims=True)
         normalised = np.divide(regressed, totals, out=probabilities.copy(), where=totals > 0)
         # The regression gives zeros and ties. One further example's weight removes both: half of it goes evenly to
         # the classes, and half as the network would have it.
-        further = (1 / len(self.curves) + probabilities) / 2
-        return np.log((self.examples * normalised + further) / (self.examples + 1))
+        further = (1 / possible.sum(axis=1, keepdims=True) + probabilities) / 2
+        return np.where(possible, np.log((self.examples * normalised + further) / (self.examples + 1)), EXCLUDED)
 
 
 class _ClassRegression:

@@ -9,6 +9,8 @@ from .groups import Pair
 
 ZERO = -1e30
 """It acts as minus infinity: its probability is exactly 0 under any temperature, and adding a logit leaves it as is."""
+EXCLUDED = -1e35
+"""A zero for a class that cannot be the answer, which no calibrator may raise."""
 
 
 def is_zero(logits: np.ndarray) -> np.ndarray:

@@ -74,7 +74,7 @@ class Clip(Backbone):
     @model_validator(mode="wrap")
     @classmethod
     def _pinned(cls, given: Any, validate: ModelWrapValidatorHandler[Self], info: ValidationInfo) -> Self:
-        model = validate(given)
+        model, paths = validate(given), info.context or Paths()
         hub.require_package("open_clip", "`use: clip`")
         import open_clip
 
@@ -87,7 +87,7 @@ class Clip(Backbone):
         if model.weights == hub.LOCAL:
             return model
         if model.weights.startswith((".", "/", "~")):
-            if not (file := (info.context or Paths()).resolve(model.weights)).is_file():
+            if not (file := paths.resolve(model.weights)).is_file():
                 raise ValueError(f"there is no file {file}")
             model = model.model_copy(update={"name": name, "weights": hub.LOCAL, "revision": hub.content_of([file])})
             model._file = file
@@ -98,7 +98,7 @@ class Clip(Backbone):
         # With plain GELU such weights would load, and give other features.
         if described.get("quick_gelu") and not open_clip.get_model_config(name).get("quick_gelu"):
             name += "-quickgelu"
-        revision = hub.commit_of(described["hf_hub"].rpartition("/")[0], model.revision)
+        revision = hub.commit_of(described["hf_hub"].rpartition("/")[0], model.revision, paths)
         return model.model_copy(update={"name": name, "revision": revision})
 
     @property

@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from ...datasets.core.errors import InputError
-from ...datasets.core.options import digest, file_digest
+from ...datasets.core.options import Paths, digest, file_digest
 from ...datasets.storage.folders import Folders
 
 LOCAL = "(local)"
@@ -28,7 +28,7 @@ def entry_name(repository: str, revision: str) -> str:
     return f"weights-{re.sub(r'[^A-Za-z0-9_.-]+', '--', repository).strip('-')}-{revision}"
 
 
-def commit_of(repository: str, revision: str | None) -> str:
+def commit_of(repository: str, revision: str | None, paths: Paths) -> str:
     """A branch or a tag is looked up once. The cache keeps the answer, so a later upload changes no key."""
     if revision and re.fullmatch(r"[0-9a-f]{40}", revision):
         return revision
@@ -37,7 +37,10 @@ def commit_of(repository: str, revision: str | None) -> str:
     def look_up(entry: Path) -> None:
         (entry / "commit.txt").write_text(_look_up(repository, revision))
 
-    return (Folders.choose().entry(f"revision-{digest([repository, revision])}", look_up) / "commit.txt").read_text()
+    # As one of the sweep's files it is uploaded to a cluster, which then plans the same keys.
+    if (name := f"revision-{digest([repository, revision])}") not in paths.known:
+        paths.known[name] = Folders.choose().entry(name, look_up) / "commit.txt"
+    return paths.known[name].read_text()
 
 
 def _look_up(repository: str, revision: str) -> str:

@@ -92,13 +92,13 @@ class HuggingFace(Backbone):
         # A stored run has a revision, and must not be given a folder that happens to have its model's name.
         is_folder = model.name in paths.known or (paths.folder / model.name / "config.json").is_file()
         if not (model.name.startswith((".", "/", "~")) or (is_folder and not model.revision)):
-            return model.model_copy(update={"revision": hub.commit_of(model.name, model.revision)})
+            return model.model_copy(update={"revision": hub.commit_of(model.name, model.revision, paths)})
         if not ((folder := paths.resolve(model.name)) / "config.json").is_file():
             raise ValueError(f"{folder} has no config.json. Write the model and its tokenizer with `save_pretrained`")
-        # Each is resolved by itself, so that it is uploaded to a cluster.
-        names = [file.relative_to(folder) for file in _matching(folder, *DESCRIPTION, POOLING) + _weight_files(folder)]
-        revision = hub.content_of([paths.resolve(f"{model.name}/{name}") for name in names])
-        model = model.model_copy(update={"name": hub.LOCAL, "revision": revision})
+        files = _matching(folder, *DESCRIPTION, POOLING) + _weight_files(folder)
+        # Known files are uploaded to a cluster.
+        paths.known |= {str(file): file for file in files}
+        model = model.model_copy(update={"name": hub.LOCAL, "revision": hub.content_of(files)})
         model._folder = folder
         return model
 

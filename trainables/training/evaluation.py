@@ -18,7 +18,7 @@ from ..metrics.blocks import row_blocks
 from ..metrics.definitions import Parts
 from ..metrics.groups import Pair
 from ..metrics.scoring import Scoring
-from ..metrics.zeros import ZERO
+from ..metrics.zeros import EXCLUDED
 from ..settings import Settings
 
 MIN_PER_PART = 32
@@ -57,7 +57,7 @@ class Evaluator:
         if not np.isfinite(logits).all():
             raise Diverged
         self.heartbeat()
-        return logits if possible is None else np.where(possible, logits, ZERO)
+        return logits if possible is None else np.where(possible, logits, EXCLUDED)
 
     def logits(self, examples: Examples) -> np.ndarray:
         return joined(self._logits_in_order(examples))
