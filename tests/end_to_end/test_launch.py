@@ -8,7 +8,6 @@ import signal
 import subprocess
 
 import pytest
-from ray_nodes import OWN_NETWORK
 from support import (
     COMMAND,
     TINY,
@@ -22,6 +21,7 @@ from table_support import cell
 
 from shiftsweep.trainables.store.results import Results
 
+OWN_NETWORK = ["unshare", "--map-root-user", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
 RAISES = """
 import os
 from shiftsweep.trainables.algorithms import ERM
