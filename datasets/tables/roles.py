@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..core.errors import InputError, listing
-from ..core.names import MISSING_LABELS, ambiguous_names, missing_values, plain_name, whole_number
-from ..core.options import Options, Texts
+from ..core.names import MISSING_LABELS, ambiguous_names, missing_values, plain_name, sorted_classes, whole_number
+from ..core.options import Options, Texts, digest, file_digest
 from ..own import ONLY_ENVIRONMENT, DividedData, Division
 from ..split_names import (
     LEAVE_OUT,
@@ -23,7 +23,10 @@ from ..split_names import (
     split_refusal,
     usual_meaning,
 )
+from ..storage.folders import Folders
+from ..storage.index import write_index
 from .features import is_added_on_saving
+from .files import matching_files
 from .number_text import is_whole, zeros_matter
 from .sheet import Coded, Sheet, column_key, parts_of, text_column
 from .units import Known, can_be_units, find_among_groups, find_suspects, unit_refusal
@@ -80,6 +83,19 @@ class Annotations(NamedTuple):
     official: list[str] | None
     parts: np.ndarray
     """Shape (rows,): a number for each combination of environment, official split and file."""
+
+    def write_index(self, entry: Path) -> None:
+        """An example's id is its row's number."""
+        write_index(
+            entry,
+            sorted_classes(self.labels.values),
+            self.labels.cells(),
+            self.environments,
+            attributes=self.attributes,
+            units=self.units,
+            official=self.official,
+            ids=self.rows.tolist(),
+        )
 
     def division(self) -> Division:
         return Division.of(self.environments, self.official, self.attributes is not None)
@@ -289,7 +305,7 @@ def with_units(
 
 class SheetData(DividedData):
     path: Path
-    """A UTF-8 CSV or a parquet file. In a pattern such as ./*.csv, the `*` names each file's environment or split."""
+    """A CSV, parquet or JSON lines file. In a pattern such as ./*.csv, `*` names each file's environment or split."""
     splits: SplitValues | None = None
     """What the data calls its official splits, such as {train: 0, valid: 1, test: 2}."""
     header: Texts = ()
@@ -321,3 +337,14 @@ class SheetData(DividedData):
             sheet = sheet.take(rows)
         found = annotate(sheet, columns, self.splits, self.ignore_split, **how)
         return with_units(found._replace(rows=rows[found.rows]), self.not_units or (), features, columns.group)
+
+
+class SheetExamples(SheetData):
+    """The rows hold the examples themselves, and name no other files."""
+
+    def own_files(self) -> list[Path]:
+        return matching_files(self.path)
+
+    def identity(self, folders: Folders) -> str:
+        # A pattern's files have names that mean something.
+        return digest([(str(file), file_digest(file)) for file in matching_files(self.path)])

@@ -10,24 +10,24 @@ import numpy as np
 
 from ..base import Examples, Preprocessed
 from ..core.errors import InputError
-from ..core.names import MISSING_LABELS, sorted_classes, whole_number
-from ..core.options import digest, file_digest
+from ..core.names import MISSING_LABELS, whole_number
+from ..core.options import digest
 from ..loading.copies import fingerprint, write_contents, write_copies
 from ..own import IDENTITY_FILE, OwnData
 from ..storage.folders import Folders
-from ..storage.index import INPUTS_FILE, inputs_writer, read_index, row_blocks, write_index
+from ..storage.index import INPUTS_FILE, inputs_writer, read_index, row_blocks
 from .encoding import EncodedRows, Encoding
 from .features import MISSING_NUMBERS, Feature, FeatureOptions, Notation, read_features
-from .files import matching_files, read_file, read_files
+from .files import read_file, read_files
 from .number_text import is_quantity, is_scattered, numbers_among, regression_refusal
-from .roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetData
+from .roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetExamples
 from .sheet import column_key
 
 FEATURES_FILE = "features.json"
 NOTATION_FILE = "notation.json"
 
 
-class Table(FeatureOptions, SheetData):
+class Table(FeatureOptions, SheetExamples):
     """A CSV, parquet or JSON lines file. Every column that has no other role is a feature."""
 
     columns: ColumnNames = ColumnNames()
@@ -43,13 +43,6 @@ class Table(FeatureOptions, SheetData):
         if not label_is_code:
             self._require_classes(table)
         return table
-
-    def own_files(self) -> list[Path]:
-        return matching_files(self.path)
-
-    def identity(self, folders: Folders) -> str:
-        # A pattern's files have names that mean something.
-        return digest([(str(file), file_digest(file)) for file in matching_files(self.path)])
 
     def decoded_training_identity(self, entry: Path, train_envs: list[str]) -> str:
         return table_identity(entry, train_envs)
@@ -107,16 +100,7 @@ def write_table(entry: Path, table: Annotations, options: FeatureOptions) -> Non
         file.write(values.data)
     (entry / FEATURES_FILE).write_text(json.dumps(features))
     (entry / NOTATION_FILE).write_text(notation.model_dump_json(exclude_defaults=True), "utf-8")
-    write_index(
-        entry,
-        sorted_classes(table.labels.values),
-        table.labels.cells(),
-        table.environments,
-        attributes=table.attributes,
-        units=table.units,
-        official=table.official,
-        ids=table.rows.tolist(),
-    )
+    table.write_index(entry)
     write_contents(entry, fingerprints := list(_fingerprints(features, values)))
     write_copies(entry, fingerprints, values)
 
