@@ -55,7 +55,7 @@ def threshold_over(logits, above):
     }
     network = Network(Tally(), torch.nn.Identity())
     with running(network, CPU, "float32", chunk=4, threads=1) as engine:
-        return Threshold(Stop(metric="ood_test/acc", above=above), splits, Evaluator(engine), "float32"), network.body
+        return Threshold(Stop(metric="ood_test/acc", above=above), splits, Evaluator(engine)), network.body
 
 
 @given(st.integers(0, 2**31), st.lists(st.sampled_from([5, 10, 20, 50]), min_size=1, max_size=3), st.integers(1, 19))
@@ -92,7 +92,7 @@ def test_a_threshold_passed_during_warm_up_shows_the_weight_then_in_force(tmp_pa
     text = TINY + "  IRMv1: {penalty_weight: 1e4, warmup_steps: 500, warmup_weight: 0.5}"
     results, (_, record) = train(tmp_path, text, "max_steps=600", "stop={metric: ood_test/acc, above: 0.2, every: 5}")
     assert record["penalty_weight"] == 0.5
-    assert "0.5 for IRMv1" in " ".join(table(results).split())
+    assert "0.5 for IRMv1" in " ".join(table(results, "--notes").split())
 
 
 def test_the_best_step_is_reported_and_the_last_is_kept(tmp_path):

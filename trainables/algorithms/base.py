@@ -53,7 +53,7 @@ class Algorithm(Component):
     reads_max_steps: ClassVar[bool] = False
     """Whether a step reads `trainer.max_steps`. A longer run then does not wait to continue a shorter one."""
     can_replay: ClassVar[bool] = False
-    """Promises that `loss` only computes on tensors and compares `step.number`, so a CUDA graph can repeat it."""
+    """Promises that `loss` only computes on tensors and on `step.number`, so a CUDA graph can repeat it."""
     refit_is_stateless: ClassVar[bool] = False
     """Promises that `refit_head` changes only the head, and draws only from `held_out.random`."""
     stack_options: ClassVar[set[str] | None] = None
@@ -135,10 +135,6 @@ class Algorithm(Component):
     def for_run(self, max_steps: int) -> Self:
         """A copy with the defaults that depend on the run's length filled in. They then enter the run's key."""
         return self
-
-    def version_for(self, environments: int) -> int:
-        """The `version` in the key of a run with so many environments in each step."""
-        return self.version
 
     def late_options(self, max_steps: int) -> dict[str, int]:
         """Options that have no effect at first, each with the number of steps in which it has none.
