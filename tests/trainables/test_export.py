@@ -164,7 +164,9 @@ def test_a_table(tmp_path, separator, decimal):
     new.to_csv(tmp_path / "new.csv", sep=separator, index=False, encoding="utf-8-sig", lineterminator="\r\n")
     typed = table.assign(dose=random.choice([1.125, -9, np.nan], size), smokes=True, code=250.0)
     typed.to_parquet(tmp_path / "typed.parquet")
-    assert_exports(tmp_path, record["key"], "t.csv", "new.csv", "typed.parquet", options=["--calibrate", "vector"])
+    (tmp_path / "typed.jsonl").write_text("".join(row.dropna().to_json() + "\n" for _, row in typed.iterrows()))
+    paths = "t.csv", "new.csv", "typed.parquet", "typed.jsonl"
+    assert_exports(tmp_path, record["key"], *paths, options=["--calibrate", "vector"])
     assert "no training row has 'Oslo'" in run_script(tmp_path / "out", "new.csv").stderr
 
     model = script.Model(tmp_path / "out")

@@ -107,6 +107,9 @@ def _as_shown(image: Any, files: Json) -> Any:
     has_pages = getattr(image, "n_frames", 1) > 1 and image.format not in ("MPO", "PSD")
     if (has_pages and not files["first_page"]) or tags.get(277, 1) > len(set(image.getbands()) - {"X"}):
         raise ValueError(f"{image.filename} has further pages or channels, which would be lost")
+    is_deep_colour = len(image.getbands()) > 1 and any(re.search(";16[BLN]", str(tile.args)) for tile in image.tile)
+    if is_deep_colour and files["value_range"] not in (None, [0, 65535]):
+        raise ValueError(f"of the 16-bit colour in {image.filename}, only the top 8 bits can be read. Save it with 8")
     is_signed = image.mode == "L" and tags.get(339) == (2,)
     image.load()
     turns = Image.Transpose
@@ -188,7 +191,7 @@ def _written_number(cell: str, name: str, column: Json) -> float:
 
 def category(cell: Any, name: str, column: Json) -> str | None:
     """None if it is missing."""
-    text = "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell).strip()
+    text = "" if cell is None else str(cell).strip()
     is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
     if text in column["missing"] or (is_number and float(text) in column["missing_numbers"]):
         return None
@@ -203,7 +206,7 @@ def category(cell: Any, name: str, column: Json) -> str | None:
 
 
 def stripped_texts(texts: list[str], form: Json) -> str | tuple[str, ...]:
-    texts = [(text or "").strip() for text in texts]
+    texts = ["" if text is None else str(text).strip() for text in texts]
     if len(texts) != len(form["columns"]) or not any(texts):
         raise ValueError(f"an example needs the texts {form['columns']}, but one is {texts!r:.80}")
     return texts[0] if len(texts) == 1 else tuple(texts)
@@ -227,8 +230,10 @@ def read_rows(path: Path, form: Json) -> Iterator[dict[str, Any]]:
         return
     with (gzip.open if path.suffix == ".gz" else open)(path, "rt", encoding="utf-8-sig") as file:
         if suffix in (".jsonl", ".ndjson", ".json"):
-            for row in map(json.loads, filter(str.strip, file)):
-                yield {name: list(row.values())[_position(name, list(row))] for name in columns}
+            rows = list(map(json.loads, filter(str.strip, file)))
+            names = list(dict.fromkeys(chain.from_iterable(rows)))
+            written = {name: names[_position(name, names)] for name in columns}
+            yield from ({name: row.get(written[name]) for name in columns} for row in rows)
         elif suffix == ".txt" and form["kind"] == "text" and len(columns) == 1 and not form["header"]:
             yield from ({columns[0]: line} for line in file)
         else:

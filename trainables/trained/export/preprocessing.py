@@ -10,6 +10,7 @@ from ....datasets.core.errors import InputError
 from ....datasets.images.decoding import Decoding
 from ....datasets.input_format import InputFormat
 from ....datasets.new_examples import Reader
+from ....datasets.tables.csv_file import SEPARATORS
 from ....datasets.tables.encoding import Encoding
 from ....datasets.tables.features import MISSING, MISSING_NUMBERS, TableFormat, Written
 from ....datasets.tables.new_rows import TrainingRules
@@ -91,9 +92,10 @@ def _table(form: TableFormat, encoding: Encoding) -> Json:
     categories = [
         {"column": name, "equals": value or None} for name, values in encoding.categories.items() for value in values
     ]
+    separator = encoding.notation.separator if encoding.notation else None
     return {
         "kind": "table",
-        "separator": encoding.notation.separator if encoding.notation else "",
+        "separator": separator if separator in list(SEPARATORS) else None,
         "header": form.header,
         "columns": {name: _column(name, rules) for name in rules.names},
         "inputs": [*numbers, *gaps, *categories],

@@ -70,9 +70,9 @@ as a crop, must first be done to an image file.
 1. Divide the 8-bit pixels by 255, and order the axes as (channels, height, width). Do not standardise them, since the
    graph does whatever else the network needs.
 {% elif form.kind == "table" %}
-1. Read each of `columns` by its name, without surrounding spaces. A CSV file must have the `separator` and the decimal
-   mark of the training file. If it has no header, its columns are those of `header`. A cell is missing if its text is
-   in `missing`, or its value in `missing_numbers`.
+1. Read each of `columns` by its name, without surrounding spaces. A CSV file must have the training file's decimal
+   mark, and its `separator` if it had one. Without a header, its columns are those of `header`. A cell is missing if
+   its text is in `missing`, or its value in `missing_numbers`.
    - A column without `categories` holds numbers, with the mark `decimal` and perhaps the sign `symbol`, which is
      dropped: 22% is 22. With `truth`, yes and true are 1, and no and false are 0, in any letter case.
    - A category is compared in Unicode NFC, with single spaces. With `whole_numbers`, 250.0 is 250.
