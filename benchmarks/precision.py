@@ -2,7 +2,7 @@
 
     python benchmarks/precision.py RESULTS [SETTING=VALUE ...]
 
-It trains whatever RESULTS lacks. Differences are `auto` minus `float32`, in points, with 95% t intervals over the pairs.
+It trains whatever RESULTS lacks. Differences are `auto` minus `float32`, in points, with 95% t intervals.
 """
 
 import subprocess
