@@ -7,7 +7,7 @@ from ...trainables.store.files import Json
 from ..stats.estimates import TITLES
 from ..summary.columns import grouped
 from ..summary.estimates import Estimated, Estimates
-from .entries import EMPTY, Entry, Grid, Heading, number
+from .entries import CHANGED_CODE_MARK, EMPTY, TEST_INPUTS_MARK, Entry, Grid, Heading, number
 
 ESTIMATE_FIELDS = ["dataset", "held_out", "algorithm", "setting", "seed", "key", "environment", "accuracy", *TITLES]
 
@@ -23,7 +23,7 @@ def estimate_grid(estimates: Estimates, by_environment: bool) -> Grid:
 
     lines = grouped(((each.column.key, title(each)), each) for each in estimates.found)
     rows = [
-        (name, [Entry(number(fmean(each.accuracy for each in found), 1)), *(_entry(found, n) for n in TITLES)])
+        (name, [_true_entry(found), *(_entry(found, estimator) for estimator in TITLES)])
         for (_, name), found in lines.items()
     ]
     correlations = map(estimates.rank_correlation, TITLES)
@@ -36,12 +36,23 @@ def estimate_grid(estimates: Estimates, by_environment: bool) -> Grid:
     return Grid(headings, rows, "OOD-Test Acc", title=f"{place}OOD-Test Acc (%) and its estimates without labels")
 
 
+def _true_entry(found: Sequence[Estimated]) -> Entry:
+    """With the marks that its cell has in the main table."""
+    column, seeds = found[0].column, len({each.run.key for each in found})
+    marks = [f"[{seeds}/{len(column.runs)}]"] * (seeds < len(column.runs))
+    marks += [CHANGED_CODE_MARK] * bool(column.changed_code) + [TEST_INPUTS_MARK] * bool(column.seen_inputs)
+    return _marked(fmean(each.accuracy for each in found), marks)
+
+
+def _marked(value: float, marks: list[str]) -> Entry:
+    return Entry(" ".join([number(value, 1), *marks]), marks=tuple(marks))
+
+
 def _entry(found: Sequence[Estimated], estimator: str) -> Entry:
     if not _all_have(found, estimator):
         return Entry(EMPTY)
     estimate, error = fmean(each.estimates[estimator] for each in found), fmean(each.error(estimator) for each in found)
-    mark = f"({number(error, 1)})"
-    return Entry(f"{number(estimate, 1)} {mark}", marks=(mark,))
+    return _marked(estimate, [f"({number(error, 1)})"])
 
 
 def _mean_error(lines: Sequence[Sequence[Estimated]], estimator: str) -> Entry:
@@ -49,8 +60,7 @@ def _mean_error(lines: Sequence[Sequence[Estimated]], estimator: str) -> Entry:
     errors = [fmean(each.error(estimator) for each in found) for found in lines if _all_have(found, estimator)]
     if not errors:
         return Entry(EMPTY)
-    marks = (f"({len(errors)} of {len(lines)})",) * (len(errors) < len(lines))
-    return Entry(" ".join([number(fmean(errors), 1), *marks]), marks=marks)
+    return _marked(fmean(errors), [f"({len(errors)} of {len(lines)})"] * (len(errors) < len(lines)))
 
 
 def _all_have(found: Sequence[Estimated], estimator: str) -> bool:

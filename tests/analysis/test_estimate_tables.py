@@ -98,3 +98,11 @@ def test_seeds_that_are_scored_on_different_examples_are_matched_by_id(tmp_path)
     agree = np.equal(*(model.logits(INPUTS).argmax(axis=1) for model in models))
     expected = [100 * agree[results.predictions(key)["ood_test/c/ids"]].mean() for key in found.key]
     assert list(found.agreement) == pytest.approx(expected) and max(expected) < 100
+
+
+def test_an_adapted_row_and_a_lost_seed_are_marked(tmp_path):
+    text = arrays_sweep(tmp_path, INPUTS, LABELS, ENVIRONMENTS) + "  T3A: {use: ERM, adapt: t3a}\n"
+    results, records = train(tmp_path, text, "seeds=[0, 1]")
+    (results.run_folder(records[0]["key"]) / "predictions.npz").unlink()
+    plain, adapted = table(results, "--estimates").partition("without labels\n")[2].splitlines()[2:4]
+    assert plain.split()[:3:2] == ["ERM", "[1/2]"] and adapted.split()[:3:2] == ["T3A", "§"]
