@@ -57,7 +57,13 @@ def add_model_options(parser: argparse.ArgumentParser) -> None:
 
 def add_input_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("paths", nargs="+", type=Path, metavar="PATH", help="images, folders of images, npy, npz, CSV or parquet")
+    add(
+        "paths",
+        nargs="+",
+        type=Path,
+        metavar="PATH",
+        help="images or their folders, npy, npz, CSV, parquet or JSON lines",
+    )
     add("--array", metavar="NAME", help="the array of an npz file that holds the inputs")
     add("--decimal", choices=[".", ","], metavar="MARK", help="the decimal mark of a CSV file, if it is not the run's")
 
