@@ -22,7 +22,8 @@ def add_import_options(parser: argparse.ArgumentParser) -> None:
         "file",
         type=Path,
         metavar="FILE",
-        help="CSV or parquet: dataset, algorithm, seed, split, environment, label, id, and p:CLASS or logit:CLASS",
+        help="CSV, parquet or JSON lines: dataset, algorithm, seed, split, environment, label, id, "
+        "and p:CLASS or logit:CLASS",
     )
     for source in (domainbed, predictions):
         source.add_argument("--name", required=True, help="what `table` and the other commands will call it")

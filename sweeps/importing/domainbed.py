@@ -11,11 +11,10 @@ from ...analysis.summary.selection import TRAINING_DOMAIN
 from ...datasets.core.errors import InputError
 from ...trainables.store.launches import DRAW, Launch, PlannedRun, StoredBenchmark, StoredProtocol
 from ...trainables.store.results import Results
-from ..planning.launch_file import store_launch
+from ..planning.launch_file import name_for_import, store_launch
 from .domainbed_files import SWAD_LOG, Attempt, read_sweep_folder
 from .domainbed_labels import departures, planned_runs, run_labels, varying
 from .domainbed_runs import ImportedRun, grouped, with_endings
-from .sweep_name import checked_name
 
 log = logging.getLogger("shiftsweep")
 Labelled = tuple[ImportedRun, PlannedRun]
@@ -23,7 +22,7 @@ Labelled = tuple[ImportedRun, PlannedRun]
 
 def import_domainbed(folder: Path, name: str, results: Results) -> Launch:
     """The folder is only read. Importing it again stores what is new, and the latest import is the one shown."""
-    name = checked_name(name, results, lambda launch: launch.is_imported)
+    name = name_for_import(name, results, lambda launch: launch.is_imported)
     sweep = read_sweep_folder(folder)
     usable: list[Attempt] = []
     other: list[Attempt] = []

@@ -15,17 +15,16 @@ from ...datasets.core.errors import InputError
 from ...datasets.core.names import sorted_classes
 from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
-from ..planning.launch_file import store_launch
+from ..planning.launch_file import name_for_import, store_launch
 from .prediction_file import PredictionFile, read_prediction_file
 from .prediction_runs import PredictedRun, RunName, predicted_run, rows_by
-from .sweep_name import checked_name
 
 log = logging.getLogger("shiftsweep")
 
 
 def import_predictions(path: Path, name: str, results: Results) -> Launch:
     """The file is only read. The latest import of a name is the one shown, and a refused one leaves nothing behind."""
-    name = checked_name(name, results, lambda launch: bool(launch.imported_from))
+    name = name_for_import(name, results, lambda launch: bool(launch.imported_from))
     file = read_prediction_file(path)
     entries, added = [], []
     layouts: dict[RunName, tuple[RunName, dict[str, list[str]]]] = {}

@@ -2,11 +2,12 @@
 
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
 from ...analysis.summary.domainbed import DRAWS, TRIALS
+from ...datasets.core.errors import InputError
 from ...datasets.core.options import digest
 from ...trainables.algorithms import ALGORITHMS
 from ...trainables.code_tracking.edited_code import own_module_file
@@ -27,6 +28,7 @@ from ...trainables.store.launches import (
 from ...trainables.store.own_files import OwnFile
 from ...trainables.store.results import Results
 from ...trainables.store.shared_runs import note_links
+from ..config.header import check_name
 from ..config.merge import MergedConfig, merge
 from ..config.placement import Placement
 from ..config.protocol import WHERE_POSSIBLE, benchmark_of
@@ -94,6 +96,20 @@ def write_launch(results: Results, sweep: SweepFile, runs: list[Run]) -> None:
     """Also keeps a copy of the user's code."""
     keep_code(results, sweep, runs)
     store_launch(results, with_own_files(describe_launch(sweep, runs), results, sweep, runs))
+
+
+def name_for_import(name: str, results: Results, is_same_kind: Callable[[Launch], bool]) -> str:
+    """An import may take the place only of an earlier one of its kind."""
+    try:
+        name = check_name(name)
+    except ValueError as error:
+        raise InputError(f"--name: {error}") from None
+    if results.root.exists() and not results.root.is_dir():
+        raise InputError(f"--results {results.root} is a file, not a folder")
+    if other := next((launch for launch in results.launches(name) if not is_same_kind(launch)), None):
+        origin = "imported from another source" if other.is_imported or other.imported_from else "trained"
+        raise InputError(f"{results.root} already has a sweep named {name!r}, which was {origin}. Use another --name.")
+    return name
 
 
 def store_launch(results: Results, launch: Launch) -> None:

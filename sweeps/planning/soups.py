@@ -94,7 +94,9 @@ def check_soups_share_a_start(sweep: SweepFile, runs: list[Run], unfinished: lis
     starts: dict[tuple[object, ...], _Start] = {}
     places = {run.key: place for place, run in enumerate(runs)}
     for soup, planned in ((run, run.soup) for run in unfinished if run.soup):
-        by_kind = {_kind(runs[place]): runs[place] for place in sorted(map(places.__getitem__, soup.spec.parents))}
+        by_kind = {
+            _start_kind(runs[place]): runs[place] for place in sorted(map(places.__getitem__, soup.spec.parents))
+        }
         if len(by_kind) == 1:
             continue
         starts |= {kind: _start_of(run, data) for kind, run in by_kind.items() if kind not in starts}
@@ -111,7 +113,7 @@ def check_soups_share_a_start(sweep: SweepFile, runs: list[Run], unfinished: lis
                     )
 
 
-def _kind(run: Run) -> tuple[object, ...]:
+def _start_kind(run: Run) -> tuple[object, ...]:
     """All that a seed's initial network depends on, among runs on the same data."""
     spec = run.spec
     adapts = defines(spec.algorithm, "adapt_network")

@@ -34,7 +34,7 @@ def check_runs_can_start(runs: list[Run], data: DataSources) -> None:
     """Tries one run of each kind."""
     kinds: dict[tuple[object, ...], Run] = {}
     for run in runs:
-        kinds.setdefault(_kind(run), run)
+        kinds.setdefault(_checked_kind(run), run)
     prepare_models(runs, data)
     for run in kinds.values():
         entry = data.entry(run.spec.dataset)
@@ -49,7 +49,7 @@ def check_runs_can_start(runs: list[Run], data: DataSources) -> None:
             raise InputError(f"{run.dataset} / {run.algorithm}: {error}") from None
 
 
-def _kind(run: Run) -> tuple[object, ...]:
+def _checked_kind(run: Run) -> tuple[object, ...]:
     """All that the checks depend on."""
     spec, settings = run.spec, run.spec.settings
     algorithm, refits = spec.algorithm, defines(spec.algorithm, "refit_head")
