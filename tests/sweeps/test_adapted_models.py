@@ -18,8 +18,8 @@ from shiftsweep.trainables import load_model
 from shiftsweep.trainables.adaptation import ADAPTERS, Tent
 
 INPUTS, _, NAMES = data()
-# In one batch, the order of the stream does not matter.
-METHODS = {name: f"{{use: {name}, batch_size: 200}}" for name in [*ADAPTERS, "./own.py:Centred"]}
+# In one batch, the order of the stream does not matter, except to PseudoCal's pairs.
+METHODS = {name: f"{{use: {name}, batch_size: 200}}" for name in [*ADAPTERS, "./own.py:Centred"] if name != "pseudocal"}
 
 
 @pytest.fixture(scope="module")

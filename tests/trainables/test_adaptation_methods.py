@@ -7,7 +7,7 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from scipy.optimize import minimize
+from scipy.optimize import minimize, minimize_scalar
 from scipy.spatial.distance import cdist
 from scipy.special import log_softmax, softmax
 from scipy.stats import entropy
@@ -16,7 +16,7 @@ from torch import nn
 from shiftsweep.datasets.base import Examples
 from shiftsweep.datasets.core.errors import InputError
 from shiftsweep.datasets.loading.feed import Feed
-from shiftsweep.trainables.adaptation import EATA, SAR, SHOT, T3A, BatchStatistics, LabelShift, Stream, Tent
+from shiftsweep.trainables.adaptation import EATA, SAR, SHOT, T3A, BatchStatistics, LabelShift, PseudoCal, Stream, Tent
 from shiftsweep.trainables.adaptation.base import Source
 from shiftsweep.trainables.adaptation.entropy_minimisation import _below_the_top
 from shiftsweep.trainables.adaptation.label_shift import by_bbse, by_em
@@ -285,6 +285,34 @@ def test_label_shift_reaches_the_target_s_true_posterior_from_a_miscalibrated_ne
     LabelShift(estimator=estimator).adapt(network, stream)
     found = network(torch.tensor(inputs))[0].softmax(1).detach().numpy()
     assert np.abs(found - softmax(exact + np.log(shares), axis=1)).mean() < 0.01
+
+
+@pytest.mark.parametrize("blend", ["inputs", "features"])
+def test_pseudocal_fits_a_temperature_on_blends_of_different_predicted_classes(blend):
+    network, stream, hand = normed_network(), stream_of(), ByHand()
+    network.body = nn.Tanh()
+    blends, labels = [], []
+    for inputs in batches(stream):
+        classes = (np.tanh(inputs) @ hand.weight.T + hand.bias).argmax(1)
+        for row in (row for row in range(len(inputs)) if classes[row] != classes[row - 1]):
+            pair, shares = inputs[[row, row - 1]], np.array([0.65, 0.35])
+            features = np.tanh(shares @ pair) if blend == "inputs" else shares @ np.tanh(pair)
+            blends.append(features @ hand.weight.T + hand.bias)
+            labels.append(classes[row])
+
+    def nll(temperature):
+        return -log_softmax(np.array(blends) / temperature, axis=1)[range(len(labels)), labels].mean()
+
+    inputs = torch.tensor(inputs)
+    expected = network(inputs)[0].detach() / minimize_scalar(nll, bounds=(0.05, 20)).x
+    PseudoCal(blend=blend).adapt(network, stream)
+    np.testing.assert_allclose(network(inputs)[0].detach(), expected, rtol=1e-4)
+    assert stream.kept == len(labels) < stream.size
+
+
+def test_pseudocal_does_not_pass_off_blended_features_as_blended_inputs():
+    with pytest.raises(InputError, match="blend: features"):
+        PseudoCal().adapt(normed_network(), stream_of(of_features=True))
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,7 @@ from .base import Adapter, Stream, entropy
 from .entropy_minimisation import EATA, SAR, Tent
 from .label_shift import LabelShift
 from .norm_layers import BatchStatistics, train_only_norm_layers
+from .pseudocal import PseudoCal
 from .shot import SHOT
 from .t3a import T3A
 
@@ -15,6 +16,7 @@ ADAPTERS: dict[str, type[Adapter]] = {
     "t3a": T3A,
     "shot": SHOT,
     "label_shift": LabelShift,
+    "pseudocal": PseudoCal,
 }
 
 __all__ = [
@@ -26,6 +28,7 @@ __all__ = [
     "Adapter",
     "BatchStatistics",
     "LabelShift",
+    "PseudoCal",
     "Stream",
     "Tent",
     "entropy",

@@ -65,6 +65,8 @@ class Stream:
     classes: int
     seed: int
     source: Source = field(default_factory=lambda: Source(None, list))
+    of_features: bool = False
+    """The inputs are a frozen backbone's features, and the network is only what was trained on them."""
     kept: int | None = None
     """A method that learns only from some inputs counts them here, so that a run can say if it learned from none."""
 

@@ -28,13 +28,16 @@ class Adapting:
     evaluator: Evaluator
     """Of the trained network, which stays as it is."""
     classes: int
+    of_features: bool
+    """As in `Stream`."""
 
     def stream(self, parts: Sequence[Examples], seed: int, source: Source | None = None) -> Stream:
         def load(examples: Examples) -> Tensor:
             self.evaluator.heartbeat()
             return scoring_batch(examples, self.evaluator.engine.feed)
 
-        return Stream(parts, load, self.adapter.batch_size, self.classes, seed, source or Source(None, list))
+        source = source or Source(None, list)
+        return Stream(parts, load, self.adapter.batch_size, self.classes, seed, source, self.of_features)
 
     def logits(self, stream: Stream, others: Sequence[Examples] | None = None) -> list[np.ndarray]:
         """Of each part of the stream. With `others`, of those, from the network as the stream has left it."""

@@ -25,6 +25,7 @@ class NewStreams:
     record: Record
     validation: Callable[[], list[Pair]]
     """The unadapted network's saved logits, with their labels."""
+    is_frozen: bool
 
     def logits(self, evaluator: Evaluator, parts: Sequence[Examples]) -> list[np.ndarray]:
         """Of each part. Each is a stream of its own, unless the method has `reset: false`."""
@@ -32,7 +33,7 @@ class NewStreams:
             log.warning(
                 "This method adapts to batches of %d examples, and got only %d.", self.adapter.batch_size, fewest
             )
-        method = Adapting(self.adapter, evaluator, len(self.record.classes))
+        method = Adapting(self.adapter, evaluator, len(self.record.classes), self.is_frozen)
         seed = stream_seed(self.record.spec.seed, "adaptation", "new")
         groups = [[part] for part in parts] if self.adapter.reset else [list(parts)]
         streams = (method.stream(group, seed, Source(None, self.validation)) for group in groups)

@@ -101,7 +101,8 @@ def load_model(
     finally:
         rewind()
     unadapted = record.spec.parents[0] if record.spec.adapter else record.key
-    streams = NewStreams(adapter, record, cache(partial(_validation, folder, record, unadapted))) if adapter else None
+    validation = cache(partial(_validation, folder, record, unadapted))
+    streams = NewStreams(adapter, record, validation, bool(frozen_backbone(model))) if adapter else None
     return TrainedModel(record, network, Reader(form, fitted, encode=model.encode), calibrator, streams)
 
 

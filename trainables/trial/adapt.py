@@ -19,6 +19,7 @@ from ..adaptation.running import Adapting
 from ..backend.devices import NO_GPU_OPTIONS
 from ..backend.engine import Engine
 from ..metrics.groups import Pair
+from ..models.backbones import frozen_backbone
 from ..training.evaluation import Diverged, Evaluator
 from ..training.setup import Setup
 from .derivation import Derivation
@@ -83,7 +84,8 @@ class _AdaptedSplits:
 
     def __post_init__(self) -> None:
         setup, splits = self.setup, self.setup.splits
-        self._method = Adapting(_adapter(setup), self.evaluator, len(setup.data.classes))
+        is_frozen = bool(frozen_backbone(setup.spec.model))
+        self._method = Adapting(_adapter(setup), self.evaluator, len(setup.data.classes), is_frozen)
         self._validation = cache(lambda: self._scored(splits.get("id_valid", {})))
         # Every environment has its share of the first batches, which are all that a method may look at.
         environments = list(splits.get("id_valid", splits["id_train"]).values())
