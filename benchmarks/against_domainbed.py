@@ -15,7 +15,7 @@ import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from math import ceil
 from pathlib import Path
@@ -43,6 +43,8 @@ class Case:
     """If given, the runs are IRMv1 with one seed and these weights, after a warm-up of half the steps."""
     one_round: bool = False
     """DomainBed's runs all do the same work, so time only as many as there are cores, and multiply."""
+    options: dict[str, Any] = field(default_factory=dict)
+    """Further hyperparameters for DomainBed."""
 
 
 WEIGHTS = (1, 3, 10, 30, 100, 300)
@@ -52,7 +54,7 @@ CASES = {
     "mnist-weights": Case("RotatedMNIST", 6, 200, check_every=100, penalty_weights=WEIGHTS, one_round=True),
     "mnist-weights-1000": Case("RotatedMNIST", 6, 1000, check_every=100, penalty_weights=WEIGHTS, one_round=True),
     "pacs-50": Case("PACS", runs=1, steps=50, check_every=50),
-    "gpu": Case("RotatedMNIST", runs=6, steps=1000, check_every=100),
+    "gpu": Case("RotatedMNIST", runs=6, steps=5001, check_every=100),
 }
 CORES = len(os.sched_getaffinity(0))
 # The last environment is the test environment on both sides.
@@ -80,7 +82,7 @@ def ours(case: Case, folder: Path) -> float:
 def domainbed(case: Case, checkout: Path, folder: Path, copies: dict[str, Path]) -> tuple[float, float, float]:
     """Seconds in all, for one training step, and for one check. `copies` are the dataset's files, by name."""
     environment = _stage(case, folder, copies) | {"OMP_NUM_THREADS": str(max(1, CORES // case.runs))}
-    options = {"resnet18": True, "resnet50_augmix": False, "freeze_bn": True}
+    options = {"resnet18": True, "resnet50_augmix": False, "freeze_bn": True} | case.options
 
     def train(run: int) -> tuple[float, float]:
         arguments = {"data_dir": folder, "dataset": case.dataset, "test_envs": TEST_INDEX[case.dataset], "seed": run}
@@ -117,11 +119,15 @@ def _stage(case: Case, folder: Path, copies: dict[str, Path]) -> dict[str, str]:
         target = folder / name.replace("MNIST/", "MNIST/raw/").removesuffix(".gz")
         target.parent.mkdir(parents=True, exist_ok=True)
         target.write_bytes(gzip.decompress(path.read_bytes())) if path.suffix == ".gz" else target.symlink_to(path)
-    if case.dataset == "PACS":
+    (hub := folder / "hub" / "checkpoints").mkdir(parents=True)
+    if case.options.get("resnet18") is False:
+        # Random weights take as long. With each block's last scale at 0, frozen batch norm keeps them finite.
+        weights = torchvision.models.resnet50(zero_init_residual=True).state_dict()
+        torch.save(weights, hub / Path(torchvision.models.ResNet50_Weights.IMAGENET1K_V1.url).name)
+    elif case.dataset == "PACS":
         weights = torchvision.models.resnet18().state_dict() | load_file(
             ResNet18().prepare(Folders.choose()) / "weights.safetensors"
         )
-        (hub := folder / "hub" / "checkpoints").mkdir(parents=True)
         torch.save(weights, hub / Path(torchvision.models.ResNet18_Weights.IMAGENET1K_V1.url).name)
     # It imports two WILDS datasets that these cases never use.
     (wilds := folder / "wilds" / "datasets").mkdir(parents=True)

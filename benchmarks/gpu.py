@@ -1,4 +1,4 @@
-"""Every test and timing that needs a GPU, in under ten minutes, and which defaults win.
+"""The timings and tests that need a GPU, in ten minutes.
 
     python benchmarks/gpu.py [--domainbed CHECKOUT] [--out FOLDER] [--cpu] [PART ...]
 
@@ -32,14 +32,18 @@ class Part(NamedTuple):
 
 # Each is a process, so a broken CUDA context harms no other. cuDNN also keeps its choices of kernels for a process.
 PARTS = {
+    "protocol": Part("protocol", 220),
+    "domainbed_protocol": Part("protocol", 55),
+    "sweep": Part("sweeps", 90),
+    "domainbed": Part("sweeps", 55),
+    "steps": Part("timings", 60),
     "checks": Part("checks", 115),
-    "steps": Part("timings", 75),
-    "cudnn_benchmark": Part("timings", 35),
-    "cuda_graphs": Part("timings", 35),
-    "kernels": Part("kernels", 35),
-    "sweep": Part("sweeps", 110),
-    "domainbed": Part("sweeps", 180),
+    "changes": Part("timings", 180),
+    "cudnn_benchmark": Part("timings", 60),
+    "kernels": Part("kernels", 90),
 }
+ONLY_BY_NAME = ("changes", "cudnn_benchmark", "kernels")
+"""The others take ten minutes."""
 CPU_PATIENCE = 10
 """A rehearsal may run on a small or busy machine, so its budgets are this many times as long."""
 
@@ -55,6 +59,7 @@ def environment_in(scratch: Path) -> dict[str, str]:
         subprocess.run([sys.executable, "-m", "pip", *install], check=False)
     path = os.pathsep.join(filter(None, [str(package.parent), os.environ.get("PYTHONPATH")]))
     own = {"PYTHONPATH": path, "SHIFTSWEEP_CACHE": str(scratch / "cache"), "PYTHONUNBUFFERED": "1"}
+    own["TORCHINDUCTOR_CACHE_DIR"] = str(scratch / "compiled")
     return {
         name: value for name, value in os.environ.items() if name not in ("RAY_ADDRESS", "MLFLOW_TRACKING_URI")
     } | own
@@ -77,8 +82,10 @@ def run_part(name: str, deadline: float, log: Log, environment: dict[str, str]) 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"by default all: {', '.join(PARTS)}")
-    parser.add_argument("--domainbed", type=Path, metavar="CHECKOUT", help="also time DomainBed's six runs")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"by default all but the last three: {', '.join(PARTS)}"
+    )
+    parser.add_argument("--domainbed", type=Path, metavar="CHECKOUT", help="also time DomainBed")
     parser.add_argument("--out", type=Path, default=REPOSITORY / "build" / "gpu", help="default: build/gpu")
     parser.add_argument("--cpu", action="store_true", help="rehearse on the CPU, at sizes whose timings mean nothing")
     options = parser.parse_args()
@@ -86,9 +93,10 @@ def main() -> int:
         parser.error(f"there is no part {min(unknown)!r}")
     if options.domainbed and not (options.domainbed / "domainbed" / "scripts" / "train.py").is_file():
         parser.error(f"{options.domainbed} is not a checkout of DomainBed")
-    if "domainbed" in options.parts and not options.domainbed:
-        parser.error("the part domainbed needs --domainbed")
-    names = [name for name in options.parts or PARTS if name != "domainbed" or options.domainbed]
+    possible = [name for name in PARTS if options.domainbed or not name.startswith("domainbed")]
+    if lacking := set(options.parts) - set(possible):
+        parser.error(f"the part {min(lacking)} needs --domainbed")
+    names = options.parts or [name for name in possible if name not in ONLY_BY_NAME]
 
     deadline, log = time.monotonic(), Log(options.out.resolve() / "results.jsonl")
     options.out.mkdir(parents=True, exist_ok=True)

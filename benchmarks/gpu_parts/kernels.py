@@ -1,8 +1,10 @@
-"""Where a step's time goes on the card, under the defaults."""
+"""Where a step's time goes on the card, under the defaults of a long run."""
 
 from functools import partial
 
 from torch.profiler import ProfilerActivity, profile
+
+from shiftsweep.trainables.training.comparison import FIRST_COMPARED_STEPS
 
 from .context import LOG, ON_GPU
 from .log import Result
@@ -12,8 +14,8 @@ STEPS, SHOWN = 3, 8
 
 
 def kernels_of(network: str) -> Result:
-    with training(network, Change()) as trainer:
-        seconds_of(trainer.update, STEPS)
+    with training(network, Change(["compile=true"] if network == "resnet50" else [])) as trainer:
+        seconds_of(trainer.update, FIRST_COMPARED_STEPS)
         with profile(activities=[ProfilerActivity.CUDA if ON_GPU else ProfilerActivity.CPU]) as recorded:
             seconds_of(trainer.update, STEPS)
     events = [each for each in recorded.key_averages() if each.self_device_time_total or not ON_GPU]

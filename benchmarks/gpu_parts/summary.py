@@ -2,7 +2,7 @@
 
 from .log import Results
 
-DEFAULTS, DEFAULTS_AGAIN = "the defaults", "the defaults again"
+DEFAULTS, DEFAULTS_AGAIN = "the defaults, not compiled", "the same again"
 FIGURES = ("step_ms", "scoring_us")
 LEAST_NOISE = 0.05
 """A smaller difference is a tie. So is one that is smaller than that between two timings of the defaults."""
@@ -18,7 +18,8 @@ def summary(results: Results) -> str:
     heading = [f"{machine['device']}, {machine['cores']} cores, torch {machine['torch']}"]
     if machine["device"].startswith("CPU"):
         heading.append("This is a rehearsal. Its timings and verdicts say nothing about a GPU.")
-    sections = [heading, _checks(results), _timings(results), _kernels(results), _sweeps(results), _problems(results)]
+    parts = (_protocol, _sweeps, _timings, _kernels, _checks, _problems)
+    sections = [heading, *(part(results) for part in parts)]
     return "\n\n".join("\n".join(lines) for lines in sections if lines) + "\n"
 
 
@@ -52,14 +53,22 @@ def _timings(results: Results) -> list[str]:
     pairs = {column: (value, again.get(column, value)) for column, value in usual.items()}
     noise = {column: max(LEAST_NOISE, max(pair) / min(pair) - 1) for column, pair in pairs.items()}
     lines = ["A step of IRMv1 in ms, and scoring one image in microseconds:"]
-    lines.append(f"{'':26}" + "".join(f"{network + ' ' + figure.partition('_')[0]:>19}" for network, figure in usual))
+    lines.append(f"{'':28}" + "".join(f"{network + ' ' + figure.partition('_')[0]:>19}" for network, figure in usual))
     for change, own in times.items():
         ratios = {column: own[column] / usual[column] for column in usual if column in own}
         cells = [f"{own[column]:.1f} ({ratios[column]:.2f}x)" if column in own else "-" for column in usual]
         judged = verdict(list(ratios.values()), [noise[column] for column in ratios])
         shown = "" if change in (DEFAULTS, DEFAULTS_AGAIN) or not ratios else judged
-        lines.append(f"{change:26}" + "".join(f"{cell:>19}" for cell in cells) + f"  {shown}".rstrip())
-    return lines
+        lines.append(f"{change:28}" + "".join(f"{cell:>19}" for cell in cells) + f"  {shown}".rstrip())
+    peaks = {
+        case: result["peak_gb"]
+        for (_, case), result in results.items()
+        if case.startswith(DEFAULTS) and "peak_gb" in result
+    }
+    return [
+        *lines,
+        "Peak memory: " + ", ".join(f"{case.split(' / ')[1]} {peak:.1f} GB" for case, peak in peaks.items()),
+    ]
 
 
 def _kernels(results: Results) -> list[str]:
@@ -71,20 +80,32 @@ def _kernels(results: Results) -> list[str]:
     return lines
 
 
+def _protocol(results: Results) -> list[str]:
+    ours, theirs = (results.get((part, "a round"), {}) for part in ("protocol", "domainbed_protocol"))
+    if "rounds" not in ours:
+        return []
+    lines = [f"ResNet-50 under the protocol, from one evaluation to the next, through {ours['through']}:"]
+    for name, seconds in ours["rounds"].items():
+        ratio = f", {theirs['round'] / seconds:.1f} times as fast as DomainBed's ERM" if "round" in theirs else ""
+        lines.append(f"{name:8}{seconds:6.1f} s{ratio}")
+    return lines + ours["warnings"]
+
+
 def _sweeps(results: Results) -> list[str]:
     ours, theirs = (results.get((part, "to the end"), {}) for part in ("sweep", "domainbed"))
     if "seconds" not in ours:
         return []
     lines = [f"{ours['runs']} took {ours['seconds']:.0f} s to their table, through {ours['through']}."]
     if "seconds" in theirs:
+        ratio = theirs["seconds"] / ours["seconds"]
         lines.append(
-            f"DomainBed took {theirs['seconds']:.0f} s, {theirs['seconds'] / ours['seconds']:.1f} times as long."
+            f"At the rate of its first steps, DomainBed takes {theirs['seconds']:.0f} s, {ratio:.1f} times that."
         )
     elif (stopped := results.get(("domainbed", ""), {})).get("state") == "out of time":
         lines.append(
             f"DomainBed had not finished when it was stopped, about {stopped['seconds']:.0f} s after its start."
         )
-    return lines
+    return lines + ours["warnings"]
 
 
 def _problems(results: Results) -> list[str]:

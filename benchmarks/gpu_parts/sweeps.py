@@ -20,6 +20,8 @@ from .context import DOMAINBED, LOG, ON_GPU, SCRATCH
 from .log import Result
 
 CASE = CASES["gpu"] if ON_GPU else Case("RotatedMNIST", runs=2, steps=2, check_every=1)
+THEIR_STEPS = 301
+"""The rest would take minutes, so they are counted at the same rate."""
 DIGITS = 70_000 if ON_GPU else 540
 """DomainBed never starts if an environment trains on fewer digits than a batch has."""
 
@@ -30,29 +32,33 @@ def ours() -> Result:
     dataset |= {"use": f"{noise_digits.__file__}:RotatedNoise", "count": DIGITS}
     if not ON_GPU:
         dataset["resources"]["gpu"] = 0
+    found = to_the_table(SCRATCH / "ours", sweep, at_once=CASE.runs)
+    return found | {"runs": f"{CASE.runs} runs of {CASE.steps} steps"}
+
+
+def to_the_table(folder: Path, sweep: dict[str, Any], at_once: int) -> Result:
     has_both = find_spec("ray") and find_spec("mlflow")
-    seconds, records = (
-        run_sweep(SCRATCH / "ours", sweep, cold=True) if has_both else without_ray(SCRATCH / "ours", sweep)
-    )
-    assert [record.step for record in records] == [CASE.steps] * CASE.runs, "a run ended early, so the sides differ"
+    seconds, records = run_sweep(folder, sweep, cold=True) if has_both else without_ray(folder, sweep, at_once)
+    ends = {record.outcome for record in records}
+    assert ends == {"step_limit"}, f"the runs ended as {ends}, so the sides differ"
     devices = {record.provenance.device or "" for record in records}
     assert all(device.startswith("CPU") != ON_GPU for device in devices), f"the runs trained on {devices}"
     return {
         "seconds": seconds,
         "longest_run_seconds": max(record.seconds for record in records),
-        "runs": f"{CASE.runs} runs of {CASE.steps} steps",
-        "through": "Ray and MLflow" if has_both else "one --debug launch for each run, without Ray and MLflow",
+        "warnings": sorted({warning for record in records for warning in record.warnings}),
+        "through": "Ray and MLflow" if has_both else "--debug, without Ray and MLflow",
     }
 
 
-def without_ray(folder: Path, sweep: dict[str, Any]) -> tuple[float, list[Record]]:
+def without_ray(folder: Path, sweep: dict[str, Any], at_once: int) -> tuple[float, list[Record]]:
     """Launches of one sweep divide its runs among themselves."""
     folder.mkdir()
     (folder / "sweep.yaml").write_text(json.dumps(sweep))
     command = [sys.executable, "-P", "-m", "shiftsweep.sweeps", "run", "sweep.yaml", "--debug", "--no-mlflow"]
     started = time.perf_counter()
     with (folder / "output.txt").open("w") as output:
-        launches = [subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) for _ in range(CASE.runs)]
+        launches = [subprocess.Popen(command, cwd=folder, stdout=output, stderr=output) for _ in range(at_once)]
         statuses = [launch.wait() for launch in launches]
     seconds, results = time.perf_counter() - started, Results(folder / "results")
     if any(statuses):
@@ -63,8 +69,9 @@ def without_ray(folder: Path, sweep: dict[str, Any]) -> tuple[float, list[Record
 def theirs() -> Result:
     (folder := SCRATCH / "theirs").mkdir()
     # Each of its runs starts over a hundred processes to load data, so a rehearsal has one.
-    case = CASE if ON_GPU else replace(CASE, runs=1)
+    case = replace(CASE, steps=THEIR_STEPS) if ON_GPU else replace(CASE, runs=1)
     seconds, step, check = domainbed(case, DOMAINBED, folder, noise_digits.write_like_mnist(DIGITS, SCRATCH))
+    seconds += (CASE.steps - case.steps) * (step + check / CASE.check_every)
     return {"seconds": seconds, "step_ms": 1e3 * step, "check_seconds": check}
 
 

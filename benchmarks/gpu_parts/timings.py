@@ -40,23 +40,21 @@ class Workload:
 
 
 RESNET = {"model": {"use": "resnet50", "pretrained": False, "freeze_bn": True}, "augment": True, "lr": 1e-6}
+VIT = {"use": "timm", "name": "vit_base_patch16_224", "pretrained": False}
 WORKLOADS = {
     "mnist_cnn": Workload(6, (8192, 28, 28, 1), {"model": "mnist_cnn", "batch_size": 64}),
-    "resnet50": Workload(4, (512, 224, 224, 3), RESNET | {"batch_size": 32}),
+    "resnet50": Workload(4, (256, 224, 224, 3), RESNET | {"batch_size": 32}),
+    "vit_b16": Workload(4, (256, 224, 224, 3), RESNET | {"batch_size": 32, "model": VIT}),
 }
 REHEARSED = {
     "mnist_cnn": Workload(3, (20, 12, 12, 1), {"model": "mnist_cnn", "batch_size": 2}),
     "resnet50": Workload(3, (10, 16, 16, 3), RESNET | {"batch_size": 2}),
+    "vit_b16": Workload(3, (10, 16, 16, 3), RESNET | {"batch_size": 2, "model": VIT | {"img_size": 16, "depth": 1}}),
 }
 
 
 def let_cudnn_search(trainer: RunTrainer) -> None:
     torch.backends.cudnn.benchmark = True
-
-
-def unfuse_adam(trainer: RunTrainer) -> None:
-    for group in trainer.optimizer.param_groups:
-        group.update(fused=False, foreach=True)
 
 
 def swap_layout(trainer: RunTrainer) -> None:
@@ -73,18 +71,15 @@ class Change:
 
 
 CHANGES = {
-    "steps": {
-        DEFAULTS: Change(),
-        "precision: strict_float32": Change(["precision=strict_float32"]),
-        "resident_data: false": Change(["resident_data=false"]),
-        "Adam not fused": Change(adjust=unfuse_adam),
-        "the other memory layout": Change(adjust=swap_layout),
-        "precision: tf32": Change(["precision=tf32"]),
+    "steps": {DEFAULTS: Change(), "precision: float32": Change(["precision=float32"])},
+    "changes": {
         DEFAULTS_AGAIN: Change(),
-        "precision: bfloat16": Change(["precision=bfloat16"]),
+        "compile: true": Change(["compile=true"]),
+        "cuda_graphs: false": Change(["cuda_graphs=false"]),
+        "resident_data: false": Change(["resident_data=false"]),
+        "the other memory layout": Change(adjust=swap_layout),
     },
     "cudnn_benchmark": {"cudnn.benchmark": Change(adjust=let_cudnn_search)},
-    "cuda_graphs": {f"cuda_graphs: {value}": Change([f"cuda_graphs={value}"]) for value in ("false", "true")},
 }
 
 
@@ -119,13 +114,20 @@ def steady_seconds_of(work: Callable[[], object]) -> float:
 
 @contextmanager
 def training(network: str, change: Change) -> Iterator[RunTrainer]:
-    [(_, job)] = table1_jobs(Results(SCRATCH / "timings"), *change.settings, preset=sweep_file(network))
+    # Or `auto` might begin to compile while it is timed.
+    settings = ["compile=false", *change.settings]
+    [(_, job)] = table1_jobs(Results(SCRATCH / "timings"), *settings, preset=sweep_file(network))
     device, setup, options = take_device(ON_GPU), job.set_up(), job.gpu_options if ON_GPU else NO_GPU_OPTIONS
     if ON_GPU:
         torch.cuda.reset_peak_memory_stats()
     with running(setup.network, device, setup.precision, setup.chunk, 1, options) as engine:
-        change.adjust(trainer := trainer_for(setup, engine))
+        change.adjust(trainer := trainer_for(setup, engine, warn=_fail))
         yield trainer
+
+
+def _fail(warning: str) -> None:
+    """The figure would be of another path than its name says."""
+    raise RuntimeError(warning)
 
 
 def measure(network: str, change: Change) -> Result:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Any, Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from ..core.errors import InputError
 from ..core.streams import stream, stream_seed
 from ..inputs import DEFAULT_AUGMENTATION, Augmentation
 from ..storage.streaming import StreamedInputs
-from .augment import Augmenter, apply_augmentation, draw_augmentation, join_draws
+from .augment import Augmenter, Draw, apply_augmentation, draw_augmentation, join_draws
 from .features import in_cached_views
 from .feed import Feed, send
 from .samplers import Part, Sampler
@@ -95,13 +96,18 @@ def scoring_batch(examples: Examples, feed: Feed) -> Tensor:
         # An image's views are independent draws, so taking them in turn is as good as drawing one.
         return feed(in_cached_views(examples, examples.contents + stream_seed(seed, "scoring") % 2**16))
     inputs = feed(examples)
-    # A stream for each image, so that its score depends on neither the batch nor the order.
     height, width = inputs.shape[2:]
     draws = [
-        draw_augmentation(stream(seed, "scoring", name), 1, height, width, examples.scoring_augmentation)
-        for name in examples.contents.tolist()
+        _scoring_draw(seed, name, height, width, examples.scoring_augmentation) for name in examples.contents.tolist()
     ]
     return apply_augmentation(inputs, join_draws(draws)).contiguous(memory_format=torch.channels_last)
+
+
+# Every evaluation needs the same ones, and drawing one takes longer than a GPU takes to score its image.
+@lru_cache(maxsize=2**14)
+def _scoring_draw(seed: int, name: int, height: int, width: int, augmentation: Augmentation) -> Draw:
+    """A stream for each image, so that its score depends on neither the batch nor the order."""
+    return draw_augmentation(stream(seed, "scoring", name), 1, height, width, augmentation)
 
 
 def training_batch(
