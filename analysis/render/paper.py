@@ -35,7 +35,7 @@ def as_latex(summary: Summary, layout: str, label: str, compare: bool, with_note
     if summary.estimates:
         grid = estimate_grid(summary.estimates, summary.view.environments)
         key = next(worded(note) for note in summary.notes if note.code == "estimates")
-        text = f"Test accuracy, and its estimates without test labels. {key}"
+        text = " ".join(["Test accuracy, and its estimates without test labels.", key, *legend(summary, [grid])])
         blocks.append(table_floats([grid], text, "", f"{label}:estimates"))
     if with_notes:
         blocks += [

@@ -60,7 +60,8 @@ class _Sentences:
             yield f"The best is {_name(best)}: {self._size(best)}{' before correction' * _excludes_zero(best)}."
         if ruled_out is not None:
             size = f" of more than {self._numbers([ruled_out])[0]}{self.unit}" * (ruled_out > 0)
-            yield f"An improvement{size} is ruled out."
+            has_untested = any(gap.outcome in WITHOUT_INTERVAL for gap in self.gaps)
+            yield f"An improvement{size} is ruled out{' for ' + self._those(unsure) if has_untested else ''}."
         if worse:
             yield from self._significant(worse[::-1], "is worse than", "is", "are")
         for outcome, why in WITHOUT_INTERVAL.items():
@@ -76,6 +77,9 @@ class _Sentences:
 
     def _with(self, outcome: Outcome) -> list[Gap]:
         return [gap for gap in self.gaps if gap.outcome == outcome]
+
+    def _those(self, gaps: list[Gap]) -> str:
+        return _name(gaps[0]) if len(gaps) == 1 else "those"
 
     def _count(self, gaps: list[Gap]) -> str:
         return counted(len(gaps), "comparison" if any(gap.place for gap in gaps) else "method")

@@ -158,7 +158,7 @@ def _scored_at(rule: StepRule) -> str:
         return "end when SWAD's window closes, or else at their last step"
     if not rule.metric:
         return "are scored at their last step"
-    every = f" (every {rule.every} steps)" * bool(rule.every)
+    every = " (every step)" if rule.every == 1 else f" (every {rule.every} steps)"
     if rule.kind == "best":
         check = f"their best check{every} by {rule.metric}"
     else:

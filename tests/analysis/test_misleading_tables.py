@@ -244,7 +244,7 @@ def test_no_difference_is_not_said_of_a_column_that_could_not_be_tested(tmp_path
         "IRMv1": "not significant",
         "CORAL": "one seed",
     }
-    assert "CORAL: +30.0, not tested" in flat(table(results))
+    assert "is ruled out for IRMv1. CORAL: +30.0, not tested" in flat(table(results))
 
 
 def test_an_average_s_accuracy_is_not_tested_against_its_own_scaled_copy(tmp_path):
