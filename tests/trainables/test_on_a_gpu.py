@@ -173,7 +173,7 @@ def test_a_resnet_with_frozen_batch_norm(compare, graphs):
 
 @pytest.mark.parametrize("name", ["IRMv1", "DANN"])
 def test_a_compiled_network_in_mixed_precision(tmp_path, name):
-    settings = (CNN, "augment=true", "model.dropout=0.2", "precision=auto")
+    settings = (CNN, "augment=true", "model.dropout=0.2", "precision=bfloat16")
     [job] = jobs_of(tmp_path, sweep_of(name), *THREE_ENVIRONMENTS, *SHORT, *settings, "lr=1e-3")[1]
     device = devices.take_device(ON_GPU)
     ours, warnings, _ = moved(job, devices.GpuOptions(cuda_graphs=True, compile=True), device)
