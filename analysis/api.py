@@ -17,10 +17,11 @@ from ..trainables.store.results import Results
 from .render.estimates import estimates_json
 from .render.table import cells_json, prose_json
 from .summary.columns import Column, assignments, read_columns
-from .summary.ids import DataAtHand, Ids, NoIds, read_ids
+from .summary.ids import NoIds, read_ids
 from .summary.launches import choose_launch, choose_launches, not_found
 from .summary.rows import true_value
-from .summary.runs import ScoredRun, has_logits, read_logits
+from .summary.run_data import DataAtHand
+from .summary.runs import Ids, ScoredRun, has_logits, read_logits
 from .summary.scoring import Scorer
 from .summary.summarize import View, summarize
 

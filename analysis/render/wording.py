@@ -289,7 +289,7 @@ def _values(values: Iterable[tuple[str, Any]]) -> str:
     return ", ".join(f"{name}={text(value)}" for name, value in values)
 
 
-def _chosen(name: str, setting: Mapping[str, str], among: int | None, steps: Sequence[int]) -> str:
+def _chosen(name: str, setting: Mapping[str, str], among: int, steps: Sequence[int]) -> str:
     clauses = [_values(setting.items()) + (f" (best of {among})" if among else " (by search)")] * bool(setting)
     if steps:
         clauses.append(f"steps {', '.join(map(str, steps))}" if len(set(steps)) > 1 else f"step {steps[0]}")

@@ -13,8 +13,8 @@ from PIL import Image
 from ..render.entries import EMPTY, Entry, Grid, Heading
 from ..render.phrases import listed
 from ..summary.columns import Column, short_names, without_added
-from ..summary.ids import DataAtHand
 from ..summary.rows import SPLIT_TITLES
+from ..summary.run_data import DataAtHand
 from ..summary.runs import SplitEnv
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice, chosen_data, chosen_environments, runs_with_logits

@@ -10,8 +10,9 @@ from scipy.special import expit, logsumexp
 
 from ...trainables.metrics.blocks import row_blocks
 from ...trainables.store.results import Results
-from ..summary.ids import DataAtHand, Ids, NoIds, read_ids
-from ..summary.runs import ScoredRun, SplitEnv, read_logits
+from ..summary.ids import NoIds, read_ids
+from ..summary.run_data import DataAtHand
+from ..summary.runs import Ids, ScoredRun, SplitEnv, read_logits
 
 
 def top_log_odds(logits: np.ndarray) -> np.ndarray:

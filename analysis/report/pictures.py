@@ -12,7 +12,8 @@ from ...datasets import inputs
 from ...datasets.core.errors import InputError
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
-from ..summary.ids import DataAtHand, dataset_of, read_ids
+from ..summary.ids import read_ids
+from ..summary.run_data import DataAtHand, dataset_of, splits_again
 from ..summary.runs import Labels, ScoredRun, SplitEnv, read_labels, read_run
 from .mistakes import Mistake, Place
 
@@ -58,8 +59,6 @@ class Pictures:
 
     def _of_trained(self, mistakes: list[Mistake]) -> Images:
         """By row and not by id, since the files may have been renamed, even to one another's names."""
-        from ..summary.resplit import splits_again
-
         if not self._may_show(run := mistakes[0].run):
             return {}
         labels, error = self._labels(run), InputError("it does not give the stored labels in their order")

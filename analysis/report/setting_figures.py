@@ -55,7 +55,9 @@ def _has_two_values(curves: _Curves) -> bool:
 
 def _setting_curves(summary: Summary, choice: FigureChoice) -> Iterator[_Curves]:
     shown = defaultdict(list, by_data(without_added(summary.columns)))
-    for data, columns in by_data(column for column in summary.all_settings if not (column.searched or column.left_out)):
+    for data, columns in by_data(
+        column for column in summary.all_settings if not (column.selection.searched or column.left_out)
+    ):
         baseline = next((column for column in shown[data] if summary.baseline in (column.method, column.title)), None)
         for name in dict.fromkeys(name for column in columns for name in column.setting if name != DRAW):
             swept = [

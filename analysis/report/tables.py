@@ -55,7 +55,7 @@ def _run_grid(column: Column, cells: list[Cell]) -> Grid:
         ("State", [run.state.value for run in runs]),
         ("Step", [EMPTY if run.step is None else str(run.step) for run in runs]),
     ]
-    settings = {choice.seed: choice.setting for choice in column.choices}
+    settings = {choice.seed: choice.setting for choice in column.selection.trials}
     for name in dict.fromkeys(name for setting in settings.values() for name in setting):
         rows.append((name, [settings.get(run.seed, {}).get(name, EMPTY) for run in runs]))
     for cell in cells:

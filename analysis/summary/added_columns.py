@@ -9,12 +9,13 @@ from ...trainables.store.files import ResultsError
 from . import kept_scores
 from .columns import ENSEMBLE, Column, ColumnKey, grouped, unique
 from .ensembles import Ensemble, shared_examples
-from .ids import DataAtHand
 from .launches import not_found
 from .notes import DETAIL, METHOD, WARNING, Note, naming, note, per_column, span
-from .runs import class_counts, has_logits
+from .run_data import DataAtHand
+from .runs import has_logits
 from .scoring import Scorer
 from .selection import ORACLE
+from .splits import class_counts
 
 NO_VALIDATION = "there is no ID-Valid to fit it on"
 NO_LOGITS = "its runs have no saved logits"
@@ -106,7 +107,7 @@ def _add_ensembles(found: AllColumns, sources: list[Column], scorer: Scorer, dat
     saved = [run for run in sources[0].usable if has_logits(scorer.results, run)]
     # An imported seed that repeats another would make the ensemble look steadier than it is.
     members = list({run.imported.digest if run.imported else run.key: run for run in reversed(saved)}.values())[::-1]
-    if any(choice.rule == ORACLE for choice in sources[0].choices):
+    if sources[0].selection.rule == ORACLE and sources[0].selection.trials:
         obstacle = "the oracle chose each seed's draw on test examples that the other seeds report"
     elif len(sources[0].usable) < 2:
         obstacle = "fewer than two of its seeds ended as planned"

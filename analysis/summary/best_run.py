@@ -10,7 +10,7 @@ from ...trainables.metrics import parse_metric
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
-from .columns import Column, assignments, grouped, read_columns, soup_of, titled, unique
+from .columns import Column, Selection, assignments, grouped, read_columns, soup_of, titled, unique
 from .launches import choose_launch, not_found
 from .runs import ScoredRun, step_metric
 from .selection import LEAVE_ONE_OUT, TRAINING_DOMAIN, select
@@ -42,7 +42,7 @@ def best_run(results: Results, name: str) -> str:
     chosen = settings[0]
     if len(runs) > 1 and not soup_of(chosen) and not launch.imported_from:
         # Leave-one-out reads its extra runs too.
-        among = [replace(each, select=None) for each in settings + [each for each in columns if each.left_out]]
+        among = [each.without_own_rule() for each in settings + [each for each in columns if each.left_out]]
         [chosen] = select(results, launch, among, rule, None)[1]
     run = _best_seed(results, launch, chosen, metric)
 
@@ -86,7 +86,7 @@ def _choices(launch: Launch, found: list[Column], columns: list[Column]) -> list
 
 def _rule_and_metric(launch: Launch, column: Column) -> tuple[str, str]:
     """What chooses the setting, and what chooses the seed."""
-    asked = column.select or launch.select or (launch.search.metric if launch.search else None)
+    asked = column.selection.rule or launch.select or (launch.search.metric if launch.search else None)
     if asked and parse_metric(asked).split in ("id_valid", "ood_valid"):
         return asked, asked
     if asked not in (None, TRAINING_DOMAIN, LEAVE_ONE_OUT):
@@ -96,7 +96,7 @@ def _rule_and_metric(launch: Launch, column: Column) -> tuple[str, str]:
 
 def _best_seed(results: Results, launch: Launch, column: Column, metric: str) -> ScoredRun:
     """Each seed is ranked as if it were a setting. One that missed its threshold comes last."""
-    seeds = [replace(column, runs=(run,), select=None) for run in column.runs]
+    seeds = [replace(column, runs=(run,), selection=Selection()) for run in column.runs]
     [best] = select(results, launch.model_copy(update={"protocol": None}), seeds, metric, None)[1]
     if not best.scored:
         raise ResultsError(f"no trial of {column.name} has a run to choose yet. See `shiftsweep status`.")
@@ -108,7 +108,7 @@ def _caveats(launch: Launch, column: Column, run: ScoredRun) -> Iterator[str]:
         yield "None of its runs passed the threshold of `stop`."
     if run.record and run.step not in (None, run.record.step):
         yield f"The rule chose its step {run.step}, but its weights are those of step {run.record.step}."
-    searched_by = launch.search and column.searched and (column.select or launch.search.metric)
+    searched_by = column.selection.rule if column.selection.searched else None
     for what, metric in {"step": run.spec and step_metric(run.spec, None), "setting": searched_by}.items():
         if metric and metric.startswith("ood_test/"):
             yield f"In training, its {what} was chosen on test data, by {metric}."

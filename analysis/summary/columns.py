@@ -58,13 +58,6 @@ class ColumnKey(NamedTuple):
     ensemble: bool
 
 
-class Selection(NamedTuple):
-    """How a column's setting was chosen."""
-
-    metric: str
-    among: tuple["Column", ...]
-
-
 @dataclass(frozen=True)
 class TrialChoice:
     """The draw that one trial of a protocol selected."""
@@ -76,8 +69,24 @@ class TrialChoice:
     of: int
     """All of the trial's draws."""
     diverged: bool
-    rule: str
-    """One of the protocol's, or a metric."""
+
+
+@dataclass(frozen=True)
+class Selection:
+    """How a column's setting is chosen: by a search, among a sweep's settings, or by each trial of a protocol."""
+
+    rule: str | None = None
+    """A metric, or one of a protocol's rules. Until it has chosen, None stands for the sweep's."""
+    searched: bool = False
+    """The setting won an adaptive search."""
+    among: tuple["Column", ...] = ()
+    """The settings of which it is the best. Empty if it was the only one."""
+    trials: tuple[TrialChoice, ...] = ()
+    """Each that had something to choose from. The column's runs then differ in their settings."""
+
+    @property
+    def chose_setting(self) -> bool:
+        return self.searched or bool(self.among)
 
 
 @dataclass(frozen=True)
@@ -93,16 +102,10 @@ class Column:
     """One of CALIBRATORS, which each run fits on its id_valid."""
     ensemble: bool = False
     """It is one model, whose members are its runs."""
-    selection: Selection | None = None
-    searched: bool = False
-    """The setting won an adaptive search."""
+    selection: Selection = Selection()
     is_average: bool = False
     """The mean over held-out environments, or with no `held_out` over datasets. Its runs only stand for the seeds."""
-    choices: tuple[TrialChoice, ...] = ()
-    """Under a protocol, for each trial that had something to choose from. Its runs then differ in their settings."""
     left_out: tuple[str, ...] = ()
-    """As in `PlannedRun`."""
-    select: str | None = None
     """As in `PlannedRun`."""
 
     @cached_property
@@ -137,8 +140,8 @@ class Column:
 
     @property
     def title(self) -> str:
-        """A selected setting is named in the caption instead."""
-        return titled(self.method, {} if self.selection or self.searched else self.setting)
+        """A selected setting is named in the notes instead."""
+        return titled(self.method, {} if self.selection.chose_setting else self.setting)
 
     @property
     def name(self) -> str:
@@ -189,6 +192,10 @@ class Column:
     @cached_property
     def changed_code(self) -> tuple[str, ...]:
         return tuple(sorted({module for run in self.runs for module in run.changed_code}))
+
+    def without_own_rule(self) -> "Column":
+        """A search has already chosen, so its winner keeps its rule."""
+        return self if self.selection.searched else replace(self, selection=Selection())
 
     def shares_runs_with(self, other: "Column") -> bool:
         """The two differ at most by a calibrator, or in that one is an ensemble."""
@@ -241,9 +248,10 @@ def read_columns(results: Results, launch: Launch) -> list[Column]:
     columns: dict[ColumnKey, tuple[Column, list[ScoredRun]]] = {}
     for run in launch.runs:
         if not run.searching:
-            searched = (run.dataset, run.algorithm) in searches
+            search = launch.search if (run.dataset, run.algorithm) in searches else None
+            selection = Selection(run.select or (search.metric if search else None), searched=bool(search))
             labels = run.dataset, run.variant, run.held_out, run.algorithm, run.setting
-            column = Column(*labels, searched=searched, left_out=tuple(run.left_out), select=run.select)
+            column = Column(*labels, selection=selection, left_out=tuple(run.left_out))
             _, runs = columns.setdefault(column.key, (column, []))
             scored = read_run(results, run)
             # An imported spec lacks most of what a caption would say of ours, and a default must not fill that in.

@@ -344,7 +344,7 @@ def _other_settings(pairs: list[tuple[Cell, Cell]]) -> Iterator[Note]:
 
 def _differing_settings(column: Column, base: Column) -> list[str]:
     # Under a protocol, each trial chose settings of its own, and those that the file gives are listed as departures.
-    if not (column.spec and base.spec) or any(DRAW in each.setting or each.choices for each in (column, base)):
+    if not (column.spec and base.spec) or any(DRAW in each.setting or each.selection.trials for each in (column, base)):
         return []
     # A soup has no settings of its own.
     if soup_of(column) or soup_of(base):

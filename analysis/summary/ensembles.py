@@ -21,10 +21,11 @@ from ..stats.decisions import p_values
 from ..stats.ensembles import MIN_JACKKNIFE, agreement, mean_prediction, pseudo_values
 from .columns import Column, ColumnKey, grouped, short_names
 from .decisions import validation_scores
-from .ids import DataAtHand, Ids, NoIds, mixes_classes, only_counts_rows, read_ids
+from .ids import NoIds, mixes_classes, only_counts_rows, read_ids
 from .notes import DETAIL, KEY, Note, note, span
 from .rows import Row
-from .runs import Logits, ScoredRun, read_attributes, read_logits
+from .run_data import DataAtHand
+from .runs import Ids, Logits, ScoredRun, read_attributes, read_logits
 from .scoring import Scorer, merged
 
 Arrays = dict[str, dict[str, np.ndarray]]

@@ -11,8 +11,8 @@ from ...trainables.store.files import ResultsError
 from ..stats.estimates import estimate_accuracy
 from .columns import Column, grouped, short_names
 from .ensembles import held_out, shared_examples
-from .ids import DataAtHand
 from .notes import DETAIL, KEY, WARNING, Note, naming, note
+from .run_data import DataAtHand
 from .runs import ScoredRun, has_logits
 from .scoring import Scorer
 

@@ -20,10 +20,12 @@ from ...trainables.store.files import ResultsError
 from ...trainables.store.records import StoredSpec
 from ...trainables.store.results import Results
 from .columns import Column, DataKey, by_data
-from .ids import DataAtHand, Ids, id_texts, read_ids, telling_orders
+from .ids import id_texts, read_ids, telling_orders
 from .notes import WARNING, Note, naming
 from .rows import Reduction, Row
-from .runs import Labels, ScoredRun, class_counts, read_labels
+from .run_data import DataAtHand
+from .runs import Ids, Labels, ScoredRun, read_labels
+from .splits import class_counts
 
 TESTED = "ood_test"
 

@@ -17,9 +17,10 @@ from ..stats.calibration import Estimator
 from .cells import Cell, CellKey, SeedValue
 from .columns import Column, distinct_columns, unique
 from .comparisons import Comparison
-from .ids import DataAtHand, id_texts, order_digest, read_ids, telling_orders
+from .ids import id_texts, order_digest, read_ids, telling_orders
 from .notes import DETAIL, KEY, Note, note
 from .rows import Reduction, Row
+from .run_data import DataAtHand
 from .runs import Logits, ScoredRun, divided, read_attributes
 
 Interval = tuple[float, float]

@@ -1,7 +1,6 @@
 """One run as a table sees it, with its saved logits and labels by split and environment."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -25,6 +24,8 @@ Logits = dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]
 SplitEnv = tuple[str, str]
 Labels = dict[str, dict[str, np.ndarray]]
 """Split, then environment, then labels (n,)."""
+Ids = dict[str, dict[str, np.ndarray]]
+"""Split, then environment, then each example's id (n,): paths as text, or row numbers."""
 TopLabels = dict[str, dict[str, tuple[np.ndarray, np.ndarray]]]
 """Split, then environment, then each example's top confidence (n,) and whether that prediction is right (n,)."""
 
@@ -204,6 +205,16 @@ def read_labels(results: Results, run: ScoredRun) -> Labels:
     }
 
 
+def saved_ids(results: Results, run: ScoredRun) -> Ids | None:
+    arrays = results.predictions(run.key, ending="/ids") if results.has(run.key, RunFile.PREDICTIONS) else {}
+    return ids_in(arrays, run) if arrays else None
+
+
+def ids_in(arrays: Mapping[str, np.ndarray], run: ScoredRun) -> Ids:
+    splits = by_environment(run.scores)
+    return {split: {env: arrays[f"{split}/{env}/ids"] for env in envs} for split, envs in splits.items()}
+
+
 def read_attributes(results: Results, run: ScoredRun) -> dict[str, list[np.ndarray]]:
     """For each split, the attributes in each of its environments. Empty for data without groups."""
     if not run.attributes:
@@ -240,20 +251,6 @@ def with_attributes(results: Results, run: ScoredRun, top_labels: TopLabels) -> 
 
 def top_labels_of(logits: Logits) -> TopLabels:
     return {split: {env: top_label(*pair) for env, pair in envs.items()} for split, envs in logits.items()}
-
-
-def class_counts(results: Results, run: ScoredRun) -> ClassCounts | None:
-    """An older record lacks them, and then they are counted in the saved labels."""
-    counts = run.record.class_counts if run.record else None
-    if counts is not None or not run.classes:
-        return counts
-    with suppress(ResultsError, KeyError):
-        saved, classes = results.predictions(run.key, ending="/labels"), len(run.classes)
-        return {
-            split: {env: np.bincount(saved[f"{split}/{env}/labels"], minlength=classes).tolist() for env in envs}
-            for split, envs in by_environment(run.scores).items()
-        }
-    return None
 
 
 def _prefix(run: ScoredRun) -> str:

@@ -144,7 +144,7 @@ def select(
 def _best_setting(scorer: Scorer, launch: Launch, metric: str, settings: list[Column]) -> Column:
     if len(settings) == 1:
         return settings[0]
-    metric = settings[0].select or metric
+    metric = settings[0].selection.rule or metric
 
     def best_of(columns: Sequence[Column]) -> int:
         # They are numbered downwards, so that the first wins a tie.
@@ -160,7 +160,7 @@ def _best_setting(scorer: Scorer, launch: Launch, metric: str, settings: list[Co
         # The training is chosen without adaptation, so that the row stays on the checkpoint of the plain row.
         trainings = list(grouped((_training_of(column), column) for column in settings).values())
         candidates = trainings[best_of([_before_adaptation(scorer.results, launch, each) for each in trainings])]
-    return replace(candidates[best_of(candidates)], selection=Selection(metric, tuple(settings)))
+    return replace(candidates[best_of(candidates)], selection=Selection(metric, among=tuple(settings)))
 
 
 def _training_of(column: Column) -> tuple[tuple[str, str], ...]:
@@ -246,10 +246,13 @@ class _Trials:
     def choose(self, draws: list[Column]) -> Column:
         """The column that holds the run and step that each trial selected."""
         first, trials = draws[0], grouped((run.seed, (draw, run)) for draw in draws for run in draw.runs)
-        selector = _Selector(self.results, replace(self.rule, name=first.select or self.rule.name), self.extras)
+        rule = replace(self.rule, name=first.selection.rule or self.rule.name)
+        selector = _Selector(self.results, rule, self.extras)
         runs, choices = zip(*(selector.select(seed, trials.get(seed, [])) for seed in self.seeds), strict=True)
         setting = {DRAW: first.setting[DRAW]} if self.by_draw else {}
-        return replace(first, setting=setting, runs=runs, choices=tuple(filter(None, choices)))
+        return replace(
+            first, setting=setting, runs=runs, selection=Selection(rule.name, trials=tuple(filter(None, choices)))
+        )
 
 
 class _Selector:
@@ -271,7 +274,7 @@ class _Selector:
             return lost, None
         setting, run = by_number[chosen.draw]
         among = len({candidate.draw for candidate in candidates})
-        choice = TrialChoice(seed, setting.setting, among, len(draws), run.state == RunState.DIVERGED, self.rule.name)
+        choice = TrialChoice(seed, setting.setting, among, len(draws), run.state == RunState.DIVERGED)
         return self._at_step(run, chosen.step), choice
 
     def _draw(self, number: int, setting: Column, run: ScoredRun) -> Draw:
@@ -389,20 +392,19 @@ def _choices_in(rule: Note) -> Iterator[tuple[str, str]]:
 
 
 def chose_on(split: str, column: Column, sweep: SweepPart, at: str | None) -> bool:
-    names = [column.spec and step_metric(column.spec, at), column.selection and column.selection.metric]
+    names = [column.spec and step_metric(column.spec, at), column.selection.rule if column.selection.among else None]
     if soup := soup_of(column):
         names += [soup.metric, *step_metrics_in(column, sweep.all_settings)]
     # A search's winner trains on fresh seeds, but those draw other examples only for a split held out at random.
     is_fixed = split == "ood_valid" or any(split in run.official_splits for run in column.runs)
-    if column.searched and sweep.launch.search and is_fixed:
-        names.append(column.select or sweep.launch.search.metric)
+    if column.selection.searched and is_fixed:
+        names.append(column.selection.rule)
     return any(name.startswith(f"{split}/") for name in names if name)
 
 
-def _by_rule(chosen: list[tuple[str, Column]]) -> Iterator[tuple[str, list[Column], list[str]]]:
+def _by_rule(every: list[Column]) -> Iterator[tuple[str | None, list[Column], list[str]]]:
     """Each rule or metric that chose, with its columns, and with their names if there are several rules."""
-    every = [column for _, column in chosen]
-    for rule, members in grouped(chosen).items():
+    for rule, members in grouped((column.selection.rule, column) for column in every).items():
         yield rule, members, short_names(members, every) if len(members) < len(every) else []
 
 
@@ -411,8 +413,8 @@ def _is_provisional(settings: Iterable[Column]) -> bool:
 
 
 def _setting_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
-    for metric, members, names in _by_rule([(each.selection.metric, each) for each in columns if each.selection]):
-        among = [setting for column in members if column.selection for setting in column.selection.among]
+    for metric, members, names in _by_rule([each for each in columns if each.selection.among]):
+        among = [setting for column in members for setting in column.selection.among]
         oracle_steps = any(each.spec and reads_test(step_metric(each.spec, at)) for each in among)
         provisional = _is_provisional(among)
         if provisional:
@@ -426,13 +428,13 @@ def _setting_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
             oracle_steps=oracle_steps,
             provisional=provisional,
         )
-    if ranked := [each for each in columns if each.selection and len(set(map(_seeds_lost, each.selection.among))) > 1]:
+    if ranked := [each for each in columns if len(set(map(_seeds_lost, each.selection.among))) > 1]:
         yield note("ranked_by_seeds", METHOD, ranked)
 
 
 def _search_notes(results: Results, sweep: SweepPart) -> Iterator[Note]:
     if search := sweep.launch.search:
-        winners = [(column.select or search.metric, column) for column in sweep.columns if column.searched]
+        winners = [column for column in sweep.columns if column.selection.searched]
         for metric, members, names in _by_rule(winners):
             yield note("search_rule", METHOD, members, metric=metric, names=names, trials=search.trials)
     shown = grouped(((column.dataset, column.algorithm, column.held_out), column) for column in sweep.columns)
@@ -449,9 +451,9 @@ def _search_notes(results: Results, sweep: SweepPart) -> Iterator[Note]:
 
 def _trial_notes(sweep: SweepPart, cells: Sequence[Cell]) -> Iterator[Note]:
     columns = sweep.columns
-    if selected_on := sweep.selected_on:
-        for rule, members, names in _by_rule([(each.select or selected_on, each) for each in without_soups(columns)]):
-            draws = span(choice.among for column in columns for choice in column.choices if choice.rule == rule)
+    if sweep.selected_on:
+        for rule, members, names in _by_rule(without_soups(columns)):
+            draws = span(choice.among for column in members for choice in column.selection.trials)
             yield note("trial_rule", METHOD, members, rule=rule, names=names, draws=draws)
     else:
         yield note("every_draw", METHOD)
@@ -463,7 +465,7 @@ def _trial_notes(sweep: SweepPart, cells: Sequence[Cell]) -> Iterator[Note]:
 
     def trials(column: Column) -> list[tuple[TrialChoice, ScoredRun]]:
         runs = {run.seed: run for run in column.runs}
-        return [(choice, runs[choice.seed]) for choice in column.choices]
+        return [(choice, runs[choice.seed]) for choice in column.selection.trials]
 
     def seeds_where(applies: Callable[[TrialChoice, ScoredRun], bool]) -> list[tuple[Column, list[int]]]:
         return [(each, [choice.seed for choice, run in trials(each) if applies(choice, run)]) for each in columns]

@@ -126,10 +126,10 @@ def _choices(columns: Sequence[Column], swept: Mapping[str, list[str]]) -> Itera
         yield note("same_step", DETAIL, step=distinct.pop())
     for column in columns:
         runs, names = {run.seed: run for run in column.runs}, swept.get(column.algorithm, [])
-        if trials := [_trial(runs[each.seed], each.setting, names) for each in column.choices]:
+        if trials := [_trial(runs[each.seed], each.setting, names) for each in column.selection.trials]:
             yield note("chosen_by_trial", SETTING, [column], name=column.name, trials=trials)
             continue
-        setting = dict(column.setting) if column.selection or column.searched else {}
+        setting = dict(column.setting) if column.selection.chose_setting else {}
         if (own := [] if is_one_step or column.is_zero_shot else steps[column.key]) or setting:
-            among = len(column.selection.among) if column.selection else None
+            among = len(column.selection.among)
             yield note("chosen", SETTING, [column], name=column.name, setting=setting, among=among, steps=own)

@@ -10,8 +10,9 @@ import numpy as np
 from ...trainables.store.records import StoredSpec
 from ...trainables.store.results import Results
 from .columns import Column, distinct_columns, grouped, shifts_of, short_names, unique
+from .migration import counted_classes
 from .notes import DETAIL, KEY, MAX_LISTED, WARNING, Note, naming, note, span
-from .runs import ClassCounts, ScoredRun, class_counts
+from .runs import ClassCounts, ScoredRun
 
 Where = str | tuple[int, int]
 """A test environment, or the mean over so many of so many."""
@@ -26,6 +27,11 @@ class Guess(NamedTuple):
     percent: float
     one_of: tuple[int, int] | None = None
     """It stands for so many of so many environments."""
+
+
+def class_counts(results: Results, run: ScoredRun) -> ClassCounts | None:
+    counts = run.record.class_counts if run.record else None
+    return counted_classes(results, run) if counts is None and run.classes else counts
 
 
 def split_notes(columns: Sequence[Column]) -> Iterator[Note]:

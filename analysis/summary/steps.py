@@ -54,7 +54,7 @@ def _penalty_weights(columns: Sequence[Column]) -> list[Note]:
     found = [
         (column, sorted(weights))
         for column in columns
-        if column.spec and column.spec.warmup_steps and not column.choices
+        if column.spec and column.spec.warmup_steps and not column.selection.trials
         if (weights := {run.penalty_weight for run in column.usable if run.penalty_weight is not None})
     ]
     by_title = {column.title: weights for column, weights in found}

@@ -43,7 +43,6 @@ from .domainbed import SOURCE, protocol_notes, published_under
 from .ensembles import Ensemble, ensemble_notes
 from .estimates import Estimates, estimate_columns
 from .examples import ExampleIndex
-from .ids import DataAtHand
 from .intervals import ExampleIntervals
 from .joins import Join, join, join_notes
 from .launches import not_found, overrides_of, sweeps_of
@@ -51,6 +50,7 @@ from .measures import measure_notes
 from .notes import KEY, Note, across_sweeps, note, span
 from .published import PublishedValues, estimator_notes, other_source_notes, published_values, source_notes
 from .rows import Row, default_rows, environments_of, fitted_to_data, named_rows, with_conformal_rows, with_environments
+from .run_data import DataAtHand
 from .runs import Logits, ScoredRun, TopLabels, has_logits, top_labels_of
 from .scoring import Scorer
 from .selection import choice_notes, chose_on, select, selection_notes
@@ -255,7 +255,7 @@ def _read_sweep(results: Results, launch: Launch, view: View) -> SweepPart:
     if not launch.imported_from:
         asked, settings = launch.select, without_soups(all_settings)
         if view.select != FROM_FILE:
-            asked, settings = view.select, [each if each.searched else replace(each, select=None) for each in settings]
+            asked, settings = view.select, [each.without_own_rule() for each in settings]
         selected_on, columns = select(results, launch, settings, asked, view.at)
     if not view.at:
         columns = with_soups(columns, all_settings)

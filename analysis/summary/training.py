@@ -5,12 +5,11 @@ from dataclasses import replace
 
 from ...trainables.store.launches import Launch
 from ...trainables.store.own_files import changed_files
-from ...trainables.store.records import Record, StoredAverage, StoredComponent, StoredSpec, libraries
+from ...trainables.store.records import Record, StoredAverage, StoredSpec, libraries
 from ...trainables.store.results import Results
 from .columns import (
     Column,
     SweepPart,
-    distinct_columns,
     grouped,
     short_names,
     soup_of,
@@ -19,6 +18,7 @@ from .columns import (
     without_soups,
 )
 from .launches import sweeps_of
+from .migration import other_network_notes
 from .notes import DETAIL, KEY, METHOD, WARNING, Note, naming, note, per_column, span
 from .runs import ScoredRun
 from .steps import reads_test
@@ -27,19 +27,6 @@ NOTABLE_SHARE = 0.05
 """A moving average gets a note if more than this share of it is still its first step."""
 MIN_KEPT_SHARE = 0.01
 """An adaptation that learned from less of an environment's inputs gets a warning."""
-QUICK_GELU_TAGS = {
-    "vit_base_patch16_clip_224": ("openai", "metaclip_400m", "metaclip_2pt5b"),
-    "vit_base_patch32_clip_224": ("openai", "metaclip_400m", "metaclip_2pt5b", "laion400m_e32"),
-    "vit_large_patch14_clip_224": ("openai", "metaclip_400m", "metaclip_2pt5b", "dfn2b"),
-    "vit_large_patch14_clip_336": ("openai",),
-    "vit_huge_patch14_clip_224": ("metaclip_2pt5b", "metaclip2_worldwide", "dfn5b"),
-    "vit_huge_patch14_clip_378": ("dfn5b",),
-    "vit_gigantic_patch14_clip_224": ("metaclip_2pt5b",),
-}
-NEEDED_ARGUMENT = {"fbnetc_100.rmsp_in1k": "bn_eps"} | {
-    f"{architecture}.{tag}": "act_layer" for architecture, tags in QUICK_GELU_TAGS.items() for tag in tags
-}
-"""Earlier releases built these without it. They are listed here since a table must not import timm."""
 
 
 def method_notes(sweep: SweepPart) -> Iterator[Note]:
@@ -70,7 +57,7 @@ def run_notes(columns: Sequence[Column], all_settings: Sequence[Column]) -> Iter
         )
     for mixed, alike in grouped((_mixed_origins(column), column) for column in columns).items():
         yield from naming("mixed_origins", WARNING, alike if mixed else (), mixed=mixed)
-    yield from _other_networks([*columns, *all_settings])
+    yield from other_network_notes([*columns, *all_settings])
     yield from _stages(columns)
     yield from _averages(columns)
     yield from _soup_contents(list(filter(soup_of, columns)))
@@ -149,28 +136,11 @@ def _mixed_origins(column: Column) -> tuple[tuple[str, tuple[str, ...]], ...]:
     return tuple((what, tuple(sorted(set(values)))) for what, values in found.items() if len(set(values)) > 1)
 
 
-def _other_networks(columns: list[Column]) -> Iterator[Note]:
-    """Those that are not the network that their pretrained weights were trained in."""
-    found = [
-        (spec.model.options["name"], each) for each in columns for spec in _specs(each) if _lacks_argument(spec.model)
-    ]
-    for model, same in grouped(found).items():
-        names = unique(f"{column.dataset} {column.algorithm}" for column in same)
-        yield note(
-            "other_network", WARNING, distinct_columns(same), model=model, argument=NEEDED_ARGUMENT[model], names=names
-        )
-
-
-def _lacks_argument(model: StoredComponent) -> bool:
-    if model.class_name != "Timm" or not model.options.get("pretrained"):
-        return False
-    argument = NEEDED_ARGUMENT.get(model.options.get("name", ""))
-    return argument is not None and argument not in model.options
-
-
 def _stages(columns: Sequence[Column]) -> Iterator[Note]:
     # Under a protocol, each trial's run has settings of its own.
-    records = [(column, _records(column.scored if column.choices else column.scored[:1])) for column in columns]
+    records = [
+        (column, _records(column.scored if column.selection.trials else column.scored[:1])) for column in columns
+    ]
     lengths = [(column, span(record.first_stage_steps for record in each)) for column, each in records]
     yield from per_column("first_stage", DETAIL, ((column, steps) for column, steps in lengths if any(steps)))
     refitted = [column for column, each in records if any(record.refit_examples for record in each)]

@@ -12,8 +12,9 @@ from ...analysis.render.table import EXPORT_FORMATS, FORMATS, render
 from ...analysis.render.wording import caption, notes, verdicts, warnings
 from ...analysis.stats.calibration import ESTIMATORS, MAX_BINS, Estimator
 from ...analysis.summary.cells import DEFAULT_SPREAD, SPREADS
-from ...analysis.summary.ids import DataAtHand, keep_ids
 from ...analysis.summary.launches import choose_launches, launch_list
+from ...analysis.summary.migration import keep_ids
+from ...analysis.summary.run_data import DataAtHand
 from ...analysis.summary.selection import RULES
 from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, View, summarize
 from ...trainables.metrics import ECE_BINS

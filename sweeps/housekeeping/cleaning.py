@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from functools import cache
 
 from ...analysis.render.formats import aligned
-from ...analysis.summary.ids import DataAtHand, keep_ids
 from ...analysis.summary.launches import choose_launch
+from ...analysis.summary.migration import keep_ids
+from ...analysis.summary.run_data import DataAtHand
 from ...analysis.summary.runs import read_run
 from ...datasets.core.errors import InputError
 from ...datasets.storage.folders import Folders, in_units

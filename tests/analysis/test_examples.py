@@ -22,7 +22,7 @@ from shiftsweep.analysis.report.class_tables import class_section
 from shiftsweep.analysis.report.mistake_lists import ErrorDisplay, mistake_section
 from shiftsweep.analysis.report.mistakes import top_log_odds
 from shiftsweep.analysis.report.page import write_report
-from shiftsweep.analysis.summary.ids import DataAtHand
+from shiftsweep.analysis.summary.run_data import DataAtHand
 from shiftsweep.analysis.summary.summarize import View, summarize
 from shiftsweep.sweeps.cli import main
 from shiftsweep.sweeps.importing.predictions import import_predictions

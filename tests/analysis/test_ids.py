@@ -11,7 +11,8 @@ from sklearn.datasets import load_digits
 from support import REPOSITORY, TINY, arrays_sweep, blobs, sweep_plan_of, train, weights
 from table_support import edit_record, table
 
-from shiftsweep.analysis.summary.ids import DataAtHand, NoIds, read_ids
+from shiftsweep.analysis.summary.ids import NoIds, read_ids
+from shiftsweep.analysis.summary.run_data import DataAtHand
 from shiftsweep.analysis.summary.runs import read_logits, read_run
 from shiftsweep.datasets.builtin.heart import HOSPITALS
 from shiftsweep.datasets.storage.downloads import Download
