@@ -7,6 +7,8 @@ from contextlib import redirect_stdout
 
 from support import TINY, sweep_plan_of
 
+from shiftsweep.analysis.render.wording import worded
+from shiftsweep.analysis.summary.launches import choose_launches
 from shiftsweep.analysis.summary.notes import Level
 from shiftsweep.analysis.summary.summarize import View, summarize
 from shiftsweep.sweeps.cli import table_commands
@@ -70,9 +72,18 @@ def table(results, *arguments):
     return printed.getvalue().removesuffix("\n")
 
 
-def notes_of(results, **view):
-    """Those of the latest launch's table."""
-    return summarize(results, results.launches()[-1], View(**view)).notes
+def notes_of(results, *sweeps, **view):
+    """Those of the latest launch's table, or of these sweeps'. Each must have a wording."""
+    launch = choose_launches(results, sweeps) if sweeps else results.launches()[-1]
+    notes = summarize(results, launch, View(**view)).notes
+    assert all(map(worded, notes))
+    return notes
+
+
+def said(results, code, *sweeps, **view):
+    """The values of the only note with this code."""
+    [note] = [each for each in notes_of(results, *sweeps, **view) if each.code == code]
+    return note.values
 
 
 def warnings_of(results, **view):

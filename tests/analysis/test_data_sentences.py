@@ -1,34 +1,31 @@
-"""What a caption says of splits and batches."""
+"""What the notes say of splits and batches."""
 
 from annotated import annotated_sweep, spurious
 from support import TINY, flat, train
-from table_support import table
+from table_support import notes_of, said
 
 from shiftsweep.sweeps.config.search_space import label
 
 
-def test_the_caption_names_official_splits_and_each_column_s_sampler(tmp_path):
+def test_the_notes_name_official_splits_and_each_column_s_sampler(tmp_path):
     results, _ = train(tmp_path, annotated_sweep(tmp_path, **spurious((200, 60, 60))) + "  GroupDRO: {}\n")
-    text = flat(table(results, "--notes"))
-    assert "official splits give ID-Train, ID-Valid, OOD-Test for Mine." in text
-    assert (
-        "alike (pooled) for ERM; equally from each group (group_balanced) for ERM (group_balanced), GroupDRO." in text
-    )
+    assert said(results, "official_splits") == {"splits": ("id_train", "id_valid", "ood_test"), "data": ["Mine"]}
+    balanced = ["ERM (group_balanced)", "GroupDRO"]
+    assert said(results, "samplers")["samplers"] == [("pooled", None, ["ERM"]), ("group_balanced", None, balanced)]
 
 
-def test_the_caption_names_validation_environments_and_drawn_ones(tmp_path):
-    text = flat(table(train(tmp_path, TINY, "valid_envs=[60]", "envs_per_step=2")[0], "--notes"))
-    assert "OOD-Valid is 60 for RotatedDigits." in text
-    assert "each training environment of a step, which has 2 at random (per_environment)." in text
-    assert "official" not in text
+def test_the_notes_name_validation_environments_and_drawn_ones(tmp_path):
+    results, _ = train(tmp_path, TINY, "valid_envs=[60]", "envs_per_step=2")
+    assert said(results, "valid_envs") == {"envs": ("60",), "data": ["RotatedDigits"]}
+    assert said(results, "samplers")["samplers"] == [("per_environment", 2, [])]
+    assert "official_splits" not in {each.code for each in notes_of(results)}
 
 
 def test_a_note_says_when_only_a_part_of_the_test_data_is_scored(tmp_path):
-    text = flat(table(train(tmp_path, TINY, "oracle_fraction=0.25")[0], "--notes"))
-    assert "OOD-Test is 75% of each test environment for RotatedDigits." in text
-    official = annotated_sweep(tmp_path, **spurious((200, 60, 60)))
-    text = flat(table(train(tmp_path, official, "oracle_fraction=0.2")[0], "--notes"))
-    assert "OOD-Test is 80% of the official test examples for Mine." in text
+    results, _ = train(tmp_path, TINY, "oracle_fraction=0.25")
+    assert said(results, "part_of_test") == {"share": 0.75, "official": False, "data": ["RotatedDigits"]}
+    results, _ = train(tmp_path, annotated_sweep(tmp_path, **spurious((200, 60, 60))), "oracle_fraction=0.2")
+    assert said(results, "part_of_test") == {"share": 0.8, "official": True, "data": ["Mine"]}
 
 
 def test_an_empty_list_has_a_label():

@@ -9,7 +9,7 @@ from annotated import annotated_sweep, spurious
 from scipy.special import softmax
 from sklearn.metrics import f1_score, roc_auc_score
 from support import REPOSITORY, TINY, arrays_sweep, blobs, flat, train
-from table_support import cell, table
+from table_support import cell, notes_of, said, table, warnings_of
 
 from shiftsweep import analysis
 from shiftsweep.analysis.stats.calibration import Estimator
@@ -56,10 +56,11 @@ def test_the_default_table_shows_and_tests_the_worst_group(birds):
 def test_every_group_is_shown_with_its_size(birds):
     results, [record, *_] = birds
     _, labels, attributes = saved(results, record["key"])
-    text = flat(table(results, "--environments", "--notes"))
+    text = flat(table(results, "--environments"))
     assert f"OOD-Test Acc, 1 × land (n={np.sum((labels == 1) & (attributes == 0))})" in text
-    assert "OOD-Test ECE, worst attribute" in text and "whole attributes stand in for groups in ECE" in text
-    assert "the worst group is small" in text and "is small" not in table(results)
+    assert "OOD-Test ECE, worst attribute" in text
+    assert said(results, "attributes_for_groups", environments=True) == {"metrics": ["ECE"]}
+    assert ["small_groups" in warnings_of(results, environments=each) for each in (True, False)] == [True, False]
     loaded = analysis.load(results=results.root, groups=True).query("key == @record['key'] and metric == 'acc'")
     assert loaded.groupby("split").n.sum().to_dict() == {"id_train": 3000, "id_valid": 1200, "ood_test": 1200}
 
@@ -97,7 +98,7 @@ def test_an_absent_group_is_named_and_leaves_no_weighted_mean(tmp_path):
     data = spurious()
     data["attributes"][(data["official"] == "test") & (data["labels"] == 1)] = "water"
     results, _ = train(tmp_path, annotated_sweep(tmp_path, **data))
-    assert "there is no 1 × land in OOD-Test" in flat(table(results))
+    assert ("1 × land", "ood_test") in said(results, "absent_groups")["groups"]
     options = ("--row", "ood_test/weighted/acc", "--row", "ood_test/worst/auroc")
     assert [found["mean"] for found in cells(results, *options).values()] == [None, None]
     text = flat(table(results, *options))
@@ -120,9 +121,9 @@ def test_select_on_the_worst_environment_of_ood_valid(tmp_path):
     results, records = train(tmp_path, text, "select=ood_valid/worst/f1", "lr={grid_search: [1e-5, 1e-2, 3]}")
     best = max(records, key=lambda record: min(env["f1"] for env in record["scores"]["ood_valid"].values()))
     assert cell(results, "ERM", "ood_test/f1")["runs"][0]["key"] == best["key"]
-    text = flat(table(results, "--temperature", "--notes"))
-    assert "OOD-Valid Macro F1, worst of environments" in text and "OOD-Valid is optimistic" in text
-    assert "fitted on id_valid alone" in text
+    text = flat(table(results, "--temperature"))
+    assert "OOD-Valid Macro F1, worst of environments" in text
+    assert {"optimistic_ood_valid", "temperatures"} <= {each.code for each in notes_of(results, temperature=[])}
 
 
 def test_runs_of_format_1_get_the_new_metrics_from_their_logits(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from domainbed_sweeps import run_text, write_run
 from scipy import stats
 from support import TINY, train
-from table_support import invented, table
+from table_support import invented, said, table
 
 from shiftsweep import analysis
 from shiftsweep.analysis.report.page import write_report
@@ -49,11 +49,11 @@ def test_two_sweeps_give_the_cells_and_paired_tests_of_one_that_has_both(tmp_pat
 def test_one_label_for_other_runs_names_its_sweeps_and_keeps_its_published_value(tmp_path):
     invented(tmp_path, [60, 62, 64], "name=a", THREE, text=TINY + PUBLISHED)
     other_source = TINY + PUBLISHED.replace("SOURCE", "Another")
-    found = joined(invented(tmp_path, [70, 73, 76], "name=b", THREE, "lr=0.5", text=other_source))
+    found = joined(results := invented(tmp_path, [70, 73, 76], "name=b", THREE, "lr=0.5", text=other_source))
     assert by_algorithm(found) == {"ERM [a]": 62, "ERM [b]": 73}
     assert [cell["published"] for cell in found["cells"]] == [55, None]
-    assert "those of b are left out" in " ".join(found["notes"])
-    assert "ERM [b] from ERM [a] in lr" in " ".join(found["notes"])
+    assert said(results, "other_sources", "a", "b")["sweeps"] == ["b"]
+    assert said(results, "runs_differ", "a", "b")["settings"] == ["lr"]
     assert "--set lr=0.5" in found["caption"]
 
 
@@ -84,10 +84,10 @@ def test_seeds_with_no_number_in_common_are_tested_as_unpaired(tmp_path):
 )
 def test_other_test_data_is_never_compared(tmp_path, override, cause):
     invented(tmp_path, [60, 62, 64], "name=a", THREE)
-    found = joined(invented(tmp_path, [90, 92, 94], "name=b", THREE, override, text=IRM))
+    found = joined(results := invented(tmp_path, [90, 92, 94], "name=b", THREE, override, text=IRM))
     assert means(found) == {("RotatedDigits [a]", None, "ERM"): 62, ("RotatedDigits [b]", None, "IRMv1"): 92}
     assert found["comparisons"] == []
-    assert f"differs between the sweeps in {cause}" in " ".join(found["warnings"])
+    assert said(results, "separated", "a", "b")["what"] == cause
 
 
 def test_one_test_environment_stands_under_the_same_held_out_one(tmp_path):

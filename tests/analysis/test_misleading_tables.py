@@ -12,7 +12,7 @@ import yaml
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support import REPOSITORY, TINY, arrays_sweep, blobs, flat, jobs_of, plan, train
-from table_support import cell, edit_record, invented, notes_of, table, warnings_of
+from table_support import cell, edit_record, invented, notes_of, said, table, warnings_of
 
 from shiftsweep import analysis
 from shiftsweep.datasets.core.errors import InputError
@@ -39,17 +39,15 @@ def test_id_rows_on_different_examples_are_said_to_be_and_never_tested(tmp_path,
     results = invented(tmp_path, [70, 80, 71, 81.1, 72, 82], "seeds=[0, 1, 2]", "test_envs=[75]", text=text)
     shown = as_json(results, "--row", "id_valid/acc", "--row", "ood_test/acc")
     assert [found["split"] for found in shown["comparisons"]] == ["ood_test"]
-    assert "not comparable: RotatedDigits Other and ERM in ID-Valid." in shown["notes"][0]
-    assert f"Other from ERM in {difference.partition(':')[0]}" in " ".join(shown["notes"])
-    assert f"differ between methods: {difference.partition(':')[0]}" in shown["caption"]
+    assert said(results, "other_examples")["pairs"] == [("RotatedDigits Other", "ERM", [("id_train", False), ("id_valid", False)])]
+    assert said(results, "runs_differ")["settings"] == [difference.partition(":")[0]]
 
 
 def test_a_grid_over_train_envs_names_its_test_environments_or_is_refused(tmp_path):
     grid = "train_envs={grid_search: [[0, 15, 30, 45], [0, 15, 30]]}"
-    shown = as_json(invented(tmp_path, [70, 60], grid))
-    assert "differ between methods: test_envs" in shown["caption"]
-    notes = " ".join(shown["notes"])
-    assert "test environments differ: 60, 75 for RotatedDigits (train_envs=0+15+30+45); 45, 60, 75 for" in notes
+    results = invented(tmp_path, [70, 60], grid)
+    assert said(results, "runs_differ")["settings"] == ["test_envs"]
+    assert [envs for _, envs in said(results, "other_test_envs")["tested"]] == [("60", "75"), ("45", "60", "75")]
     with pytest.raises(InputError, match="same test_envs"):
         plan(tmp_path, TINY + "  IRMv1: {}", f"algorithms.IRMv1.{grid}")
 
@@ -58,7 +56,7 @@ def test_what_one_column_fixes_and_the_other_searches_is_named_as_a_difference(t
     text = TINY + "  IRMv1: {lr: 0.5, model: {depth: 4}, valid_fraction: 0}"
     grids = ("algorithms.ERM.lr={grid_search: [1, 2]}", "algorithms.ERM.model={width: {grid_search: [16]}}")
     results = invented(tmp_path, [70, 60, 50], *grids, text=text)
-    assert "IRMv1 from ERM in model.depth, lr, valid_fraction" in " ".join(as_json(results)["notes"])
+    assert said(results, "runs_differ")["settings"] == ["model.depth", "lr", "valid_fraction"]
 
 
 def test_a_column_without_a_validation_split_has_its_environments_shown(tmp_path):
@@ -79,9 +77,9 @@ def test_a_stored_launch_with_different_test_environments_gets_no_verdict(tmp_pa
 )
 def test_a_choice_among_steps_that_the_test_set_chose_is_called_an_oracle(tmp_path, rule):
     count = 4 if "grid" in rule else 2
-    caption = as_json(invented(tmp_path, [90, 60, 60, 60][:count], rule, "lr={grid_search: [1, 2]}"))["caption"]
-    assert "an oracle choice too" in caption
-    assert "reads only validation" not in caption
+    results = invented(tmp_path, [90, 60, 60, 60][:count], rule, "lr={grid_search: [1, 2]}")
+    assert "settings" in said(results, "oracle")["chosen"]
+    assert said(results, "chosen_on")["settings"] == ["test"]
 
 
 def test_among_settings_that_all_fall_short_the_better_is_shown(tmp_path):
@@ -93,7 +91,7 @@ def test_among_settings_that_all_fall_short_the_better_is_shown(tmp_path):
 def test_a_setting_with_no_score_ranks_last_and_the_caption_says_that_seeds_counted(tmp_path):
     results = invented(tmp_path, [None, 70, None, ("diverged", None)], "seeds=[0, 1]", "lr={grid_search: [1, 2]}")
     assert cell(results, "ERM", "ood_test/acc")["mean"] == 70
-    assert "ranked by how many of their seeds" in as_json(results)["caption"]
+    assert "ranked_by_seeds" in {each.code for each in notes_of(results)}
 
 
 def test_no_default_reads_the_test_set(tmp_path):
@@ -156,7 +154,7 @@ def test_test_classes_that_never_train_are_counted_and_refused_if_all_are(tmp_pa
     inputs, labels, environments = blobs()
     labels[-25:] = 7
     results, _ = train(tmp_path, arrays_sweep(tmp_path, inputs, labels, environments))
-    assert "25.0% of the test examples in c have a class that was never trained ('7')" in flat(table(results))
+    assert said(results, "untrained_classes")["shares"] == [(25.0, "c", ("7",))]
     labels[200:] = 7
     with pytest.raises(InputError, match=r"no class of the test environments \(7\) is among those that train \(0, 1\)"):
         jobs_of(tmp_path, arrays_sweep(tmp_path, inputs, labels, environments))
@@ -231,9 +229,9 @@ def test_in_any_sweep_compared_columns_share_test_examples_and_test_labels_steer
     (first_settings, first_steps), (second_settings, second_steps) = map(choices, outcomes)
     for shown in outcomes:
         if first_settings != second_settings:
-            assert re.search("Settings were chosen [^:]*reads the test environment", shown["caption"])
+            assert re.search("Oracle selection: test data chose the (steps and )?settings", " ".join(shown["warnings"]))
         if first_steps != second_steps:
-            assert "reads the test environment" in shown["caption"]
+            assert any(warning.startswith("Oracle selection") for warning in shown["warnings"])
 
 
 def test_no_difference_is_not_said_of_a_column_that_could_not_be_tested(tmp_path):

@@ -8,7 +8,7 @@ import sys
 import numpy as np
 import pytest
 from support import REPOSITORY, TINY, flat, shiftsweep
-from table_support import cell, invented, notes_of, table, warnings_of
+from table_support import cell, invented, notes_of, said, table, warnings_of
 
 from shiftsweep.analysis import load
 from shiftsweep.analysis.summary.cells import make_cell
@@ -86,8 +86,8 @@ def test_the_setting_with_the_best_mean_is_selected_and_none_are_pooled(tmp_path
     assert chosen("--select", "ood_test/acc") == ({"lr": "1"}, 90)
     assert cell(results, "ERM", "id_valid/acc")["mean"] == 80
     assert "ERM (lr=3), seed 1 diverged" in flat(table(results))
-    assert "Settings were chosen on validation data" in flat(table(results))
-    assert "Settings were chosen on test data" in flat(table(results, "--select", "ood_test/acc"))
+    assert said(results, "chosen_on")["settings"] == ["validation"]
+    assert said(results, "chosen_on", select="ood_test/acc")["settings"] == ["test"]
     assert cell(results, "ERM (lr=1)", "id_valid/acc", "--select", "none")["mean"] == 75
 
 
@@ -117,13 +117,13 @@ def test_a_baseline_with_several_settings_is_paired_as_the_caption_says(tmp_path
     results = invented(
         tmp_path, [70, 80, 71, 83, 72, 81, 75, 82], "seeds=[0, 1]", "lr={grid_search: [1, 2]}", text=text
     )
-    shown = flat(table(results, "--select", "none", "--row", "ood_test/acc", "--compare", "--notes"))
+    shown = flat(table(results, "--select", "none", "--row", "ood_test/acc", "--compare"))
     assert set(re.findall(r"(\w+ \(lr=\d\)) vs (\w+ \(lr=\d\))", shown)) == {
         ("ERM (lr=2)", "ERM (lr=1)"),
         ("IRMv1 (lr=1)", "ERM (lr=1)"),
         ("IRMv1 (lr=2)", "ERM (lr=2)"),
     }
-    assert "That is the setting of ERM that agrees most with the method's own" in shown
+    assert said(results, "own_baselines", select=None) == {"baseline": "ERM"}
     assert "own_baselines" not in {each.code for each in notes_of(results)}
 
 
