@@ -1,7 +1,7 @@
 """What the notes say of splits and batches."""
 
 from annotated import annotated_sweep, spurious
-from support import TINY, flat, train
+from support import TINY, train
 from table_support import notes_of, said
 
 from shiftsweep.sweeps.config.search_space import label

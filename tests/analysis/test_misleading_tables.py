@@ -39,7 +39,9 @@ def test_id_rows_on_different_examples_are_said_to_be_and_never_tested(tmp_path,
     results = invented(tmp_path, [70, 80, 71, 81.1, 72, 82], "seeds=[0, 1, 2]", "test_envs=[75]", text=text)
     shown = as_json(results, "--row", "id_valid/acc", "--row", "ood_test/acc")
     assert [found["split"] for found in shown["comparisons"]] == ["ood_test"]
-    assert said(results, "other_examples")["pairs"] == [("RotatedDigits Other", "ERM", [("id_train", False), ("id_valid", False)])]
+    assert said(results, "other_examples")["pairs"] == [
+        ("RotatedDigits Other", "ERM", [("id_train", False), ("id_valid", False)])
+    ]
     assert said(results, "runs_differ")["settings"] == [difference.partition(":")[0]]
 
 
