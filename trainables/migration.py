@@ -7,6 +7,7 @@ or have a copy on a cluster, and a key that was noted in a paper still finds its
 import re
 from contextlib import suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,9 @@ from .store.results import Results
 
 # Keys
 
+UPLOADED_PRECISION = ".default-precision"
+"""Beside a sweep file on a cluster's head, which must plan the same runs as the machine that sent it."""
+
 
 def as_released(described: dict[str, Any], algorithm: Algorithm) -> dict[str, Any]:
     """A spec's JSON with the two marks by which 0.1.0 told its rounding from an earlier one. They change no number."""
@@ -47,6 +51,15 @@ def as_released(described: dict[str, Any], algorithm: Algorithm) -> dict[str, An
     if isinstance(algorithm, CORAL) and (drawn if isinstance(drawn, int) else len(described["train_envs"])) > 8:
         described["algorithm"]["version"] += 1
     return described
+
+
+def default_precision(results: Results, sweep_name: str, sweep_path: Path) -> str:
+    """Up to 0.1.0 it was float32. A sweep keeps the one that it began with, and a new sweep takes its folder's."""
+    if (uploaded := sweep_path.with_name(UPLOADED_PRECISION)).is_file():
+        return uploaded.read_text()
+    trained = [launch for launch in results.launches() if not (launch.is_imported or launch.imported_from)]
+    deciding = [launch for launch in trained if launch.name == sweep_name] or trained
+    return "float32" if any(launch.default_precision == "float32" for launch in deciding) else "auto"
 
 
 def code_marks(model: Model) -> CodeDigests:
