@@ -189,8 +189,8 @@ def _entry_widths(grid: Grid) -> list[float]:
     for n, (group, title) in enumerate(grid.headings):
         entries = [row[n] for _, row in grid.rows]
         cells = (_width(entry.text, len(entry.text)) * (1.15 if entry.bold else 1) for entry in entries)
-        sharing = sum(heading.group == group for heading in grid.headings) if len(group) <= LONGEST_HEADING else 1
-        widths.append(max(_width(title, LONGEST_HEADING), _width(group, LONGEST_HEADING) / sharing, *cells))
+        sharing = sum(heading.group == group for heading in grid.headings)
+        widths.append(max(_width(title, LONGEST_HEADING), _width(group, sharing * LONGEST_HEADING) / sharing, *cells))
     return [width + COLUMN_GAP for width in widths]
 
 

@@ -74,6 +74,10 @@ def test_every_mark_is_explained_and_an_oracle_is_named(sweeps, caplog):
     assert "significantly" not in latex(sweeps["marked"], "--only", "ERM", "--only", "M2")
 
 
+def test_a_comparison_stays_on_one_line(sweeps):
+    assert latex(sweeps["datasets"], "--compare").count(r"& Pairs & Difference & 95\% interval & Holm p") == 3 * 2
+
+
 def test_with_several_datasets_their_environments_are_in_the_appendix(sweeps):
     assert_is_a_paper_s_table(source := latex(sweeps["datasets"]))
     assert len(entries(source)) == 6 * 3 * 2
