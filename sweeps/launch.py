@@ -7,10 +7,13 @@ import shlex
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 
+from ..analysis.render.phrases import listed
 from ..analysis.render.table import default_table
+from ..analysis.summary.columns import grouped
 from ..analysis.summary.launches import mention_earlier_launches
 from ..datasets.core.errors import InputError
 from ..datasets.core.process import usable_cores
@@ -51,6 +54,23 @@ from .tracking.follow import mirroring
 log = logging.getLogger("shiftsweep")
 
 
+class _News(NamedTuple):
+    """What this launch has to say that the sweep's last one has not said."""
+
+    commands: bool
+    """How to see the results."""
+    other_launches: bool
+
+    @classmethod
+    def of(cls, plan: SweepPlan) -> "_News":
+        """Before this launch is stored."""
+        earlier = plan.results.launches(plan.file.header.name)
+        repeats = bool(earlier) and earlier[-1].keys == {run.key for run in plan.runs()}
+        # A first launch that was cut short never got as far as saying them.
+        resumes_first = len(earlier) == 1 and repeats and plan.has_work()
+        return cls(commands=not earlier or resumes_first, other_launches=not repeats)
+
+
 def launch(options: LaunchOptions) -> int:
     """Returns the exit status."""
     torch.set_num_threads(min(torch.get_num_threads(), usable_cores()))
@@ -82,15 +102,16 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
     if options.dry_run:
         return _list_runs(plan)
     note_code_of(file, plan.runs())
+    news = _News.of(plan)
     if read_only:
-        return _show_read_only(plan, options)
+        return _show_read_only(plan, options, news)
     set_aside_damaged(plan)
     if not options.stop:
         resolve_changed_code(plan, options.changed_code)
     # The mirror ends last, so that the table never waits for it.
     with ExitStack() as after_table:
         if options.cluster:
-            return _train_on_cluster(plan, options, after_table)
+            return _train_on_cluster(plan, options, news, after_table)
         set_aside_outdated(plan)
         check_runs_can_start(plan.work(), data)
         check_metrics_are_defined(plan.work(), file.header, data)
@@ -100,7 +121,7 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
         FeatureCache(data).prepare(plan.work())
         # Only now is a new results folder made, so that bad input leaves none behind.
         _hold(results, in_use)
-        return _conclude(plan, _train(plan, options, after_table), options)
+        return _conclude(plan, _train(plan, options, news, after_table), options, news)
 
 
 def _read(options: LaunchOptions, results: Results) -> SweepFile:
@@ -129,23 +150,23 @@ def _list_runs(plan: SweepPlan) -> int:
     return 0
 
 
-def _show_read_only(plan: SweepPlan, options: LaunchOptions) -> int:
+def _show_read_only(plan: SweepPlan, options: LaunchOptions, news: _News) -> int:
     if plan.has_work() or options.changed_code or outdated(plan.reported(), plan.results):
         raise InputError(f"{plan.results.root} is read-only, and there is work to store. Name a copy with --results.")
     log.info("%s is read-only, so this launch is not stored, and MLflow is left as it is.", plan.results.root)
-    return _conclude(plan, {}, options)
+    return _conclude(plan, {}, options, news)
 
 
-def _train_on_cluster(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> int:
+def _train_on_cluster(plan: SweepPlan, options: LaunchOptions, news: _News, after_table: ExitStack) -> int:
     status = run_on_cluster(plan, options, after_table)
     if status in (0, 1) and not options.stop and (launches := plan.results.launches(plan.file.header.name)):
         OwnScorer(plan.results, plan.file.own_metrics).store(launches[-1].runs)
         delete_unselected_weights(plan, launches[-1])
-        _print_table(plan.results, launches[-1], options)
+        _print_table(plan.results, launches[-1], options, news)
     return status
 
 
-def _train(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> dict[str, str]:
+def _train(plan: SweepPlan, options: LaunchOptions, news: _News, after_table: ExitStack) -> dict[str, str]:
     """Returns the errors of the runs that failed."""
     results, name, stop = plan.results, plan.file.header.name, StopRequest()
     work, reported, errors = plan.work(), {run.key for run in plan.reported()}, {}
@@ -164,7 +185,7 @@ def _train(plan: SweepPlan, options: LaunchOptions, after_table: ExitStack) -> d
     with ExitStack() as stack:
         stack.enter_context(handled_by(stop))
         if work:
-            if options.mlflow:
+            if options.mlflow and news.commands:
                 log.info("Watch it with: %s", _command("ui", options))
             executor = stack.enter_context(_executor(plan, options, stop))
             executor.admit(work)
@@ -201,25 +222,27 @@ def _executor(plan: SweepPlan, options: LaunchOptions, stop: StopRequest) -> Ite
             yield executor
 
 
-def _conclude(plan: SweepPlan, errors: dict[str, str], options: LaunchOptions) -> int:
+def _conclude(plan: SweepPlan, errors: dict[str, str], options: LaunchOptions, news: _News) -> int:
     """Show the errors and the table. Returns the exit status."""
     runs, states = plan.runs(), [plan.results.state(run.key) for run in plan.reported()]
     launch = with_own_files(describe_launch(plan.file, runs), plan.results, plan.file, runs)
     names = {run.key: run_name(run) for run in launch.parents + launch.runs}
-    for key, error in errors.items():
-        log.error("%s (%s) failed:\n%s", names.get(key, "a run"), key, error.rstrip())
+    for error, keys in grouped((error.rstrip(), key) for key, error in errors.items()).items():
+        log.error("%s failed:\n%s", listed(f"{names.get(key, 'a run')} ({key})" for key in keys), error)
     if states:
         # Not the latest stored launch of this name, which another process may have written since.
-        _print_table(plan.results, launch, options)
+        _print_table(plan.results, launch, options, news)
     normal = all(state in (State.THRESHOLD, State.STEP_LIMIT) for state in states)
     return 0 if normal and not errors and all(search.winner() for search in plan.searches) else 1
 
 
 @collecting_rarely()
-def _print_table(results: Results, launch: Launch, options: LaunchOptions) -> None:
+def _print_table(results: Results, launch: Launch, options: LaunchOptions, news: _News) -> None:
     print(default_table(results, launch), flush=True)
-    mention_earlier_launches(results, launch)
-    log.info("\nMLflow:  %s\nFigures: %s", _command("ui", options), _command("report", options))
+    if news.other_launches:
+        mention_earlier_launches(results, launch)
+    if news.commands:
+        log.info("\nFigures: %s\nMLflow:  %s", _command("report", options), _command("ui", options))
 
 
 def _command(name: str, options: LaunchOptions) -> str:

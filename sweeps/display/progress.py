@@ -30,8 +30,9 @@ LINE_SECONDS = 30
 
 
 class Display:
-    def __init__(self, results: Results, stop: StopRequest) -> None:
-        self.results, self.stop = results, stop
+    def __init__(self, results: Results, stop: StopRequest, is_live: bool = False) -> None:
+        """A live table counts the runs that end as planned, so those get no line of their own."""
+        self.results, self.stop, self.is_live = results, stop, is_live
         self.runs: dict[str, Run] = {}
         self.running: dict[str, RunStatus] = {}
         self.ended: dict[str, State] = {}
@@ -60,7 +61,7 @@ class Display:
             status, name = self.results.status(key), run_name(runs[key].entry())
             if status.latest and (status.finished or status.state == State.RUNNING):
                 for warning in status.latest.warnings:
-                    self._say_once((key, warning), logging.WARNING, f"{name}: {warning}")
+                    self._say_once((runs[key].entry().algorithm, warning), logging.WARNING, f"{name}: {warning}")
             if status.state == State.RUNNING:
                 running[key] = status
                 if self.changed_at.get(key, [None])[0] != (report := (status.step, status.seconds)):
@@ -71,6 +72,8 @@ class Display:
                 status.state in (State.FAILED, State.PRUNED) and self._changed_in_this_launch(key)
             ):
                 self._end(key, runs[key], status)
+                if self.is_live and status.state not in (State.FAILED, State.DIVERGED):
+                    continue
                 log.info(
                     "[%d/%d] %s: %s at step %d%s",
                     len(self.ended),
@@ -176,7 +179,7 @@ def duration(seconds: float) -> str:
 @contextmanager
 def showing_progress(results: Results, stop: StopRequest, redraw: bool) -> Iterator[Display]:
     """Without `redraw` there are only plain lines, which do not draw over a debugger's prompt."""
-    display, done = Display(results, stop), threading.Event()
+    display, done = Display(results, stop, redraw and console().is_interactive), threading.Event()
     live = Live(console=console(), auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
 
     def follow() -> None:
@@ -192,7 +195,7 @@ def showing_progress(results: Results, stop: StopRequest, redraw: bool) -> Itera
                         log.info("  %s: step %d/%d  %s  %s", name, step, limit, accuracy, left)
                     log.info("%s", display.summary())
 
-    if redraw and console().is_interactive:
+    if display.is_live:
         live.start()
     thread = threading.Thread(target=follow, daemon=True)
     thread.start()

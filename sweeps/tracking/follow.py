@@ -2,7 +2,7 @@
 
 It follows the results folder until its standard input closes, and then makes a last pass. That also happens when the
 launch is killed, so runs do not stay RUNNING. Each line that it prints shows that it is alive, and one with text is a
-warning for the user, or after PROGRESS a remark.
+warning for the user, or after PROGRESS what is left to do.
 """
 
 import logging
@@ -15,9 +15,12 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+from rich.live import Live
+
 from ...trainables.store.results import Results
 from ..process.collector import collecting_rarely
 from ..process.interrupts import shielding_children
+from ..process.terminal import console
 from .addresses import MLFLOW_SETTINGS, error_text, tracking_uri
 
 log = logging.getLogger("shiftsweep")
@@ -26,6 +29,7 @@ FOLLOW_SECONDS, RETRY_SECONDS, DYING_SECONDS, QUIET_SECONDS = 2, 15, 10, 3
 TIMEOUT_SECONDS = 90
 """The longest that a launch waits for a mirror that shows no sign of life."""
 PROGRESS = "progress: "
+WAITING = "Bringing MLflow up to date. Ctrl-C leaves that to the next launch or `shiftsweep ui`."
 
 
 @contextmanager
@@ -46,38 +50,41 @@ def mirroring(results: Results, sweep_name: str) -> Iterator[subprocess.Popen[st
             process_group=0,
         )
     alive = threading.Event()
-    listener = threading.Thread(target=_listen, args=(process, alive), daemon=True)
+    # On a terminal it is gone afterwards, so that the launch ends with its table. Elsewhere it shows nothing.
+    status = Live(WAITING, console=console(), transient=True, redirect_stdout=False, redirect_stderr=False)
+    listener = threading.Thread(target=_listen, args=(process, alive, status), daemon=True)
     listener.start()
     try:
         yield process
     finally:
         try:
-            _finish(process, listener, alive)
+            _finish(process, listener, alive, status)
         finally:
             process.kill()
+            status.stop()
         if process.wait():
             log.warning("MLflow is not up to date; the next launch or `shiftsweep ui` fills it in. See %s", log_file)
 
 
-def _listen(process: subprocess.Popen[str], alive: threading.Event) -> None:
+def _listen(process: subprocess.Popen[str], alive: threading.Event, status: Live) -> None:
     assert process.stdout is not None
     for line in process.stdout:
         alive.set()
         if line.startswith(PROGRESS):
-            log.info("%s", line.removeprefix(PROGRESS).rstrip())
+            status.update(f"{WAITING}\n{line.removeprefix(PROGRESS).rstrip()}")
         elif line.strip():
             log.warning("%s", line.rstrip())
 
 
-def _finish(process: subprocess.Popen[str], listener: threading.Thread, alive: threading.Event) -> None:
+def _finish(process: subprocess.Popen[str], listener: threading.Thread, alive: threading.Event, status: Live) -> None:
     assert process.stdin is not None
     # The mirror may have died already.
     with suppress(BrokenPipeError):
         os.write(process.stdin.fileno(), b"\n")
     process.stdin.close()
     listener.join(QUIET_SECONDS)
-    if listener.is_alive():
-        log.info("Bringing MLflow up to date. Ctrl-C leaves that to the next launch or `shiftsweep ui`.")
+    if listener.is_alive() and console().is_interactive:
+        status.start()
     alive.set()
     while alive.is_set() and listener.is_alive():
         alive.clear()
@@ -128,8 +135,6 @@ def _follow(root: str, sweep_name: str) -> int:
             if last:
                 mirror.read_own_scores_again()
             mirror.sync(short=True)
-            if last and mirror.left_out:
-                say(f"{PROGRESS}MLflow has the table. `shiftsweep ui` adds the {mirror.left_out:,} runs that it lacks.")
             failing = False
         except Exception as error:
             traceback.print_exc()

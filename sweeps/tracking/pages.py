@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from .run_content import CURVE, CURVE_PREFIXES, MEAN, SOURCE, SOURCE_TAG, Role, short_label
+from .run_content import CURVE, CURVE_PREFIXES, FIRST_CURVE, MEAN, SOURCE, SOURCE_TAG, Role, short_label
 from .table_content import COLORS, REPORT, SHOWN_IN, Table
 
 TABLE, BARS, CURVES, ALL_RUNS = "Table", "Bars", "Curves", "All runs"
@@ -63,7 +63,8 @@ class Pages:
         shown = f"tags.{SHOWN_IN} = '{self.mark}'"
         bars = [(f"{MEAN}/{row}", row) for row in table.rows[:MAX_BAR_CHARTS]]
         # Without the final values, which MLflow would draw as bars and round to two decimals.
-        curves = _charts("LINE", "Curves", _curves()) | {"chartsSearchFilter": f"^({'|'.join(sorted(CURVE_PREFIXES))})"}
+        prefixes = "|".join(sorted(CURVE_PREFIXES - {FIRST_CURVE}))
+        curves = _charts("LINE", "Curves", _curves()) | {"chartsSearchFilter": f"^({prefixes})"}
         states = {
             TABLE: {"searchFilter": shown},
             BARS: {

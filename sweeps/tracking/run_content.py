@@ -53,8 +53,10 @@ DIAGRAMS = "reliability.svg"
 EARLIEST = 200_000
 """An unknown start time, in milliseconds. MLflow takes 0 for the present, and columns are dated earlier still."""
 CURVE, MEAN, SD = "curve", "mean", "sd"
-CURVE_PREFIXES = {CURVE, "loss", "risk", "penalty", "penalty_weight", "algorithm"}
-OWN_PREFIXES = {*CURVE_PREFIXES, *SPLITS, ORACLE_SPLIT, "best", MEAN, SD}
+FIRST_MEAN, FIRST_CURVE = "OOD-Test mean", "OOD-Test over training"
+"""Copies of the test scores, in percent. After a reload MLflow sorts its charts by name, and capitals come first."""
+CURVE_PREFIXES = {CURVE, FIRST_CURVE, "loss", "risk", "penalty", "penalty_weight", "algorithm"}
+OWN_PREFIXES = {*CURVE_PREFIXES, *SPLITS, ORACLE_SPLIT, "best", MEAN, SD, FIRST_MEAN}
 FINAL_STEP = 0
 """MLflow draws a metric as bars only at this step, and averages a group's runs only where their steps agree."""
 MAX_PARTS = 128
@@ -225,6 +227,9 @@ def curves_of(history: list[HistoryPoint], metrics: Metrics = METRICS) -> Values
             if _sizes(point.scores, split) == _sizes(history[0].scores, split):
                 scores = _split_metrics(point.scores, split, metrics)
                 flat |= {f"{CURVE}/{key}": value for key, value in scores.items()}
+        for name in ("acc", "ece"):
+            if (value := flat.get(f"{CURVE}/ood_test/{name}")) is not None:
+                flat[f"{FIRST_CURVE}/{METRICS[name].title} in percent"] = 100 * value
         milliseconds = int(point.time * 1000)
         values |= {(key, point.step): LoggedValue(value, milliseconds) for key, value in flat.items()}
     return values

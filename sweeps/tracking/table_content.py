@@ -19,6 +19,7 @@ from typing import Any
 from ...analysis.render.entries import cell_entry, short_entry
 from ...analysis.render.table import render
 from ...analysis.summary.columns import titled
+from ...analysis.summary.rows import SPLIT_TITLES
 from ...analysis.summary.summarize import Summary, View, summarize
 from ...datasets.core.options import digest
 from ...trainables.store.files import ResultsError
@@ -28,6 +29,7 @@ from ...trainables.store.results import Results
 from .run_content import (
     COLOR,
     FINAL_STEP,
+    FIRST_MEAN,
     MEAN,
     NAME,
     PRIVATE,
@@ -92,6 +94,8 @@ class Column:
     def add(self, row: str, text: str, part: dict[str, Any], decimals: int) -> None:
         self.entries[row] = text
         found = {f"{MEAN}/{row}": part.get("mean"), f"{SD}/{row}": part.get("std")}
+        if row.startswith(split := f"{SPLIT_TITLES['ood_test']} "):
+            found[f"{FIRST_MEAN}/{row.removeprefix(split)}"] = part.get("mean")
         self.values |= {key: value for key, value in found.items() if value is not None}
         for run in part.get("runs", ()):
             if run["key"]:

@@ -41,8 +41,8 @@ def test_quickstart_on_two_cores_with_a_long_tmpdir_matches_training_without_ray
 
     again = shiftsweep("run", "quickstart", cwd=tmp_path)
     assert (again.returncode, again.stdout) == (0, done.stdout)
-    assert "6 already finished" in again.stderr
-    assert "Running on" not in again.stderr
+    assert done.stderr.endswith("Figures: shiftsweep report\nMLflow:  shiftsweep ui\n")
+    assert again.stderr == f"quickstart: 6 runs, 6 already finished. Results: {results.root}\n"
     listed = shiftsweep("run", "quickstart", "--dry-run", "--set", "seeds=[0, 7]", cwd=tmp_path).stdout
     assert (listed.count("done"), listed.count("pending")) == (2, 2)
 
