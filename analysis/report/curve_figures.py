@@ -13,7 +13,8 @@ from ..summary.columns import Column, without_added
 from ..summary.rows import Row
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice, plotted_rows
-from .plotting import PAGE_INCHES, Plot, add_series_legend, axis_label, mean_and_sd, new_figure, series_style, set_title
+from .plotting import PAGE_INCHES, Plot, add_series_legend, axis_label, mean_and_sd, new_figure, set_title
+from .ranking import Palette
 
 OOD_ACC, OOD_ECE = Row("ood_test", "acc"), Row("ood_test", "ece")
 
@@ -34,21 +35,18 @@ def _curve_plot(summary: Summary, data: str, columns: list[Column], histories: l
     across = min(3, len(panels)) if len(panels) != 4 else 2
     down = -(-len(panels) // across)
     figure, grid = new_figure(down, across, 1.8 * down, PAGE_INCHES)
-    all_axes = list(grid.T.ravel())
+    all_axes, palette = list(grid.T.ravel()), Palette(summary)
     for axes, name in zip(all_axes, panels, strict=False):
-        for index, runs in enumerate(histories):
+        for column, runs in zip(columns, histories, strict=True):
             for history in runs:
-                _draw_curve(axes, history, name, series_style(index))
+                _draw_curve(axes, history, name, palette.style(column.title))
         axes.xaxis.set_major_locator(MaxNLocator(4, integer=True, steps=[1, 2, 5, 10]))
         axes.set(xlabel="Step", ylabel=axis_label(name) if isinstance(name, Row) else f"Training {name}")
     for axes in all_axes[len(panels) :]:
         axes.remove()
     set_title(figure, data)
-    add_series_legend(figure, [column.title for column in columns], 4)
-    caption = (
-        "A line for each seed. Lines score a fixed sample, where ECE (10 equal-width bins) reads higher. "
-        "The marked last point scores whole splits, and stands apart unless the sample is the whole split."
-    )
+    add_series_legend(figure, palette, 4)
+    caption = "A line for each seed, on a fixed sample, where ECE reads higher. The last mark is on the whole split."
     if summary.launch.protocol:
         caption = "A line for each trial's chosen draw, through all its steps."
     if any(row.parts != Parts.ENVIRONMENTS for row in rows):
@@ -83,21 +81,18 @@ def _curve(history: list[HistoryPoint], name: Row | str) -> list[tuple[int, floa
 
 
 def matched_accuracy_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
-    single = [column for column in summary.columns if not column.ensemble]
+    single, palette = [column for column in summary.columns if not column.ensemble], Palette(summary)
     for data, all_columns in choice.data(single if _has_record_at(single) else []):
         for columns in choice.lines(summary, all_columns) if _has_record_at(all_columns) else []:
             figure, ((axes,),) = new_figure(1, 1, 2.4)
-            for index, column in enumerate(columns):
+            for column in columns:
                 if points := _threshold_points(summary, column):
                     (x, x_sd), (y, y_sd) = np.array(points).transpose(1, 2, 0)
-                    axes.errorbar(x, y, y_sd, x_sd, elinewidth=0.6, **series_style(index))
+                    axes.errorbar(x, y, y_sd, x_sd, elinewidth=0.6, **palette.style(column.title))
             axes.set(xlabel=axis_label(OOD_ACC), ylabel=axis_label(OOD_ECE, 30))
             set_title(figure, data)
-            add_series_legend(figure, [column.title for column in columns])
-            caption = (
-                "Each point is the first check past one threshold, drawn where every seed got there. "
-                "Bars: SD over seeds."
-            )
+            add_series_legend(figure, palette)
+            caption = "Lower is better. A point for each threshold that every seed passed. Bars: SD over seeds."
             yield Plot(data, caption, figure)
 
 

@@ -12,18 +12,17 @@ from ..summary.columns import Column
 from ..summary.decisions import CONFORMAL, COVERAGE
 from ..summary.rows import SPLIT_TITLES, Row, environments_of
 from ..summary.summarize import Summary
-from .figure_choice import FigureChoice
+from .figure_choice import MAX_DATA_IN_FULL, FigureChoice
 from .plotting import (
     PAGE_INCHES,
     Plot,
-    add_legend,
     add_series_legend,
     mean_and_sd,
     new_figure,
-    series_style,
     set_title,
     wrapped,
 )
+from .ranking import Palette
 
 HELD_OUT = [split for split in reversed(SPLITS) if split != "id_train"]
 ANSWERED = np.arange(5, 101)
@@ -31,39 +30,55 @@ ANSWERED = np.arange(5, 101)
 MAX_LINES = 12
 """For one split, in a figure of conformal sets."""
 ABSTENTION_CAPTION = (
-    "The error among the examples that a model answers, if it abstains on the least confident of each environment. "
-    "Mean over environments and seeds, with the seeds' range as a band. A flat curve means that confidence is no guide."
+    "Each model answers only its most confident examples. Lower is better, and on a flat curve confidence is no guide. "
+    "Band: range of seeds."
 )
 CONFORMAL_CAPTION = "Mean and SD over seeds. Left of the line, the sets hold the label less often than was promised."
+Curves = dict[str, list[np.ndarray]]
+"""By a column's title, the risk of each of its models."""
 
 
 def abstention_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
-    for data, all_columns in choice.data([] if summary.launch.is_imported else summary.columns):
-        for columns in choice.lines(summary, all_columns):
-            if not (curves := _risk_curves(summary, columns)):
-                continue
-            splits = [split for split in HELD_OUT if split in curves]
-            figure, (panels,) = new_figure(1, len(splits), 2.2, PAGE_INCHES, sharey=True)
-            for axes, split in zip(panels, splits, strict=True):
-                for index, runs in curves[split].items():
-                    style, lowest, highest = series_style(index), np.min(runs, axis=0), np.max(runs, axis=0)
-                    axes.plot(ANSWERED, np.mean(runs, axis=0), markevery=(index, 19), **style)
-                    axes.fill_between(ANSWERED, lowest, highest, color=style["color"], alpha=0.12, linewidth=0)
-                axes.set(title=SPLIT_TITLES[split], xlabel="Coverage: examples answered (%)", xlim=(0, 101))
-            panels[0].set(ylabel="Risk: errors among them (%)", ylim=(0, None))
-            set_title(figure, data)
-            add_series_legend(figure, [column.title for column in columns], 4)
-            yield Plot(data, ABSTENTION_CAPTION, figure)
+    """A panel for each split, or for each of a dataset's many held-out environments."""
+    all_data = choice.data([] if summary.launch.is_imported else summary.columns)
+    in_full = choice.everything or len(all_data) <= MAX_DATA_IN_FULL
+    figures: dict[tuple[str, int], dict[str, Curves]] = defaultdict(dict)
+    for data, all_columns in all_data:
+        for part, columns in enumerate(choice.lines(summary, all_columns)):
+            curves, first = _risk_curves(summary, columns), columns[0]
+            for split in (split for split in HELD_OUT if split in curves):
+                if in_full or not first.held_out:
+                    figures[data, part][SPLIT_TITLES[split]] = curves[split]
+                elif split == "ood_test":
+                    figures[first.data.dataset, part][f"{SPLIT_TITLES[split]} {first.held_out}"] = curves[split]
+                else:
+                    choice.omit("Only test environments are drawn.")
+    for (name, _), panels in figures.items():
+        yield _abstention_plot(name, panels, Palette(summary))
 
 
-def _risk_curves(summary: Summary, columns: list[Column]) -> dict[str, dict[int, list[np.ndarray]]]:
-    """By split, each model's curve under its column's position."""
-    curves: dict[str, dict[int, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
-    for index, column in enumerate(columns):
+def _abstention_plot(name: str, panels: dict[str, Curves], palette: Palette) -> Plot:
+    figure, (across,) = new_figure(1, len(panels), 2.2, PAGE_INCHES, sharey=True)
+    for axes, (title, curves) in zip(across, panels.items(), strict=True):
+        for index, (method, runs) in enumerate(curves.items()):
+            style, lowest, highest = palette.style(method), np.min(runs, axis=0), np.max(runs, axis=0)
+            axes.plot(ANSWERED, np.mean(runs, axis=0), markevery=(index, 19), **style)
+            axes.fill_between(ANSWERED, lowest, highest, color=style["color"], alpha=0.12, linewidth=0)
+        axes.set(title=wrapped(title, 80 // len(panels)), xlabel="Answered (%)", xlim=(0, 101))
+    across[0].set(ylabel="Errors among the answers (%)", ylim=(0, None))
+    set_title(figure, name)
+    add_series_legend(figure, palette, 4)
+    return Plot(name, ABSTENTION_CAPTION, figure)
+
+
+def _risk_curves(summary: Summary, columns: list[Column]) -> dict[str, Curves]:
+    """By split."""
+    curves: dict[str, Curves] = defaultdict(lambda: defaultdict(list))
+    for column in columns:
         for top_labels in summary.top_labels(column):
             for split in top_labels.keys() & set(HELD_OUT):
                 risks = [risk_at(risk_curve(*pair), ANSWERED) for pair in top_labels[split].values()]
-                curves[split][index].append(100 * np.mean(risks, axis=0))
+                curves[split][column.title].append(100 * np.mean(risks, axis=0))
     return curves
 
 
@@ -78,13 +93,13 @@ def conformal_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
             height = max(0.2, 0.06 * len(columns), 0.14 * max(label.count("\n") + 1 for label in labels))
             figure, (panels,) = new_figure(1, 2, 0.8 + height * len(lines), PAGE_INCHES, sharey=True)
             for axes, metric in zip(panels, CONFORMAL, strict=True):
-                handles = _draw(axes, summary, columns, [_row(summary, metric, *line) for line in lines])
+                _draw(axes, summary, columns, [_row(summary, metric, *line) for line in lines])
             panels[0].axvline(100 * level, color="black", linewidth=0.8, zorder=1)
             panels[0].set_yticks(range(len(lines)), labels)
             panels[0].set(xlabel=f"Coverage (%), where {100 * level:.10g} is promised", ylim=(len(lines) - 0.5, -0.5))
             panels[1].set(xlabel="Classes in a set, on average", xlim=(0, None))
             set_title(figure, data)
-            add_legend(figure, handles, [column.title for column in columns], 4)
+            add_series_legend(figure, Palette(summary), 4, linestyle="")
             yield Plot(
                 data, CONFORMAL_CAPTION + " An ensemble is drawn without bars." * bool(summary.ensembles), figure
             )
@@ -105,16 +120,14 @@ def _environments(summary: Summary, columns: list[Column], split: str, choice: F
     return sorted(names, key=coverage.__getitem__)[:MAX_LINES]
 
 
-def _draw(axes: Any, summary: Summary, columns: list[Column], rows: list[Row]) -> list[Any]:
-    """Returns a legend's handle for each column."""
-    handles = []
+def _draw(axes: Any, summary: Summary, columns: list[Column], rows: list[Row]) -> None:
+    palette = Palette(summary)
     for index, column in enumerate(columns):
         points = [mean_and_sd(summary.values(column, row) or [np.nan]) for row in rows]
         means, deviations = zip(*points, strict=True)
         positions = np.arange(len(rows)) + 0.7 * ((index + 0.5) / len(columns) - 0.5)
-        style = series_style(index) | {"linestyle": "", "elinewidth": 0.6}
-        handles.append(axes.errorbar(means, positions, xerr=deviations, **style)[0])
+        style = palette.style(column.title) | {"linestyle": "", "elinewidth": 0.6}
+        axes.errorbar(means, positions, xerr=deviations, **style)
     axes.set_yticks(np.arange(len(rows) - 1) + 0.5, minor=True)
     axes.tick_params(axis="y", which="minor", length=0)
     axes.grid(axis="y", which="minor", color="#eeeeee")
-    return handles

@@ -16,11 +16,12 @@ from ..summary.columns import Column, by_data, without_added
 from ..summary.rows import Reduction, Row, environments_of
 from ..summary.runs import ScoredRun, has_logits
 from ..summary.summarize import Summary
-from .plotting import COLOURS
+from .ranking import COLOURS, LINES_AMONG_MANY, Palette
 
 MAX_FIGURES = 8
 MAX_ENVIRONMENTS = 6
-LINES_AMONG_MANY = 6
+MAX_DATA_IN_FULL = 2
+"""With more datasets or held-out environments, validation environments are left out."""
 T = TypeVar("T")
 
 
@@ -61,24 +62,13 @@ class FigureChoice:
         if len(columns) <= len(COLOURS):
             return [columns]
         baseline = next((column for column in columns if summary.baseline in (column.method, column.title)), columns[0])
-        others = _best_first(summary, [column for column in columns if column is not baseline])
+        order = Palette(summary).titles
+        others = sorted((each for each in columns if each is not baseline), key=lambda each: order.index(each.title))
         step = LINES_AMONG_MANY - 1
         if not self.everything:
-            self.omit(
-                f"Lines are drawn for the baseline, and for the {step} others that lead in the first OOD-Test measure."
-            )
+            self.omit(f"Only the baseline and the {step} leading methods are drawn.")
             others = others[:step]
         return [[baseline, *others[start : start + step]] for start in range(0, len(others), step)]
-
-
-def _best_first(summary: Summary, columns: list[Column]) -> list[Column]:
-    cells = summary.cells_by_column()
-
-    def rank(column: Column) -> float:
-        cell = next((cell for cell in cells[column.key] if cell.row.split == "ood_test"), None)
-        return np.inf if cell is None or cell.mean is None else cell.row.definition.as_minimized(cell.mean)
-
-    return sorted(columns, key=rank)
 
 
 def runs_with_logits(summary: Summary, column: Column) -> list[ScoredRun]:
@@ -92,7 +82,7 @@ def chosen_data(summary: Summary, choice: FigureChoice) -> list[tuple[str, list[
         [each for each in without_added(summary.columns) if runs_with_logits(summary, each)]
     ):
         if not choice.everything and len(leading := FigureChoice().lines(summary, columns)[0]) < len(columns):
-            choice.omit(f"Besides the baseline, the {len(leading) - 1} columns that lead on OOD-Test are shown.")
+            choice.omit(f"Only the baseline and the {len(leading) - 1} leading methods are shown.")
             columns = leading
         chosen.append((title, sorted(columns, key=lambda each: summary.baseline not in (each.method, each.title))))
     return chosen

@@ -12,34 +12,31 @@ from .curve_figures import curve_plots, matched_accuracy_plots
 from .decision_figures import abstention_plots, conformal_plots
 from .difference_figures import difference_plots
 from .figure_choice import FigureChoice
-from .placing import FIGURES
 from .plotting import COLUMN_INCHES, Plot, styled
 from .reliability_figures import reliability_plots
 from .setting_figures import setting_plots
 from .shift_figures import environment_plots, shift_plots
 
-SWEPT = "Swept settings"
-PLOT_MAKERS: dict[str, Callable[[Summary, FigureChoice], Iterator[Plot]]] = {
-    "Differences": difference_plots,
-    SWEPT: setting_plots,
-    "Shift study": shift_plots,
-    "Test environments": environment_plots,
-    "Matched accuracy": matched_accuracy_plots,
-    "Reliability": reliability_plots,
-    "Conformal sets": conformal_plots,
-    "Abstention": abstention_plots,
-    "Training curves": curve_plots,
+DIFFERENCES, SWEPT, SHIFTS, CONFORMAL = "Differences", "Swept settings", "Shift study", "Conformal sets"
+PLOT_MAKERS: dict[str, tuple[Callable[[Summary, FigureChoice], Iterator[Plot]], str]] = {
+    DIFFERENCES: (difference_plots, "Each method minus the baseline"),
+    SWEPT: (setting_plots, "The scores at each value that was tried"),
+    SHIFTS: (shift_plots, "Accuracy and calibration under each shift"),
+    "Test environments": (environment_plots, "Accuracy against calibration in each"),
+    "Matched accuracy": (matched_accuracy_plots, "Calibration where the methods are equally accurate"),
+    "Reliability": (reliability_plots, "Whether a model is as often right as it is confident"),
+    CONFORMAL: (conformal_plots, "Whether sets of classes keep their promise"),
+    "Abstention": (abstention_plots, "How many errors are left if a model may decline to answer"),
+    "Training curves": (curve_plots, "The scores at each step"),
 }
-"""By section, in the page's order."""
-COLUMN_PIXELS, PAGE_PIXELS = 405, 960
+"""By section, in the page's order, each with what it is about."""
+COLUMN_PIXELS, PAGE_PIXELS = 345, 900
 
 
 @dataclass(frozen=True)
 class SavedFigure:
     name: str
     caption: str
-    pdf: str
-    """Relative to the page."""
     source: str
     """An SVG data URI."""
     width: int
@@ -49,8 +46,11 @@ class SavedFigure:
 @dataclass(frozen=True)
 class Section:
     title: str
+    about: str
     figures: list[SavedFigure]
     omissions: list[str]
+    leads: bool = False
+    """It follows the table. The others are folded away."""
 
 
 def file_stem(sweep: str) -> str:
@@ -67,18 +67,28 @@ def write_figures(summary: Summary, folder: Path, everything: bool) -> list[Sect
     names: list[str] = []
     with styled(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from font")
-        for title, make in PLOT_MAKERS.items():
+        for title, (make, about) in PLOT_MAKERS.items():
             choice, figures = FigureChoice(everything), []
             for plot in make(summary, choice):
                 stem = f"{sweep}--{_slug(f'{title} {plot.name}')[:120]}"
                 names.append(name := f"{stem}.pdf" if f"{stem}.pdf" not in names else f"{stem}--{len(names)}.pdf")
                 width = COLUMN_PIXELS if plot.figure.get_figwidth() <= COLUMN_INCHES else PAGE_PIXELS
                 source = plot.save(folder / name)
-                figures.append(SavedFigure(plot.name, plot.caption, f"{FIGURES}/{name}", source, width))
+                figures.append(SavedFigure(plot.name, plot.caption, source, width))
+            if figures and _leads(summary, title):
+                first, figures = figures[:1], figures[1:]
+                sections.append(Section(title, about, first, [] if figures else choice.omissions, leads=True))
             if figures:
-                sections.append(Section(title, figures, choice.omissions))
-    # A protocol draws its settings only to select among them, so they are not what it asks about.
-    return sorted(sections, key=lambda section: bool(summary.launch.protocol) and section.title == SWEPT)
+                sections.append(Section(title, about, figures, choice.omissions))
+    return sections
+
+
+def _leads(summary: Summary, title: str) -> bool:
+    """Whether the section's first figure shows what the sweep asks about."""
+    if title == SWEPT:
+        # Settings that are only selected among are not the question.
+        return any(column.variant or column.title != column.method for column in summary.columns)
+    return title in (DIFFERENCES, SHIFTS, CONFORMAL)
 
 
 def _slug(text: str) -> str:

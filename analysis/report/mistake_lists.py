@@ -11,19 +11,18 @@ import numpy as np
 from PIL import Image
 
 from ..render.entries import EMPTY, Entry, Grid, Heading
-from ..render.phrases import listed
+from ..render.phrases import counted, listed
 from ..summary.columns import Column, short_names, without_added
 from ..summary.ids import DataAtHand
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import SplitEnv
 from ..summary.summarize import Summary
-from .figure_choice import FigureChoice, chosen_data, chosen_environments, runs_with_logits
+from .figure_choice import MAX_DATA_IN_FULL, FigureChoice, chosen_data, chosen_environments, runs_with_logits
 from .mistakes import Mistake, worst_mistakes
 from .pictures import Pictures, is_on_published_data
 
 MISTAKES_SHOWN = 8
 PIXELS = 128
-MAX_DATA_IN_FULL = 2
 
 
 class ErrorDisplay(NamedTuple):
@@ -53,8 +52,8 @@ class MistakeList(NamedTuple):
 
     @property
     def grid(self) -> Grid:
-        headings = [Heading("", title) for title in ("Label", "Prediction", "Confidence", "Seed", "Wrong in")]
-        return Grid(headings, [(card.id, list(map(Entry, card[1:-1]))) for card in self.cards], "Id", left=(0, 1, 2))
+        headings = [Heading("", title) for title in ("Label", "Prediction", "Confidence", "In seed", "Wrong in")]
+        return Grid(headings, [(card.id, list(map(Entry, card[1:-1]))) for card in self.cards], "Example's id", left=(0, 1, 2))
 
 
 @dataclass
@@ -136,7 +135,7 @@ def _card(mistake: Mistake, pixels: np.ndarray | None) -> Card:
         mistake.prediction,
         ">99.9%" if percent == "100.0%" else percent,
         str(mistake.run.seed),
-        EMPTY if mistake.id is None else f"{mistake.wrong_in} of {mistake.scored_in}",
+        EMPTY if mistake.id is None else f"{mistake.wrong_in} of {counted(mistake.scored_in, 'seed')}",
         None if pixels is None else _data_uri(pixels),
     )
 

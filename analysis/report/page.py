@@ -1,7 +1,11 @@
 """The report: one self-contained HTML page."""
 
+import base64
+import hashlib
 import tempfile
 from dataclasses import replace
+from functools import partial
+from itertools import accumulate
 from pathlib import Path
 
 import jinja2
@@ -12,18 +16,25 @@ from ...trainables.store.launches import Launch
 from ...trainables.store.layout import RunFile
 from ...trainables.store.records import RunStatus
 from ...trainables.store.results import Results
-from ..render.layouts import AUTO, comparison_grid, grids
-from ..render.wording import caption, details, warnings, worded
+from ..render.entries import VERDICT_MARKS, Grid
+from ..render.layouts import AUTO, grids
+from ..render.wording import details, method, method_line, verdicts, warnings, worded
+from ..summary.columns import unique
 from ..summary.summarize import Summary, View, summarize
 from .class_tables import class_section
 from .figure_files import file_stem, write_figures
+from .introduction import experiment, hollow_calibration, terms
 from .mistake_lists import ErrorDisplay, MistakeSection, mistake_section
 from .placing import place_report
-from .tables import environment_grids, own_temperature_grids, run_grids
-from .temperature_column import against_scaled_baseline, with_scaled_baseline
+from .ranking import Palette
+from .sheets import sheets
+from .tables import comparison_grids, environment_grids, own_temperature_grids, run_grids
+from .temperature_column import with_scaled_baseline
 
 MAX_BYTES = 256 * 2**20
 """What is read after this much is not kept."""
+MAX_LEADING_LINES = 30
+ADDED = "The same runs, with their confidence rescaled on ID-Valid. Added for reference, and not tested."
 
 
 class CachedResults(Results):
@@ -67,30 +78,32 @@ def write_report(
     plain = summarize(CachedResults(results.root), launch, replace(view, floors=False))
     summary, left_out = with_scaled_baseline(plain)
     detail = _by_environment(summary, floors=view.floors and not launch.is_imported)
-    scaled_baseline, against_scaled = against_scaled_baseline(summary)
-    table = grids(summary, layout)
-    leading = [grid for grid in table if "ood_test" in grid.splits] or table
+    table, more_tables = _leading(grids(summary, layout))
     with tempfile.TemporaryDirectory() as drawn:
         sections = write_figures(summary, Path(drawn), all_figures)
         figures = {path.name: path.read_bytes() for path in sorted(Path(drawn).iterdir())}
-    page = _template().render(
+    added = unique(column.method for column in summary.columns if column.is_scaled_copy and summary is not plain)
+    page = _template(Palette(summary)).render(
         name=launch.name,
-        table=leading,
-        other_splits=[grid for grid in table if grid not in leading],
-        caption=caption(summary),
-        warnings=[*warnings(summary), *map(worded, left_out)],
-        details=details(summary),
+        experiment=experiment(summary),
+        # Those of the table as it was asked for, since the added column is not tested.
+        verdicts=verdicts(plain),
+        terms=terms(summary) | dict.fromkeys(added, ADDED),
+        warnings=[*warnings(summary), *hollow_calibration(summary)],
+        caption=method_line(summary, table + more_tables),
+        baseline=summary.baseline,
+        table=table,
+        more_tables=more_tables,
+        method=method(summary),
+        details=[*details(summary), *map(worded, left_out)],
         sections=sections,
+        comparisons=dict(comparison_grids(summary)),
         classes=class_section(summary, all_figures),
         mistakes=mistake_section(summary, errors, all_figures) if errors else MistakeSection(),
-        verdicts=comparison_grid(summary.comparisons),
-        adds_column=summary is not plain,
-        scaled_baseline=scaled_baseline,
-        against_scaled_baseline=comparison_grid(against_scaled),
         by_environment=dict(environment_grids(detail, layout)),
         has_ece=not launch.is_imported,
         lacking_logits=len(detail.without_logits),
-        temperatures={data: [grid] for data, grid in own_temperature_grids(summary)},
+        temperatures=dict(own_temperature_grids(summary)),
         runs=dict(run_grids(summary)),
     )
     place_report(out, file_stem(launch.name), page, [own_page(launch, out), out / "index.html"], figures)
@@ -102,6 +115,14 @@ def own_page(launch: Launch, out: Path) -> Path:
     return out / f"{file_stem(launch.name)}.html"
 
 
+def _leading(table: list[Grid]) -> tuple[list[Grid], list[Grid]]:
+    """The grids of test scores that open the page, and the others."""
+    tested = [grid for grid in table if "ood_test" in grid.splits] or table
+    fitting = sum(lines <= MAX_LEADING_LINES for lines in accumulate(len(grid.rows) for grid in tested))
+    leading = tested[: max(1, fitting)]
+    return leading, [grid for grid in table if not any(grid is each for each in leading)]
+
+
 def _by_environment(summary: Summary, floors: bool) -> Summary:
     rows = summary.view.rows or list(dict.fromkeys(cell.row.metric for cell in summary.cells))
     view = replace(summary.view, rows=rows, environments=True, floors=floors, published=False, average=False)
@@ -109,7 +130,7 @@ def _by_environment(summary: Summary, floors: bool) -> Summary:
     return replace(summarize(summary.results, summary.launch, view), comparisons=())
 
 
-def _template() -> jinja2.Template:
+def _template(palette: Palette) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, ""),
         autoescape=True,
@@ -117,4 +138,11 @@ def _template() -> jinja2.Template:
         lstrip_blocks=True,
         undefined=jinja2.StrictUndefined,
     )
+    script = environment.get_template("script.html").render().removeprefix("<script>").removesuffix("</script>")
+    environment.globals |= {
+        "sheets": partial(sheets, palette=palette),
+        "verdict_of": {mark: verdict.value for verdict, mark in VERDICT_MARKS.items()},
+        # No other script may run, whatever a name holds.
+        "script_hash": base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    }
     return environment.get_template("page.html")

@@ -1,4 +1,4 @@
-"""What all figures share: sizes, fonts, colours, the words on their axes, and how they are saved."""
+"""What all figures share: sizes, fonts, legends, the words on their axes, and how they are saved."""
 
 import base64
 import io
@@ -15,13 +15,10 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ..summary.rows import SPLIT_TITLES, Row
+from .ranking import Palette
 
 CHARACTERS_PER_INCH = 15
 COLUMN_INCHES, PAGE_INCHES = 3.3, 6.8
-# Okabe and Ito's colours, which readers with any common colour blindness tell apart.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000", "#999999")
-MARKERS = "os^Dv<>PX"
-DASHES = ("-", "--", "-.", ":")
 STYLE: dict[Any, Any] = {
     "font.size": 7.5,
     "axes.titlesize": 8,
@@ -35,6 +32,8 @@ STYLE: dict[Any, Any] = {
     # A `$` in a user's name must not start mathtext. Publishers refuse Type 3 fonts.
     "text.parse_math": False,
     "pdf.fonttype": 42,
+    # As text, the page's figures are a fraction of the size, and have the reader's fonts for any script.
+    "svg.fonttype": "none",
     "svg.hashsalt": "shiftsweep",
 }
 SETTING_WORDS = {
@@ -81,15 +80,6 @@ def set_title(figure: Figure, title: str) -> None:
     figure.set_figheight(figure.get_figheight() + 0.15 * text.count("\n"))
 
 
-def series_style(index: int) -> dict[str, Any]:
-    """Colour, marker and dashes all differ, so that a figure also survives grey print."""
-    return {
-        "color": COLOURS[index % len(COLOURS)],
-        "marker": MARKERS[index % len(MARKERS)],
-        "linestyle": DASHES[index % len(DASHES)],
-    }
-
-
 def plain_log_ticks(axis: Axis) -> None:
     """The default labels of a log axis are mathtext, which STYLE turns off."""
     axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
@@ -114,8 +104,15 @@ def add_legend(figure: Figure, handles: list[Any], labels: list[str], columns: i
     figure.set_figheight(figure.get_figheight() + 0.135 * -(-lines // columns))
 
 
-def add_series_legend(figure: Figure, labels: list[str], columns: int = 2) -> None:
-    add_legend(figure, [Line2D([], [], **series_style(index)) for index in range(len(labels))], labels, columns)
+def add_series_legend(figure: Figure, palette: Palette, columns: int = 2, **style: Any) -> None:
+    """It names only the methods of which something was drawn."""
+    lines = [(line.get_label(), line) for axes in figure.axes for line in axes.lines]
+    lines += [(bars.get_label(), bars[0]) for axes in figure.axes for bars in axes.containers if bars]
+    drawn = {
+        label for label, line in lines if isinstance(line, Line2D) and np.isfinite(line.get_xydata()).all(axis=1).any()
+    }
+    titles = [title for title in palette.titles if title in drawn]
+    add_legend(figure, [Line2D([], [], **palette.style(title) | style) for title in titles], titles, columns)
 
 
 def measure(row: Row) -> str:

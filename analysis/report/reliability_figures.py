@@ -6,19 +6,18 @@ from statistics import fmean
 
 import numpy as np
 from matplotlib.figure import Figure
-from matplotlib.lines import Line2D
 
 from ..stats.calibration import Bins, accuracy_range, mean_over_runs
 from ..summary.columns import Column, by_data, shift_groups
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import ScoredRun, SplitEnv, has_logits
 from ..summary.summarize import Summary
-from .figure_choice import FigureChoice
-from .plotting import Plot, add_legend, new_figure, plain_log_ticks, series_style, set_title
+from .figure_choice import MAX_DATA_IN_FULL, FigureChoice
+from .plotting import Plot, add_series_legend, new_figure, plain_log_ticks, set_title
+from .ranking import Palette
 from .reliability_svg import diagrams, in_drawing_order
 
 MAX_BINS_DRAWN = 30
-MAX_DATA_IN_FULL = 2
 
 
 def reliability_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
@@ -35,7 +34,7 @@ def reliability_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
                 envs = [env for each, env in series if each == split and (not standard or env in standard)]
                 for env in choice.environments({env: _mean_error(series[split, env]) for env in envs}):
                     title = f"{data}: {SPLIT_TITLES[split]} {env}"
-                    yield Plot(title, caption, _figure(title, series[split, env], columns))
+                    yield Plot(title, caption, _figure(title, series[split, env], columns, Palette(summary)))
 
 
 def _series(summary: Summary, columns: list[Column]) -> dict[SplitEnv, dict[int, list[Bins]]]:
@@ -56,7 +55,7 @@ def _mean_error(series: dict[int, list[Bins]]) -> float:
 
 
 def _caption(summary: Summary) -> str:
-    caption = "Mean over seeds, with their range as a band. Under the diagonal is overconfident."
+    caption = "On the diagonal, confidence matches accuracy, and under it a model is overconfident. Band: range of seeds."
 
     def is_left_out(run: ScoredRun, column: Column) -> bool:
         return not has_logits(summary.results, run) and summary.scorer.top_labels(run, column.calibrator) is None
@@ -69,11 +68,11 @@ def _caption(summary: Summary) -> str:
     return f"{caption} Runs without saved logits are left out: {', '.join(left_out)}." if left_out else caption
 
 
-def _figure(title: str, series: dict[int, list[Bins]], columns: list[Column]) -> Figure:
+def _figure(title: str, series: dict[int, list[Bins]], columns: list[Column], palette: Palette) -> Figure:
     figure, ((top,), (bottom,)) = new_figure(2, 1, 3.0, sharex=True, height_ratios=(3, 1))
     top.plot((0, 1), (0, 1), color="#bbbbbb", linewidth=0.8)
     for index, runs in series.items():
-        mean, (lowest, highest), style = mean_over_runs(runs), accuracy_range(runs), series_style(index)
+        mean, (lowest, highest), style = mean_over_runs(runs), accuracy_range(runs), palette.style(columns[index].title)
         filled, colour = mean.filled, style["color"]
         top.plot(mean.confidence[filled], mean.accuracy[filled], **style)
         top.fill_between(
@@ -89,6 +88,5 @@ def _figure(title: str, series: dict[int, list[Bins]], columns: list[Column]) ->
     plain_log_ticks(bottom.yaxis)
     bottom.minorticks_off()
     set_title(figure, title)
-    handles = [Line2D([], [], **series_style(index)) for index in series]
-    add_legend(figure, handles, [columns[index].title for index in series])
+    add_series_legend(figure, palette)
     return figure

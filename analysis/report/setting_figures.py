@@ -1,17 +1,17 @@
 """The table's metrics against each swept setting, and against each swept option of a dataset."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from ...trainables.store.launches import DRAW
-from ..summary.columns import Column, by_data, titled, without_added
+from ..render.phrases import listed
+from ..summary.columns import Column, by_data, titled, unique, without_added
 from ..summary.rows import Row
 from ..summary.summarize import Summary
 from .figure_choice import FigureChoice, plotted_rows
 from .plotting import (
-    COLOURS,
     PAGE_INCHES,
     Plot,
     add_legend,
@@ -19,13 +19,15 @@ from .plotting import (
     mean_and_sd,
     new_figure,
     plain_log_ticks,
-    series_style,
     set_title,
     setting_label,
     wrapped,
 )
+from .ranking import COLOURS, DASHES, MARKERS, Palette
 
 MAX_EVENLY_SPACED = 6
+MIN_DRAWS = 8
+"""Fewer points, which also differ in other settings, suggest slopes that are not there."""
 Points = list[tuple[str, Column]]
 """The swept value, and the column that has it."""
 
@@ -40,17 +42,42 @@ class _Curves(NamedTuple):
     level: Column | None = None
     """The baseline, if it was not swept."""
 
+    @property
+    def values(self) -> list[str]:
+        return unique(value for line in self.lines.values() for value, _ in line)
+
+    @property
+    def columns(self) -> list[Column]:
+        return [column for line in self.lines.values() for _, column in line]
+
+    @property
+    def confounders(self) -> list[str]:
+        """The other settings in which the points of one line differ."""
+        return unique(
+            name
+            for (_, first), *rest in self.lines.values()
+            for _, column in rest
+            for name, value in column.setting.items()
+            if name not in (self.name, DRAW) and value != first.setting.get(name)
+        )
+
 
 def setting_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
     curves = [*_variant_curves(summary, choice), *_setting_curves(summary, choice)]
-    drawable = [each for each in curves if _has_two_values(each)]
+    drawable = [each for each in curves if len(each.values) > 1 and any(column.usable for column in each.columns)]
+    if not choice.everything:
+        telling = [each for each in drawable if _can_show_a_trend(each)]
+        if len(telling) < len(drawable):
+            choice.omit("A setting is not drawn if it has a few random values that came with other changes.")
+        drawable = telling
     for each in choice.first(drawable, "figures"):
         yield _plot(summary, each)
 
 
-def _has_two_values(curves: _Curves) -> bool:
-    points = [point for line in curves.lines.values() for point in line]
-    return len({value for value, _ in points}) > 1 and any(column.usable for _, column in points)
+def _can_show_a_trend(curves: _Curves) -> bool:
+    """In a grid, each value was tried with every other, so values repeat within a line."""
+    sizes = [(len({value for value, _ in line}), len(line)) for line in curves.lines.values()]
+    return not curves.confounders or any(count >= MIN_DRAWS or 1 < count <= points / 2 for count, points in sizes)
 
 
 def _setting_curves(summary: Summary, choice: FigureChoice) -> Iterator[_Curves]:
@@ -100,9 +127,8 @@ def _variant_curves(summary: Summary, choice: FigureChoice) -> Iterator[_Curves]
 
 
 def _plot(summary: Summary, curves: _Curves) -> Plot:
-    points = [point for line in curves.lines.values() for point in line]
-    position, scale = _positions(list(dict.fromkeys(value for value, _ in points)))
-    rows = plotted_rows(summary, [column for _, column in points])
+    position, scale = _positions(curves.values, curves.joined)
+    rows, styles = plotted_rows(summary, curves.columns), _styles(summary, curves)
     splits = len({row.split for row in rows})
     # Two or three measures fit across, with OOD-Test on top. Otherwise the splits go across.
     has_measures_across = len(rows) // splits in (2, 3)
@@ -110,7 +136,7 @@ def _plot(summary: Summary, curves: _Curves) -> Plot:
     figure, grid = new_figure(down, len(rows) // down, 0.4 + 1.55 * down, PAGE_INCHES, sharex=True)
     handles: dict[str, Any] = {}
     for axes, row in zip((grid.T if has_measures_across else grid).ravel(), rows, strict=True):
-        handles |= _draw_lines(axes, summary, curves, row, position)
+        handles |= _draw_lines(axes, summary, curves, row, position, styles)
         axes.set_ylabel(axis_label(row))
         if scale == "log":
             axes.set_xscale("log")
@@ -123,38 +149,56 @@ def _plot(summary: Summary, curves: _Curves) -> Plot:
         axes.set_xlabel(setting_label(curves.name))
     set_title(figure, curves.data)
     add_legend(figure, list(handles.values()), list(handles), 4)
-    caption = (
-        "Every setting, over the seeds that ended as planned. A missing point means that none did. Bars: SD over seeds."
-    )
-    if summary.launch.protocol and not any(curves.name in column.variant for _, column in points):
+    caption = "Mean and SD over the seeds that ended as planned."
+    if summary.launch.protocol and not any(curves.name in column.variant for column in curves.columns):
         step = "last" if summary.launch.is_imported else "training-domain"
-        caption = f"Every draw of every trial that ended as planned, at its {step} step, whichever rule the table has."
+        caption = f"Every draw that ended as planned, at its {step} step."
+    if curves.confounders:
+        caption += f" The points also differ in {listed(curves.confounders)}, which may be the cause of a slope."
     return Plot(f"{curves.data}: {curves.name}", caption, figure)
 
 
-def _draw_lines(axes: Any, summary: Summary, curves: _Curves, row: Row, position: dict[str, float]) -> dict[str, Any]:
+def _styles(summary: Summary, curves: _Curves) -> dict[str, dict[str, Any]]:
+    """A line has its method's style. Further lines of one method keep its colour."""
+    palette, styles, lines = Palette(summary), {}, Counter[str]()
+    for title, [(_, column), *_] in curves.lines.items():
+        own = [each.title for each in summary.columns if each.algorithm == column.algorithm]
+        method = title if title in palette.titles else min(own, key=palette.titles.index)
+        style = palette.style(method)
+        if count := lines[method]:
+            style["marker"] = MARKERS[(MARKERS.index(style["marker"]) + count) % len(MARKERS)]
+            style["linestyle"] = DASHES[(DASHES.index(style["linestyle"]) + count) % len(DASHES)]
+        styles[title] = style | ({} if curves.joined else {"linestyle": ""})
+        lines[method] += 1
+    return styles
+
+
+def _draw_lines(
+    axes: Any, summary: Summary, curves: _Curves, row: Row, position: dict[str, float], styles: dict[str, Any]
+) -> dict[str, Any]:
     """Returns the legend's handles."""
     handles = {}
-    for index, (title, line) in enumerate(curves.lines.items()):
+    for title, line in curves.lines.items():
         scored = [(value, summary.values(column, row)) for value, column in line]
         if points := sorted((position[value], *mean_and_sd(values)) for value, values in scored if values):
-            style = series_style(index) | ({} if curves.joined else {"linestyle": ""})
-            handles[title] = axes.errorbar(*zip(*points, strict=True), elinewidth=0.6, **style).lines[0]
+            handles[title] = axes.errorbar(*zip(*points, strict=True), elinewidth=0.6, **styles[title]).lines[0]
     if curves.level and (values := summary.values(curves.level, row)):
         mean, sd = mean_and_sd(values)
-        handles[curves.level.title] = axes.axhline(mean, color="#555555", linestyle=":", linewidth=0.9)
+        colour = Palette(summary).style(curves.level.title)["color"]
+        handles[curves.level.title] = axes.axhline(mean, color=colour, linestyle=":", linewidth=0.9)
         if len(values) > 1:
-            axes.axhspan(mean - sd, mean + sd, color="#555555", alpha=0.1, linewidth=0)
+            axes.axhspan(mean - sd, mean + sd, color=colour, alpha=0.1, linewidth=0)
     return handles
 
 
-def _positions(values: list[str]) -> tuple[dict[str, float], str]:
+def _positions(values: list[str], is_grid: bool) -> tuple[dict[str, float], str]:
     """Each value's place on the x axis, and that axis's scale."""
     try:
         numbers = {value: float(value) for value in sorted(values, key=float)}
     except ValueError:
         return {value: index for index, value in enumerate(values)}, "category"
-    if len(values) <= MAX_EVENLY_SPACED:
+    # Spaced evenly, two random draws that are nearly equal would seem far apart.
+    if is_grid and len(values) <= MAX_EVENLY_SPACED:
         return {value: index for index, value in enumerate(numbers)}, "category"
     low, high = min(numbers.values()), max(numbers.values())
     return numbers, "log" if low > 0 and high / low > 20 else "linear"

@@ -13,8 +13,6 @@ from ..summary.rows import Row, environments_of
 from ..summary.summarize import Summary
 from .figure_choice import MAX_ENVIRONMENTS, FigureChoice
 from .plotting import (
-    COLOURS,
-    MARKERS,
     PAGE_INCHES,
     Plot,
     add_legend,
@@ -22,9 +20,9 @@ from .plotting import (
     axis_label,
     mean_and_sd,
     new_figure,
-    series_style,
     set_title,
 )
+from .ranking import Palette
 
 ACCURACY, ERROR = "Test accuracy (%)", "Calibration error (ECE, %)"
 ZOOM_ACCURACY = 88
@@ -69,42 +67,34 @@ def _draw_point(axes: Any, summary: Summary, column: Column, envs: tuple[str, ..
     (accuracy, accuracy_sd), (error, error_sd) = (
         _mean_and_sd(summary, column, metric, envs) for metric in ("acc", "ece")
     )
-    axes.errorbar(accuracy, error, error_sd, accuracy_sd, elinewidth=0.6, linestyle="", **style)
+    axes.errorbar(accuracy, error, error_sd, accuracy_sd, elinewidth=0.6, **style | {"linestyle": ""})
 
 
 def _overview(summary: Summary, data: str, columns: list[Column]) -> Plot:
-    groups = shift_groups(columns)
+    groups, palette = shift_groups(columns), Palette(summary)
+    markers = [palette.style(column.title)["marker"] for column in columns]
     figure, ((whole, zoomed),) = new_figure(1, 2, 2.9, PAGE_INCHES, width_ratios=(3, 2))
     for kind_index, envs in enumerate(groups.values()):
-        for index, column in enumerate(columns):
-            style = {"color": KIND_COLOURS[kind_index % len(KIND_COLOURS)], "marker": MARKERS[index % len(MARKERS)]}
+        for column, marker in zip(columns, markers, strict=True):
+            style = {"color": KIND_COLOURS[kind_index % len(KIND_COLOURS)], "marker": marker}
             _draw_point(whole, summary, column, envs, markersize=5, **style)
             if _mean_and_sd(summary, column, "acc", envs)[0] >= ZOOM_ACCURACY:
                 _draw_point(zoomed, summary, column, envs, markersize=5, **style)
     whole.set(title=data, xlabel=ACCURACY, ylabel=ERROR)
     zoomed.set(title=f"The points above {ZOOM_ACCURACY}%", xlabel=ACCURACY)
     handles: list[Any] = [Patch(color=KIND_COLOURS[index % len(KIND_COLOURS)]) for index in range(len(groups))]
-    handles += [
-        Line2D([], [], color="#555555", marker=MARKERS[n % len(MARKERS)], linestyle="") for n in range(len(columns))
-    ]
+    handles += [Line2D([], [], color="#555555", marker=marker, linestyle="") for marker in markers]
     add_legend(figure, handles, [*groups, *(column.title for column in columns)], 3)
-    caption = "Colour: kind of shift, the mean of its environments. Marker: network. Bars: SD over seeds."
+    caption = "Lower right is better. Here a colour is a kind of shift, and a marker a method. Bars: SD over seeds."
     return Plot(f"{data}: accuracy against ECE", caption, figure)
 
 
 def _corruptions(summary: Summary, data: str, columns: list[Column], kind: str, envs: tuple[str, ...]) -> Plot:
-    down = -(-len(envs) // 5)
+    down, palette = -(-len(envs) // 5), Palette(summary)
     figure, grid = new_figure(down, 5, 0.5 + 1.25 * down, PAGE_INCHES, sharex=True, sharey=True)
     for axes, name in zip(grid.ravel(), envs, strict=False):
-        for index, column in enumerate(columns):
-            _draw_point(
-                axes,
-                summary,
-                column,
-                (name,),
-                color=COLOURS[index % len(COLOURS)],
-                marker=series_style(index)["marker"],
-            )
+        for column in columns:
+            _draw_point(axes, summary, column, (name,), **palette.style(column.title))
         axes.set_title(name)
     for axes in grid.ravel()[len(envs) :]:
         axes.remove()
@@ -113,7 +103,7 @@ def _corruptions(summary: Summary, data: str, columns: list[Column], kind: str, 
         axes.set_xlabel(ACCURACY)
         axes.tick_params(labelbottom=True)
     figure.supylabel(ERROR, fontsize=7.5)
-    add_series_legend(figure, [column.title for column in columns], 4)
+    add_series_legend(figure, palette, 4, linestyle="")
     return Plot(f"{data}: each {kind}", "Bars: SD over seeds.", figure)
 
 
@@ -133,15 +123,15 @@ def _severity_panels(columns: list[Column]) -> Panels:
 
 def _severities(summary: Summary, data: str, columns: list[Column], panels: Panels, metric: str) -> Plot:
     label, measure = (ACCURACY, "accuracy") if metric == "acc" else (ERROR, "ECE")
-    across = min(6, len(panels))
+    across, palette = min(6, len(panels)), Palette(summary)
     down = -(-len(panels) // across)
     figure, grid = new_figure(down, across, 0.6 + 1.25 * down, PAGE_INCHES)
     for axes, (name, by_severity) in zip(grid.ravel(), panels.items(), strict=False):
-        for index, column in enumerate(columns):
+        for column in columns:
             points = [
                 (severity, *_mean_and_sd(summary, column, metric, envs)) for severity, envs in by_severity.items()
             ]
-            axes.errorbar(*zip(*points, strict=True), elinewidth=0.6, **series_style(index))
+            axes.errorbar(*zip(*points, strict=True), elinewidth=0.6, **palette.style(column.title))
         axes.set(
             title=name,
             ylim=(0, 102 if metric == "acc" else None),
@@ -152,7 +142,7 @@ def _severities(summary: Summary, data: str, columns: list[Column], panels: Pane
         axes.remove()
     figure.supylabel(label, fontsize=7.5)
     set_title(figure, f"{data}: {measure} against severity")
-    add_series_legend(figure, [column.title for column in columns], 4)
+    add_series_legend(figure, palette, 4)
     caption = (
         "Severity 0 is unshifted, and 1 the usual strength of a generated shift. "
         + "Scales differ. " * (metric == "ece")
@@ -163,6 +153,7 @@ def _severities(summary: Summary, data: str, columns: list[Column], panels: Pane
 
 def environment_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
     """A shift study has figures of its own."""
+    palette = Palette(summary)
     many = [
         column
         for column in summary.columns
@@ -171,15 +162,15 @@ def environment_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
     for data, all_columns in [] if summary.launch.is_imported else choice.data(many):
         for columns in choice.lines(summary, all_columns):
             figure, ((axes,),) = new_figure(1, 1, 2.8, PAGE_INCHES)
-            for index, column in enumerate(columns):
+            for column in columns:
                 points = []
                 for env in environments_of([column], "ood_test"):
                     rows = [Row("ood_test", metric, environments=(env,)) for metric in ("acc", "ece")]
                     values = [summary.values(column, row) for row in rows]
                     if all(len(by_seed) == column.model_count > 0 for by_seed in values):
                         points.append([mean_and_sd(by_seed)[0] for by_seed in values])
-                axes.plot(*zip(*points, strict=True), **series_style(index) | {"linestyle": ""}, alpha=0.6)
+                axes.plot(*zip(*points, strict=True), **palette.style(column.title) | {"linestyle": ""}, alpha=0.6)
             axes.set(xlabel=axis_label(Row("ood_test", "acc"), 60), ylabel=axis_label(Row("ood_test", "ece"), 60))
             set_title(figure, data)
-            add_series_legend(figure, [column.title for column in columns], 4)
+            add_series_legend(figure, palette, 4, linestyle="")
             yield Plot(data, "A point for each test environment: its mean over seeds.", figure)

@@ -4,13 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from ...trainables.metrics.temperature import fit_temperature
-from ..render.entries import EMPTY, Entry, Grid, Heading, number, spread_text
-from ..render.layouts import grids
+from ..render.entries import EMPTY, VERDICT_MARKS, Entry, Grid, Heading, number, spread_text
+from ..render.layouts import comparison_grid, grids
 from ..summary.cells import Cell, SeedValue
-from ..summary.columns import Column, by_data, without_added
+from ..summary.columns import Column, assignments, by_data, grouped, unique, without_added
+from ..summary.comparisons import Comparison
 from ..summary.rows import SPLIT_TITLES
-from ..summary.runs import has_logits, read_logits
+from ..summary.runs import RunState, ScoredRun, SplitEnv, has_logits, read_logits
 from ..summary.summarize import Summary
+from .temperature_column import against_scaled_baseline
 
 
 def environment_grids(detail: Summary, layout: str) -> Iterator[tuple[str, list[Grid]]]:
@@ -23,43 +25,75 @@ def environment_grids(detail: Summary, layout: str) -> Iterator[tuple[str, list[
         yield data, grids(replace(detail, columns=tuple(columns), cells=tuple(own)), layout)
 
 
-def own_temperature_grids(summary: Summary) -> Iterator[tuple[str, Grid]]:
+def own_temperature_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
     """The best temperature for each environment alone. It is shown as a diagnostic, and never applied."""
     for data, columns in by_data(without_added(summary.columns)):
-        fitted: dict[str, list[list[SeedValue]]] = {}
+        fitted: dict[SplitEnv, list[list[SeedValue]]] = {}
         for index, column in enumerate(columns):
             for run in (run for run in column.usable if has_logits(summary.results, run)):
                 for split, envs in read_logits(summary.results, run).items():
                     for env, pair in envs.items():
-                        row = fitted.setdefault(f"{SPLIT_TITLES[split]} {env}", [[] for _ in columns])
+                        row = fitted.setdefault((split, env), [[] for _ in columns])
                         row[index].append(SeedValue(run.key, run.seed, run.step, fit_temperature([pair])))
         rows = [
-            (title, [Entry(spread_text(values, len(c.runs), 2)) for values, c in zip(row, columns, strict=True)])
-            for title, row in fitted.items()
+            (column.title, [Entry(spread_text(row[index], len(column.runs), 2)) for row in fitted.values()])
+            for index, column in enumerate(columns)
         ]
-        if rows:
-            yield data, Grid([Heading(data, column.title) for column in columns], rows)
+        if fitted:
+            yield data, [Grid([Heading(SPLIT_TITLES[split], env) for split, env in fitted], rows)]
+
+
+def comparison_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
+    """The tested ones first, with a grid for each dataset and measure, in which the best is on top."""
+    scaled, against_scaled = against_scaled_baseline(summary)
+    kinds = {
+        "Against the baseline": [pair for pair in summary.comparisons if not pair.is_descriptive],
+        "In single environments, not tested": [pair for pair in summary.comparisons if pair.is_descriptive],
+        f"Against {scaled}, not tested": [pair for pair in against_scaled if not pair.is_descriptive],
+    }
+    for title, comparisons in kinds.items():
+        if alike := grouped(((pair.cell.column.data_title, pair.cell.row), pair) for pair in comparisons):
+            yield title, [_comparison_grid(f"{data}, {row.title}", pairs) for (data, row), pairs in alike.items()]
+
+
+def _comparison_grid(title: str, comparisons: list[Comparison]) -> Grid:
+    """That of `--compare`, without what its title says, and without the columns of a test where there is none."""
+    comparisons = sorted(comparisons, key=lambda pair: pair.cell.row.loss(pair.difference.mean))
+    grid, baselines = comparison_grid(comparisons), unique(pair.baseline.column.title for pair in comparisons)
+    is_tested, last = any(pair.adjusted_p is not None for pair in comparisons), len(grid.headings) - 1
+    kept = range(1, last + 1 if is_tested else last - 1)
+    rows = []
+    for pair, (_, entries) in zip(comparisons, grid.rows, strict=True):
+        marks = (VERDICT_MARKS[pair.verdict],) if pair.verdict else ()
+        entries = [*entries[:last], Entry(" ".join([entries[last].text, *marks]), marks=marks)]
+        name = pair.cell.column.title + f" vs {pair.baseline.column.title}" * (len(baselines) > 1)
+        rows.append((name, [entries[n] for n in kept]))
+    title += f": minus {baselines[0]}" * (len(baselines) == 1)
+    return Grid([grid.headings[n] for n in kept], rows, left=(0, *[last] * is_tested), title=title)
 
 
 def run_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
+    """A line for each run, with its value in every row of the table."""
     cells = summary.cells_by_column()
-    for data, columns in by_data(summary.columns):
-        yield data, [_run_grid(column, cells[column.key]) for column in columns if not column.ensemble]
+    for data, columns in by_data(column for column in summary.columns if not column.ensemble):
+        lines = [(column, _run_texts(column, run, cells[column.key])) for column in columns for run in column.runs]
+        headings = unique(heading for _, texts in lines for heading in texts)
+        rows = [(column.title, [Entry(texts.get(each, EMPTY)) for each in headings]) for column, texts in lines]
+        words = [n for n, heading in enumerate(headings, 1) if heading.title in ("State", "Settings")]
+        yield data, [Grid(headings, rows, "Method", left=(0, *words))]
 
 
-def _run_grid(column: Column, cells: list[Cell]) -> Grid:
-    """Every run, with its value in every row."""
-    runs = column.runs
-    rows = [
-        ("Key", [run.key for run in runs]),
-        ("State", [run.state.value for run in runs]),
-        ("Step", [EMPTY if run.step is None else str(run.step) for run in runs]),
-    ]
-    settings = {choice.seed: choice.setting for choice in column.choices}
-    for name in dict.fromkeys(name for setting in settings.values() for name in setting):
-        rows.append((name, [settings.get(run.seed, {}).get(name, EMPTY) for run in runs]))
+def _run_texts(column: Column, run: ScoredRun, cells: list[Cell]) -> dict[Heading, str]:
+    setting = next((choice.setting for choice in column.choices if choice.seed == run.seed), None)
+    setting = setting or (column.setting if column.title == column.method else {})
+    texts = {
+        "Seed": str(run.seed),
+        "Key": run.key,
+        "State": "" if run.state == RunState.OK else run.state.value,
+        "Step": "" if run.step is None else str(run.step),
+        "Settings": assignments(setting),
+    }
     for cell in cells:
-        texts = {value.key: number(value.value, cell.row.decimals + 1) for value in cell.values + cell.short}
-        rows.append((cell.row.title, [texts.get(run.key, EMPTY) for run in runs]))
-    headings = [Heading(column.title, f"seed {run.seed}") for run in runs]
-    return Grid(headings, [(title, [Entry(text) for text in texts]) for title, texts in rows])
+        values = {value.key: value.value for value in cell.values + cell.short}
+        texts[cell.row.title] = number(values[run.key], cell.row.decimals + 1) if run.key in values else ""
+    return {Heading("", title): text for title, text in texts.items() if text}

@@ -204,9 +204,7 @@ def report_page(results: Results, launch: Launch) -> str:
     from ...analysis.report.page import write_report
 
     with tempfile.TemporaryDirectory() as scratch:
-        page = write_report(results, launch, View(floors=True), Path(scratch)).read_text("utf-8")
-    # MLflow shows it in a frame that follows no link, and without the PDFs.
-    return page + '<style>a[href^="#"], a[href$=".pdf"] { display: none }</style>'
+        return write_report(results, launch, View(floors=True), Path(scratch)).read_text("utf-8")
 
 
 def _read_cells(summary: Summary) -> tuple[list[dict[str, Any]], dict[str, HistoryPoint]]:
