@@ -1,7 +1,7 @@
 """A cell or a comparison as text, and the grid of such entries that every format prints."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import groupby
 from typing import NamedTuple
 
@@ -23,6 +23,8 @@ class Entry:
     """It is the best mean."""
     marks: tuple[str, ...] = ()
     """Those with which the text ends."""
+    cell: Cell | None = field(default=None, compare=False)
+    """That of which it is the mean, by which the report ranks and sorts."""
 
     @property
     def value(self) -> str:
@@ -104,16 +106,16 @@ def _marked(value: str, marks: list[str], bold: bool = False) -> Entry:
 def cell_entry(cell: Cell, verdict: Verdict | None, spread: str = DEFAULT_SPREAD, is_best: bool = False) -> Entry:
     decimals = cell.row.decimals
     if cell.is_infinite:
-        return Entry("infinite")
+        return Entry("infinite", cell=cell)
     if not cell.values and not cell.lacks_seeds:
-        return Entry(EMPTY)
+        return Entry(EMPTY, cell=cell)
     marks = [VERDICT_MARKS[verdict]] if verdict else []
     marks += [*_seeds_mark(cell.values, len(cell.column.runs)), *_marks(cell), *[WARMUP_MARK] * cell.in_warmup]
     if cell.interval:
         marks.insert(0, f"({interval_text(cell.interval, decimals)})")
     if cell.floor is not None and cell.overconfidence is not None:
         marks.append(f"[floor {number(cell.floor, decimals)}, {'over' if cell.overconfidence > 0 else 'under'}]")
-    return _marked(_mean_text(cell.values, cell.plus_minus(spread), decimals), marks, is_best)
+    return replace(_marked(_mean_text(cell.values, cell.plus_minus(spread), decimals), marks, is_best), cell=cell)
 
 
 def short_entry(cell: Cell, spread: str = DEFAULT_SPREAD) -> Entry:

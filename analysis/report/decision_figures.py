@@ -40,7 +40,9 @@ Curves = dict[str, list[np.ndarray]]
 
 def abstention_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
     """A panel for each split, or for each of a dataset's many held-out environments."""
-    all_data = choice.data([] if summary.launch.is_imported else summary.columns)
+    # A temperature hardly changes which examples are the most confident, so its line would hide the other.
+    unscaled = [column for column in summary.columns if not column.is_scaled_copy]
+    all_data = choice.data([] if summary.launch.is_imported else unscaled)
     in_full = choice.everything or len(all_data) <= MAX_DATA_IN_FULL
     figures: dict[tuple[str, int], dict[str, Curves]] = defaultdict(dict)
     for data, all_columns in all_data:

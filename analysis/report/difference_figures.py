@@ -30,7 +30,8 @@ MARKS: dict[str, dict[str, Any]] = {
     NOT_SIGNIFICANT: {"marker": "o", "markerfacecolor": "white"},
     NOT_TESTED: {"marker": "x"},
 }
-CAPTION = "Bars are 95% intervals over seeds. Significance also allows for comparing several methods."
+CAPTION = "Bars are 95% intervals over seeds."
+CORRECTED = " The tests also allow for comparing several methods, so a bar may miss 0 and not be significant."
 Line = tuple[str, str, str, str, str]
 """The dataset, held-out environment, method, part of the split and baseline of one line of the plot."""
 
@@ -108,7 +109,7 @@ def _plot(comparisons: list[Comparison], palette: Palette) -> Plot:
     set_title(figure, f"{name}{place}: each method minus {lines[0][4] if len(baselines) == 1 else 'its baseline'}")
     kinds = [kind for kind in MARKS if kind in map(_kind, comparisons)]
     add_legend(figure, [Line2D([], [], color=GREY, linestyle="", **MARKS[kind]) for kind in kinds], kinds, len(kinds))
-    return Plot(name, CAPTION, figure)
+    return Plot(name, CAPTION + CORRECTED * any(pair.is_inconclusive for pair in comparisons), figure)
 
 
 def _kind(comparison: Comparison) -> str:
@@ -123,7 +124,7 @@ def _draw(axes: Any, placed: list[tuple[int, Comparison]], palette: Palette) -> 
         style = {"color": colour, "markersize": 4, **MARKS[_kind(comparison)]}
         if -better * difference.mean > reach:
             axes.plot(-better * reach, position, **style | {"marker": "<" if better > 0 else ">"})
-            text, side = number(difference.mean, comparison.cell.row.decimals, signed=True), {"va": "center"}
+            text, side = number(difference.mean, comparison.cell.row.decimals, signed=True).replace("-", "−"), {"va": "center"}
             side["ha"] = "left" if better > 0 else "right"
             axes.annotate(text, (-better * reach, position), (5 * better, 0), textcoords="offset points", **side)
             continue
@@ -135,7 +136,7 @@ def _draw(axes: Any, placed: list[tuple[int, Comparison]], palette: Palette) -> 
         axes.set_xlim(**{"left" if better > 0 else "right": -1.06 * better * reach})
     axes.grid(axis="y", color="#eeeeee")
     axes.set_axisbelow(True)
-    axes.set_xlabel({1: "← worse      better →", -1: "← better      worse →", 0: "Difference"}[better])
+    axes.set_xlabel({1: "Right of 0 is better →", -1: "← Left of 0 is better", 0: "Difference"}[better])
 
 
 def _reach(comparisons: list[Comparison], better: int) -> float:

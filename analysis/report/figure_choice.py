@@ -16,10 +16,11 @@ from ..summary.columns import Column, by_data, without_added
 from ..summary.rows import Reduction, Row, environments_of
 from ..summary.runs import ScoredRun, has_logits
 from ..summary.summarize import Summary
-from .ranking import COLOURS, LINES_AMONG_MANY, Palette
+from .ranking import COLOURS, LINES_AMONG_MANY, Palette, best_first
 
 MAX_FIGURES = 8
 MAX_ENVIRONMENTS = 6
+MAX_METHODS_BY_EXAMPLE = 3
 MAX_DATA_IN_FULL = 2
 """With more datasets or held-out environments, validation environments are left out."""
 T = TypeVar("T")
@@ -77,14 +78,15 @@ def runs_with_logits(summary: Summary, column: Column) -> list[ScoredRun]:
 
 def chosen_data(summary: Summary, choice: FigureChoice) -> list[tuple[str, list[Column]]]:
     """Each dataset or held-out environment that has logits, with its columns. The baseline comes first."""
-    chosen = []
+    chosen, order = [], best_first(summary)
     for title, columns in choice.data(
         [each for each in without_added(summary.columns) if runs_with_logits(summary, each)]
     ):
-        if not choice.everything and len(leading := FigureChoice().lines(summary, columns)[0]) < len(columns):
-            choice.omit(f"Only the baseline and the {len(leading) - 1} leading methods are shown.")
-            columns = leading
-        chosen.append((title, sorted(columns, key=lambda each: summary.baseline not in (each.method, each.title))))
+        ordered = sorted(columns, key=lambda each: (summary.baseline not in (each.method, each.title), order.index(each.title)))
+        if not choice.everything and len(ordered) > MAX_METHODS_BY_EXAMPLE:
+            choice.omit(f"Only the baseline and the {MAX_METHODS_BY_EXAMPLE - 1} leading methods are shown.")
+            ordered = ordered[:MAX_METHODS_BY_EXAMPLE]
+        chosen.append((title, ordered))
     return chosen
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from ...trainables.metrics import SPLITS, Metric
 from ...trainables.metrics.definitions import Parts
 from ..render.entries import number
-from ..render.phrases import counted, listed, value_range
+from ..render.phrases import and_list, counted, value_range
 from ..summary.cells import Cell
 from ..summary.columns import Column, grouped, unique, without_added
 from ..summary.rows import SPLIT_TITLES, Row, environments_of
@@ -36,31 +36,26 @@ def experiment(summary: Summary) -> list[str]:
     seeds, models = {len(column.runs) for column in columns}, unique(filter(None, map(_model, columns)))
     lead = f"This compares {_named(methods, 'methods')}" if len(methods) > 1 else f"This tests {methods[0]}"
     if swept := unique(name for each in columns if each.title != each.method for name in each.setting):
-        lead += f" at several values of {_and(swept)}"
+        lead += f" at several values of {and_list(swept)}"
     lead += f" on {_named(list(by_dataset), 'datasets')}, with {value_range(seeds)} seed{'s' * (max(seeds) > 1)}."
     described = [(name, text) for name, members in by_dataset.items() if (text := _protocol(members))]
     sentences = [lead]
     if len(described) <= MAX_DATASETS:
         sentences += [text if len(by_dataset) == 1 else f"{name}: {text}" for name, text in described]
     if models:
-        sentences.append(f"The {'model is' if len(models) == 1 else 'models are'} {_named(models, 'networks')}.")
+        sentences.append(f"Model{'s' * (len(models) > 1)}: {_named(models, 'networks')}.")
     return sentences
 
 
-def _and(names: Sequence[str]) -> str:
-    # A name may have a comma of its own.
-    separator = "; " if any("," in name for name in names) else ", "
-    return " and ".join(filter(None, [separator.join(names[:-1]), names[-1]]))
-
-
 def _named(names: Sequence[str], plural: str) -> str:
-    return _and(names) if len(names) <= MAX_NAMED else f"{len(names):,} {plural}"
+    is_readable = len(names) == 1 or (len(names) <= MAX_NAMED and not any("," in name for name in names))
+    return and_list(names) if is_readable else f"{len(names):,} {plural}"
 
 
 def _environments(names: Sequence[str]) -> str:
     if len(names) > MAX_NAMED:
         return counted(len(names), "environment")
-    return f"the environment{'s' * (len(names) > 1)} {_and(names)}"
+    return f"the environment{'s' * (len(names) > 1)} {and_list(names)}"
 
 
 def _protocol(columns: list[Column]) -> str:
@@ -68,7 +63,7 @@ def _protocol(columns: list[Column]) -> str:
     if all(column.held_out for column in columns):
         held_out = unique(str(column.held_out) for column in columns)
         if len(held_out) > 1:
-            return f"Each of {_environments(held_out)} is tested in turn, by models trained on the others."
+            return f"Each of {_environments(held_out)} is held out in turn, and tests models trained on the others."
     specs = [column.spec for column in columns if column.spec]
     roles = unique((tuple(spec.train_envs), tuple(spec.test_envs)) for spec in specs)
     if len(roles) != 1:
@@ -124,9 +119,10 @@ def hollow_calibration(summary: Summary) -> Iterator[str]:
             best, chance = max(map(_mean, accuracies.values())), 100 / classes
             # It is nearer to chance than to the best.
             if best - _mean(own) > max(_mean(own) - chance, MIN_GAP):
-                found.append(f"{own.column.title} on {own.column.data_title} ({number(_mean(own), 1)}% accuracy)")
-    if found:
-        yield f"The lowest ECE is that of a model that mostly guesses, and knows it: {listed(unique(found), '; ')}."
+                found.append(((own.column.title, own.column.data.dataset), number(_mean(own), 1)))
+    for (title, dataset), scores in grouped(found).items():
+        accuracy = " to ".join(unique([min(scores, key=float), max(scores, key=float)]))
+        yield f"{title} has the lowest ECE on {dataset} at only {accuracy}% accuracy. A guess can be well calibrated."
 
 
 def _mean(cell: Cell) -> float:

@@ -36,7 +36,6 @@ class Card(NamedTuple):
     label: str
     prediction: str
     confidence: str
-    seed: str
     seeds: str
     picture: str | None
     """A data URI."""
@@ -52,7 +51,7 @@ class MistakeList(NamedTuple):
 
     @property
     def grid(self) -> Grid:
-        headings = [Heading("", title) for title in ("Label", "Prediction", "Confidence", "In seed", "Wrong in")]
+        headings = [Heading("", title) for title in ("Label", "Prediction", "Confidence", "Wrong in")]
         return Grid(headings, [(card.id, list(map(Entry, card[1:-1]))) for card in self.cards], "Example's id", left=(0, 1, 2))
 
 
@@ -134,7 +133,6 @@ def _card(mistake: Mistake, pixels: np.ndarray | None) -> Card:
         mistake.label,
         mistake.prediction,
         ">99.9%" if percent == "100.0%" else percent,
-        str(mistake.run.seed),
         EMPTY if mistake.id is None else f"{mistake.wrong_in} of {counted(mistake.scored_in, 'seed')}",
         None if pixels is None else _data_uri(pixels),
     )

@@ -22,6 +22,7 @@ from ..render.wording import details, method, method_line, verdicts, warnings, w
 from ..summary.columns import unique
 from ..summary.summarize import Summary, View, summarize
 from .class_tables import class_section
+from .figure_choice import FigureChoice
 from .figure_files import file_stem, write_figures
 from .introduction import experiment, hollow_calibration, terms
 from .mistake_lists import ErrorDisplay, MistakeSection, mistake_section
@@ -97,14 +98,15 @@ def write_report(
         method=method(summary),
         details=[*details(summary), *map(worded, left_out)],
         sections=sections,
-        comparisons=dict(comparison_grids(summary)),
+        comparisons=dict(comparison_grids(summary, all_figures)),
         classes=class_section(summary, all_figures),
         mistakes=mistake_section(summary, errors, all_figures) if errors else MistakeSection(),
-        by_environment=dict(environment_grids(detail, layout)),
+        by_environment=dict(environment_grids(detail, layout, environments := FigureChoice(all_figures))),
+        environment_omissions=environments.omissions,
         has_ece=not launch.is_imported,
         lacking_logits=len(detail.without_logits),
         temperatures=dict(own_temperature_grids(summary)),
-        runs=dict(run_grids(summary)),
+        runs=dict(run_grids(plain)),
     )
     place_report(out, file_stem(launch.name), page, [own_page(launch, out), out / "index.html"], figures)
     return out / "index.html"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...trainables.metrics.calibrators import TEMPERATURE
-from ..render.entries import Entry, Grid
+from ..render.entries import VERDICT_MARKS, Entry, Grid
 from ..render.layouts import PUBLISHED
 from ..summary.columns import Column, unique
 from ..summary.runs import RunState
@@ -54,6 +54,18 @@ class Sheet:
     ranked_by: int | None = None
     """The position of a heading."""
     colours: dict[str, str] = field(default_factory=dict)
+
+    @property
+    def sorts(self) -> bool:
+        """Not if its lines are of different metrics."""
+        firsts = [entries[0].cell for _, entries in self.grid.rows if entries]
+        return len(self.blocks) > 2 and len({cell.row.metric for cell in firsts if cell}) <= 1
+
+    @cached_property
+    def marked(self) -> set[int]:
+        """The headings under which an entry has a verdict's mark. The others keep its room, so that numbers line up."""
+        marks = set(VERDICT_MARKS.values())
+        return {n for _, entries in self.grid.rows for n, entry in enumerate(entries) if marks & set(entry.marks)}
 
     def higher_first(self, heading: int) -> bool:
         """Whether the first click sorts that column in descending order."""

@@ -6,23 +6,34 @@ from dataclasses import replace
 from ...trainables.metrics.temperature import fit_temperature
 from ..render.entries import EMPTY, VERDICT_MARKS, Entry, Grid, Heading, number, spread_text
 from ..render.layouts import comparison_grid, grids
+from ..render.phrases import and_list
 from ..summary.cells import Cell, SeedValue
 from ..summary.columns import Column, assignments, by_data, grouped, unique, without_added
 from ..summary.comparisons import Comparison
-from ..summary.rows import SPLIT_TITLES
+from ..summary.rows import SPLIT_TITLES, environments_of
 from ..summary.runs import RunState, ScoredRun, SplitEnv, has_logits, read_logits
 from ..summary.summarize import Summary
+from .figure_choice import MAX_DATA_IN_FULL, FigureChoice
 from .temperature_column import against_scaled_baseline
 
 
-def environment_grids(detail: Summary, layout: str) -> Iterator[tuple[str, list[Grid]]]:
-    """For each dataset or held-out environment, since each has environments of its own."""
-    cells = detail.cells_by_column()
-    for data, columns in by_data(detail.columns):
+def environment_grids(detail: Summary, layout: str, choice: FigureChoice) -> Iterator[tuple[str, list[Grid]]]:
+    """For each dataset or held-out environment, since each has environments of its own, a grid for each metric."""
+    cells, all_data = detail.cells_by_column(), list(by_data(detail.columns))
+    for data, columns in all_data:
         own = [cell for column in columns for cell in cells[column.key]]
         scored = {cell.row for cell in own if cell.values or cell.short or cell.is_infinite}
-        own = [cell for cell in own if cell.row in scored or not cell.row.environments]
-        yield data, grids(replace(detail, columns=tuple(columns), cells=tuple(own)), layout)
+        rows = {row for row in {cell.row for cell in own} if row in scored or not row.environments}
+        # A split's only environment would repeat it.
+        rows -= {row for row in rows if row.names_environments and len(environments_of(columns, row.split)) == 1}
+        if not choice.everything:
+            splits = ["id_train", *["id_valid"] * (len(all_data) > MAX_DATA_IN_FULL)]
+            if parts := {row for row in rows if row.split in splits and row.scope}:
+                choice.omit(f"Only the mean of {and_list(SPLIT_TITLES[split] for split in splits)} is given.")
+                rows -= parts
+        by_metric = grouped((cell.row.metric, cell) for cell in own if cell.row in rows)
+        summaries = (replace(detail, columns=tuple(columns), cells=tuple(each)) for each in by_metric.values())
+        yield data, [grid for each in summaries for grid in grids(each, layout)]
 
 
 def own_temperature_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
@@ -43,15 +54,16 @@ def own_temperature_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
             yield data, [Grid([Heading(SPLIT_TITLES[split], env) for split, env in fitted], rows)]
 
 
-def comparison_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
-    """The tested ones first, with a grid for each dataset and measure, in which the best is on top."""
+def comparison_grids(summary: Summary, everything: bool) -> Iterator[tuple[str, list[Grid]]]:
+    """A grid for each dataset and measure, in which the best is on top. Single environments need `everything`."""
     scaled, against_scaled = against_scaled_baseline(summary)
     kinds = {
-        "Against the baseline": [pair for pair in summary.comparisons if not pair.is_descriptive],
-        "In single environments, not tested": [pair for pair in summary.comparisons if pair.is_descriptive],
+        "Against the baseline": [pair for pair in summary.comparisons if everything or not pair.is_descriptive],
         f"Against {scaled}, not tested": [pair for pair in against_scaled if not pair.is_descriptive],
     }
     for title, comparisons in kinds.items():
+        # A column with a temperature lacks the first measures.
+        comparisons.sort(key=lambda pair: (not pair.cell.column.spans_datasets, pair.cell.column.is_scaled_copy))
         if alike := grouped(((pair.cell.column.data_title, pair.cell.row), pair) for pair in comparisons):
             yield title, [_comparison_grid(f"{data}, {row.title}", pairs) for (data, row), pairs in alike.items()]
 
