@@ -3,13 +3,15 @@
 import html
 import json
 import re
+import textwrap
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from ...analysis.summary.columns import unique
 from .run_content import CURVE, CURVE_PREFIXES, FIRST_CURVE, MEAN, SOURCE, SOURCE_TAG, Role, short_label
-from .table_content import COLORS, REPORT, SHOWN_IN, Table
+from .table_content import REPORT, SHOWN_IN, Table
 
 TABLE, BARS, CURVES, ALL_RUNS = "Table", "Bars", "Curves", "All runs"
 LOCAL_MARK = "latest"
@@ -20,7 +22,7 @@ OWN_PART = re.compile(
 )
 MAX_NOTE_LINES, MAX_NOTE_WIDTH = 22, 130
 """What fits a laptop's screen. MLflow's description does not scroll."""
-HEADLINE_WIDTH = 70
+HEADLINE_WIDTH, MAX_IN_HEADLINE = 95, 5
 MAX_BAR_CHARTS = 12
 NAME_WIDTH, DATE_WIDTH, LETTER_WIDTH, CHART_HEIGHT = 320, 40, 8, 330
 
@@ -52,9 +54,10 @@ class Pages:
         links |= {"Report": self.file_page(table_run_id, REPORT), "Files": self.file_page(table_run_id, "table.txt")}
         # The list of experiments shows the start of the source, and a folded description its first line.
         first_line = " · ".join([_as_text(_headline(table)), *(f"[{title}]({page})" for title, page in links.items())])
-        whole = f"The whole table, with its caption and notes, is under [Files]({links['Files']})."
-        grid = table.text.partition("\n\n")[0]
-        body = _block(table.text) or f"{_block(grid)}\n\n{whole}".strip()
+        whole = f"The whole table, with its method and warnings, is under [Files]({links['Files']})."
+        grid, verdicts = table.text.partition("\n\n")[0], "\n".join(map(_filled, table.verdicts))
+        part = _block(f"{grid}\n\n{verdicts}".rstrip()) or _block(verdicts)
+        body = _block(table.text) or f"{part}\n\n{whole}".strip()
         about = f"Launched {table.launched}. Reload the page for a later state of this description. {remark}".strip()
         theirs = OWN_PART.sub("", held.get(NOTE, "")).strip()
         return self._views(table) | {NOTE: "\n\n".join([first_line, body, about, END, theirs]).strip()}
@@ -62,6 +65,7 @@ class Pages:
     def _views(self, table: Table) -> dict[str, str]:
         shown = f"tags.{SHOWN_IN} = '{self.mark}'"
         bars = [(f"{MEAN}/{row}", row) for row in table.rows[:MAX_BAR_CHARTS]]
+        colours = [table.colours[column.method] for column in table.leading]
         # Without the final values, which MLflow would draw as bars and round to two decimals.
         prefixes = "|".join(sorted(CURVE_PREFIXES - {FIRST_CURVE}))
         curves = _charts("LINE", "Curves", _curves()) | {"chartsSearchFilter": f"^({prefixes})"}
@@ -69,10 +73,10 @@ class Pages:
             TABLE: {"searchFilter": shown},
             BARS: {
                 "searchFilter": f"{shown} and tags.role = '{Role.COLUMN}'",
-                # With more bars than colours, only the list tells them apart.
-                "runListHidden": len(table.columns) <= len(COLORS),
+                # Only the list tells bars of one colour apart, and unfolds an average.
+                "runListHidden": len(set(colours)) == len(table.columns),
                 "chartsSearchFilter": f"^{MEAN}/",
-                **_charts("BAR", "The table's means", bars, max(CHART_HEIGHT, 40 * len(table.columns))),
+                **_charts("BAR", "The table's means", bars, max(CHART_HEIGHT, 40 * len(colours))),
             },
             CURVES: {
                 "searchFilter": f"{shown} and tags.role != '{Role.COLUMN}'",
@@ -104,23 +108,39 @@ class Pages:
 
 
 def _headline(table: Table) -> str:
-    """Such as `ERM 66.4 ± 1.0, IRMv1 67.9 ± 0.9 (OOD-Test Acc)`. The list of experiments shows only its start."""
+    """Such as `IRMv1 67.9 ± 0.9, ERM 66.4 ± 1.0 (OOD-Test Acc, not significant)`.
+
+    On each dataset the best is first, since the list of experiments shows only the start. The baseline is always named.
+    """
     scored = [column for column in table.columns if column.score]
     if not scored:
         return f"No score yet ({table.progress})" if table.progress else "No score"
-    shown = [column for column in scored if column.is_average] or scored
-    one_average = shown[0].is_average and len({(column.dataset, column.held_out) for column in shown}) == 1
-    texts = [f"{short_label(column.method) if one_average else column.label} {column.score}" for column in shown]
-    fit = max(1, sum(len(", ".join(texts[: n + 1])) <= HEADLINE_WIDTH for n in range(len(texts))))
-    more = f" and {len(texts) - fit} more" if fit < len(texts) else ""
-    about = filter(None, [table.rows[0], "average" * one_average, table.progress])
-    return f"{', '.join(texts[:fit])}{more} ({', '.join(about)})"
+    columns = [column for column in scored if not (column.parent and column.parent.score)]
+    places = unique((column.dataset, column.held_out) for column in columns)
+    columns.sort(key=lambda column: (places.index((column.dataset, column.held_out)), column.loss))
+    baseline = next((column for column in columns if column.is_baseline), columns[0])
+    tests = {column.is_significant for column in columns if not column.is_baseline}
+    is_average = len(places) == 1 and columns[0].is_average
+    about = [table.rows[0], "average" * is_average, "not significant" * (tests == {False}), table.progress]
+
+    def with_first(count: int) -> str:
+        shown = [column for n, column in enumerate(columns) if n < count or column is baseline]
+        texts = [f"{short_label(each.method) if len(places) == 1 else each.label} {each.score}" for each in shown]
+        more = f" and {len(columns) - len(shown)} more" * (len(shown) < len(columns))
+        return f"{', '.join(texts)}{more} ({', '.join(filter(None, about))})"
+
+    candidates = map(with_first, range(min(len(columns), MAX_IN_HEADLINE), 1, -1))
+    return next((text for text in candidates if len(text) <= HEADLINE_WIDTH), with_first(1))
+
+
+def _filled(text: str) -> str:
+    return textwrap.fill(text, MAX_NOTE_WIDTH, break_on_hyphens=False)
 
 
 def _block(text: str) -> str:
     """Empty if it would not fit. Inside <pre>, MLflow's Markdown still acts on a code fence."""
     lines = text.splitlines()
-    if len(lines) > MAX_NOTE_LINES or max(map(len, lines), default=0) > MAX_NOTE_WIDTH:
+    if not 0 < len(lines) <= MAX_NOTE_LINES or max(map(len, lines)) > MAX_NOTE_WIDTH:
         return ""
     return f"<pre>{html.escape(text, quote=False).replace('`', '&#96;').replace('~', '&#126;')}</pre>"
 

@@ -53,8 +53,9 @@ DIAGRAMS = "reliability.svg"
 EARLIEST = 200_000
 """An unknown start time, in milliseconds. MLflow takes 0 for the present, and columns are dated earlier still."""
 CURVE, MEAN, SD = "curve", "mean", "sd"
-FIRST_MEAN, FIRST_CURVE = "OOD-Test mean", "OOD-Test over training"
-"""Copies of the test scores, in percent. After a reload MLflow sorts its charts by name, and capitals come first."""
+FIRST_MEAN, FIRST_CURVE = "OOD-Test", "Test curve"
+"""Copies of the test scores, in the table's units. After a reload, MLflow sorts its charts by name, with capitals
+first, and shows about 16 letters of each."""
 CURVE_PREFIXES = {CURVE, FIRST_CURVE, "loss", "risk", "penalty", "penalty_weight", "algorithm"}
 OWN_PREFIXES = {*CURVE_PREFIXES, *SPLITS, ORACLE_SPLIT, "best", MEAN, SD, FIRST_MEAN}
 FINAL_STEP = 0
@@ -229,7 +230,7 @@ def curves_of(history: list[HistoryPoint], metrics: Metrics = METRICS) -> Values
                 flat |= {f"{CURVE}/{key}": value for key, value in scores.items()}
         for name in ("acc", "ece"):
             if (value := flat.get(f"{CURVE}/ood_test/{name}")) is not None:
-                flat[f"{FIRST_CURVE}/{METRICS[name].title} in percent"] = 100 * value
+                flat[f"{FIRST_CURVE}/{METRICS[name].title}"] = 100 * value
         milliseconds = int(point.time * 1000)
         values |= {(key, point.step): LoggedValue(value, milliseconds) for key, value in flat.items()}
     return values

@@ -5,6 +5,7 @@ The numbers are those of `table --format json`. `_read_cells` has all that is ta
 
 import html
 import json
+import math
 import re
 import shlex
 import tempfile
@@ -12,13 +13,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
+from functools import cached_property, partial
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 from ...analysis.render.entries import cell_entry, short_entry
 from ...analysis.render.table import render
-from ...analysis.summary.columns import titled
+from ...analysis.render.wording import verdicts
+from ...analysis.summary.columns import titled, unique
 from ...analysis.summary.rows import SPLIT_TITLES
 from ...analysis.summary.summarize import Summary, View, summarize
 from ...datasets.core.options import digest
@@ -78,7 +81,14 @@ class Column:
     name: str = ""
     score: str = ""
     """Its entry in the first row, if that has a value."""
+    loss: float = 0
+    """That score, such that lower is better."""
     is_average: bool = False
+    is_baseline: bool = False
+    is_significant: bool | None = None
+    """Whether that score differs from the baseline's. None if it was not tested."""
+    parent: "Column | None" = None
+    """The average of which it is a part."""
     entries: dict[str, str] = field(default_factory=dict)
     """Each row's text, as the table prints it."""
     values: dict[str, float] = field(default_factory=dict)
@@ -90,6 +100,14 @@ class Column:
     @property
     def title(self) -> str:
         return f"{self.method} / {self.dataset}" + (f" → {self.held_out}" if self.held_out else "")
+
+    @property
+    def key(self) -> str:
+        return f"column {digest(self.title)}"
+
+    @property
+    def depth(self) -> int:
+        return 1 + self.parent.depth if self.parent else 0
 
     def add(self, row: str, text: str, part: dict[str, Any], decimals: int) -> None:
         self.entries[row] = text
@@ -118,6 +136,8 @@ class Table:
         self.rows: list[str] = []
         """The test rows come first."""
         self.columns: list[Column] = []
+        """An average comes before its parts."""
+        self.verdicts: list[str] = []
         self._earlier: dict[str, HistoryPoint] = {}
         try:
             summary = summarize(results, launch, View())
@@ -125,7 +145,7 @@ class Table:
             self.text, self.exists = str(error), False
             self.files: dict[str, Callable[[], str]] = dict.fromkeys(FILES, partial(str, self.text))
             return
-        self.text, self.exists = render(summary, "text"), True
+        self.text, self.verdicts, self.exists = render(summary, "text"), verdicts(summary), True
         self.files = {path: partial(render, summary, format_name) for path, format_name in FILES.items()}
         cells, self._earlier = _read_cells(summary)
         by_split = sorted(cells, key=lambda cell: split_rank(cell["split"]))
@@ -139,6 +159,18 @@ class Table:
                 unfinished[titled(run.algorithm, run.setting)].append(run)
         for (method, *_), its_cells in by_column.items():
             self.columns += self._columns(its_cells, unfinished[method])
+        _nest(self.columns)
+        self.columns.sort(key=lambda column: column.depth)
+
+    @property
+    def leading(self) -> list[Column]:
+        """The columns that are no part of an average."""
+        return [column for column in self.columns if not column.parent]
+
+    @cached_property
+    def colours(self) -> dict[str, str]:
+        """By method. The first six are those of the report."""
+        return dict(zip(unique(column.method for column in self.columns), cycle(COLORS), strict=False))
 
     @property
     def has_values(self) -> bool:
@@ -149,8 +181,8 @@ class Table:
         contents = {TABLE_KEY: self._table_run()}
         placements: dict[str, Placement] = {}
         for position, column in enumerate(self.columns):
-            key, tags = f"column {digest(column.title)}", {SHOWN_IN: mark, COLOR: COLORS[position % len(COLORS)]}
-            contents[key] = _column_run(key, column, tags, self.start_time - COLUMN_MILLISECONDS + position)
+            key, tags = column.key, {SHOWN_IN: mark, COLOR: self.colours[column.method]}
+            contents[key] = _column_run(column, tags, self.start_time - COLUMN_MILLISECONDS + position)
             for seed, entries in column.seeds.items():
                 score, its_tags = entries.get(self.rows[0], ""), tags | {"column": column.title} | entries
                 # Two labels may have the very same runs, and a run can have only one parent.
@@ -162,11 +194,14 @@ class Table:
         first = cells[0]
         held_out, dataset = first["held_out"], first["dataset"]
         whole = Column(first["algorithm"], held_out, dataset, Role.REPORTED, is_average=first["is_average"])
+        whole.is_baseline = first["is_baseline"]
         short = Column(f"{first['algorithm']}, {SHORT}", held_out, dataset, Role.SHORT)
         for key in first["keys"]:
             is_short = any(run["key"] == key and run["state"] == SHORT for run in first["excluded"])
             (short if is_short else whole).seeds[key] = {}
         for cell in cells:
+            if cell["row"] == self.rows[0]:
+                whole.loss, whole.is_significant, short.loss = cell["loss"], cell["is_significant"], math.inf
             if cell["row"] in self.rows:
                 whole.add(cell["row"], cell["text"], cell, cell["decimals"])
                 short.add(cell["row"], cell["short_text"], cell["short"] or {}, cell["decimals"])
@@ -199,6 +234,15 @@ class Table:
         return RunContent(tags, numbers, dict, status, start, start, files=files, revised=True)
 
 
+def _nest(columns: list[Column]) -> None:
+    """So MLflow lists the averages, and unfolds each into its parts."""
+    averages = {(each.method, each.held_out and each.dataset): each for each in columns if each.is_average}
+    for column in columns:
+        of_dataset = averages.get((column.method, column.dataset)) if column.held_out else None
+        of_all = averages.get((column.method, None))
+        column.parent = next((each for each in (of_dataset, of_all) if each and each is not column), None)
+
+
 def report_page(results: Results, launch: Launch) -> str:
     # Imported late, since only a report needs matplotlib.
     from ...analysis.report.page import write_report
@@ -210,12 +254,15 @@ def report_page(results: Results, launch: Launch) -> str:
 def _read_cells(summary: Summary) -> tuple[list[dict[str, Any]], dict[str, HistoryPoint]]:
     """The JSON's cells with what is printed of them, and the scores of runs that are shown at an earlier step."""
     cells, earlier = json.loads(render(summary, "json"))["cells"], {}
+    tested = {pair.cell.key: pair.is_significant for pair in summary.comparisons if pair.adjusted_p is not None}
     for fields, cell in zip(cells, summary.cells, strict=True):
-        entry = cell_entry(cell, summary.verdicts.get(cell.key))
         fields |= {
             "row": key_part(re.sub(r"[,:] ", " - ", cell.row.title)),
             "decimals": cell.row.decimals,
-            "text": entry.text + " *" * entry.bold,
+            "text": cell_entry(cell, summary.verdicts.get(cell.key)).text,
+            "loss": math.inf if cell.mean is None else cell.row.loss(cell.mean),
+            "is_significant": tested.get(cell.key),
+            "is_baseline": summary.baseline in (cell.column.method, cell.column.title),
             "short_text": short_entry(cell).text,
             "is_average": cell.column.is_average,
             "keys": [run.key for run in cell.column.runs if run.key],
@@ -226,15 +273,15 @@ def _read_cells(summary: Summary) -> tuple[list[dict[str, Any]], dict[str, Histo
     return cells, earlier
 
 
-def _column_run(key: str, column: Column, tags: dict[str, str], start: int) -> RunContent:
+def _column_run(column: Column, tags: dict[str, str], start: int) -> RunContent:
     def values() -> Values:
         return {(name, FINAL_STEP): LoggedValue(value, start) for name, value in column.values.items()}
 
-    tags = tags | column.entries | {"column": column.title} | _summary_tags(key, column.name, Role.COLUMN)
+    tags = tags | column.entries | {"column": column.title} | _summary_tags(column.key, column.name, Role.COLUMN)
     # MLflow's own view has room for little more of a name than the score.
     dataset = short_label(column.method, column.held_out), short_label(column.dataset)[:DIGEST_LENGTH]
-    status = _joint_status(column.states)
-    return RunContent(tags, column.values, values, status, start, start, dataset=dataset, revised=True)
+    status, parent = _joint_status(column.states), column.parent.key if column.parent else None
+    return RunContent(tags, column.values, values, status, start, start, parent, dataset=dataset, revised=True)
 
 
 def _summary_tags(key: str, name: str, role: Role) -> dict[str, str]:

@@ -52,7 +52,7 @@ def serve(results: Results, port: int | None, open_browser: bool, sweep_name: st
             # Two processes must not set up one database at once.
             _open_mirror(results, uri, name)
     with _server(results, uri, port) as server:
-        shown = False
+        shown = is_adding = False
 
         def show() -> None:
             nonlocal shown
@@ -62,10 +62,7 @@ def serve(results: Results, port: int | None, open_browser: bool, sweep_name: st
 
         def show_early() -> None:
             """The table is written first, and need not wait for many runs or for other sweeps."""
-            if shown:
-                return
-            _log_progress(mirror)
-            if time.monotonic() > patience and _first_page(mirror, name) and _listening(port):
+            if not shown and time.monotonic() > patience and _first_page(mirror, name) and _listening(port):
                 show()
 
         mirror = _open_mirror(results, uri, name, show_early)
@@ -76,14 +73,17 @@ def serve(results: Results, port: int | None, open_browser: bool, sweep_name: st
         if server.poll() is None:
             if not shown:
                 show()
+            if is_adding := bool(mirror.left_out):
+                log.info("The tables are whole. Meanwhile %s of their runs are being added.", f"{mirror.left_out:,}")
             for each in mirror.experiments:
                 _add_report(mirror, each)
-            if mirror.left_out:
-                log.info("Meanwhile %s more runs are being added.", f"{mirror.left_out:,}")
         # A launch may be without a mirror, or be killed together with it.
         while not _has_ended(server, _pause(mirror, whole)):
             mirror = mirror if whole else _open_mirror(results, uri, name)
             whole = _sync(mirror, quiet=not whole)
+            if is_adding and whole and not mirror.left_out:
+                log.info("Those runs are in MLflow now.")
+                is_adding = False
     log.error("The MLflow server ended. See %s", results.log_file("mlflow-ui"))
     return 1
 
