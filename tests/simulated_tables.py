@@ -31,7 +31,9 @@ def default_tables(count, spreads, seeds=3, gap=0.0, seed_effect=3.0, decimals=9
 
 
 def share_with_a_false_claim(*arguments, **options):
-    return np.mean([any(comparison.is_significant for comparison in table) for table in default_tables(*arguments, **options)])
+    return np.mean(
+        [any(comparison.is_significant for comparison in table) for table in default_tables(*arguments, **options)]
+    )
 
 
 def share_that_finds_the_gap(*arguments, **options):

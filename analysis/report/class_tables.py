@@ -15,7 +15,7 @@ from ..summary.columns import Column
 from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import ScoredRun, read_logits
 from ..summary.summarize import Summary
-from .figure_choice import FigureChoice, chosen_data, chosen_environments, runs_with_logits
+from .figure_choice import FigureChoice, chosen_data, chosen_environments, environment_title, runs_with_logits
 
 MAX_CLASSES = 12
 TITLES = (SPLIT_TITLES["id_valid"], SPLIT_TITLES["ood_test"], "Change", "Most often taken for")
@@ -101,13 +101,13 @@ class ClassSection(NamedTuple):
 
 def class_section(summary: Summary, everything: bool) -> ClassSection:
     choice, grids = FigureChoice(everything), {}
-    for title, columns in chosen_data(summary, choice):
+    for _, columns in chosen_data(summary, choice):
         environments = chosen_environments(columns, "ood_test", choice)
         found = [class_shifts(summary.results, runs_with_logits(summary, each), environments) for each in columns]
         for env in environments:
             shifts = [(column, each[env]) for column, each in zip(columns, found, strict=True) if env in each]
             if shifts:
-                grids[f"{title}: {SPLIT_TITLES['ood_test']} {env}"] = [_grid(shifts, choice)]
+                grids[environment_title(columns[0], "ood_test", env)] = [_grid(shifts, choice)]
     return ClassSection(grids, choice.omissions)
 
 

@@ -17,6 +17,7 @@ from .plotting import PAGE_INCHES, Plot, add_series_legend, axis_label, mean_and
 from .ranking import Palette
 
 OOD_ACC, OOD_ECE = Row("ood_test", "acc"), Row("ood_test", "ece")
+MAX_ACROSS = 4
 
 
 def curve_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
@@ -32,8 +33,10 @@ def _curve_plot(summary: Summary, data: str, columns: list[Column], histories: l
     rows = [row for row in plotted_rows(summary, columns) if any(_curve([point], row) for point in points)]
     terms = [name for name in ("risk", "penalty") if any(name in point.training for point in points)]
     panels: list[Row | str] = [*rows, *terms]
-    across = min(3, len(panels)) if len(panels) != 4 else 2
-    down = -(-len(panels) // across)
+    # Each split has its own rows of panels.
+    splits = len({row.split for row in rows}) or 1
+    down = splits * -(-len(panels) // (splits * MAX_ACROSS))
+    across = -(-len(panels) // down)
     figure, grid = new_figure(down, across, 1.8 * down, PAGE_INCHES)
     all_axes, palette = list(grid.T.ravel()), Palette(summary)
     for axes, name in zip(all_axes, panels, strict=False):
@@ -46,7 +49,7 @@ def _curve_plot(summary: Summary, data: str, columns: list[Column], histories: l
         axes.remove()
     set_title(figure, data)
     add_series_legend(figure, palette, 4)
-    caption = "A line for each seed, on a fixed sample, where ECE reads higher. The last mark is on the whole split."
+    caption = "A line for each seed. It scores a sample, where ECE reads higher, and its last mark the whole split."
     if summary.launch.protocol:
         caption = "A line for each trial's chosen draw, through all its steps."
     if any(row.parts != Parts.ENVIRONMENTS for row in rows):

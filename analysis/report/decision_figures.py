@@ -14,6 +14,8 @@ from ..summary.rows import SPLIT_TITLES, Row, environments_of
 from ..summary.summarize import Summary
 from .figure_choice import MAX_DATA_IN_FULL, FigureChoice
 from .plotting import (
+    BANDS,
+    MAX_BANDS,
     PAGE_INCHES,
     Plot,
     add_series_legend,
@@ -31,7 +33,7 @@ MAX_LINES = 12
 """For one split, in a figure of conformal sets."""
 ABSTENTION_CAPTION = (
     "Each model answers only its most confident examples. Lower is better, and on a flat curve confidence is no guide. "
-    "Band: range of seeds."
+    + BANDS
 )
 CONFORMAL_CAPTION = "Mean and SD over seeds. Left of the line, the sets hold the label less often than was promised."
 Curves = dict[str, list[np.ndarray]]
@@ -65,7 +67,8 @@ def _abstention_plot(name: str, panels: dict[str, Curves], palette: Palette) -> 
         for index, (method, runs) in enumerate(curves.items()):
             style, lowest, highest = palette.style(method), np.min(runs, axis=0), np.max(runs, axis=0)
             axes.plot(ANSWERED, np.mean(runs, axis=0), markevery=(index, 19), **style)
-            axes.fill_between(ANSWERED, lowest, highest, color=style["color"], alpha=0.12, linewidth=0)
+            if len(curves) <= MAX_BANDS:
+                axes.fill_between(ANSWERED, lowest, highest, color=style["color"], alpha=0.12, linewidth=0)
         axes.set(title=wrapped(title, 80 // len(panels)), xlabel="Answered (%)", xlim=(0, 101))
     across[0].set(ylabel="Errors among the answers (%)", ylim=(0, None))
     set_title(figure, name)

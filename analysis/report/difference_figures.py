@@ -105,15 +105,20 @@ def _plot(comparisons: list[Comparison], palette: Palette) -> Plot:
     panels[0].set_yticks(range(len(lines)), labels)
     panels[0].set_ylim(len(lines) - 0.4, -0.6)
     name = lines[0][0] if len(datasets) == 1 else "All datasets"
+    name += " datasets" * all(pair.cell.column.spans_datasets for pair in comparisons)
     place = f", {lines[0][1]}" if len(held_out) == 1 and lines[0][1] else ""
     set_title(figure, f"{name}{place}: each method minus {lines[0][4] if len(baselines) == 1 else 'its baseline'}")
     kinds = [kind for kind in MARKS if kind in map(_kind, comparisons)]
     add_legend(figure, [Line2D([], [], color=GREY, linestyle="", **MARKS[kind]) for kind in kinds], kinds, len(kinds))
-    return Plot(name, CAPTION + CORRECTED * any(pair.is_inconclusive for pair in comparisons), figure)
+    return Plot(
+        name, CAPTION + CORRECTED * any(pair.is_inconclusive and pair.family > 1 for pair in comparisons), figure
+    )
 
 
 def _kind(comparison: Comparison) -> str:
-    return NOT_TESTED if comparison.adjusted_p is None else SIGNIFICANT if comparison.is_significant else NOT_SIGNIFICANT
+    return (
+        NOT_TESTED if comparison.adjusted_p is None else SIGNIFICANT if comparison.is_significant else NOT_SIGNIFICANT
+    )
 
 
 def _draw(axes: Any, placed: list[tuple[int, Comparison]], palette: Palette) -> None:
@@ -124,7 +129,10 @@ def _draw(axes: Any, placed: list[tuple[int, Comparison]], palette: Palette) -> 
         style = {"color": colour, "markersize": 4, **MARKS[_kind(comparison)]}
         if -better * difference.mean > reach:
             axes.plot(-better * reach, position, **style | {"marker": "<" if better > 0 else ">"})
-            text, side = number(difference.mean, comparison.cell.row.decimals, signed=True).replace("-", "−"), {"va": "center"}
+            text, side = (
+                number(difference.mean, comparison.cell.row.decimals, signed=True).replace("-", "−"),
+                {"va": "center"},
+            )
             side["ha"] = "left" if better > 0 else "right"
             axes.annotate(text, (-better * reach, position), (5 * better, 0), textcoords="offset points", **side)
             continue

@@ -13,7 +13,7 @@ import numpy as np
 
 from ...trainables.metrics import SPLITS
 from ..summary.columns import Column, by_data, without_added
-from ..summary.rows import Reduction, Row, environments_of
+from ..summary.rows import SPLIT_TITLES, Reduction, Row, environments_of
 from ..summary.runs import ScoredRun, has_logits
 from ..summary.summarize import Summary
 from .ranking import COLOURS, LINES_AMONG_MANY, Palette, best_first
@@ -72,6 +72,12 @@ class FigureChoice:
         return [[baseline, *others[start : start + step]] for start in range(0, len(others), step)]
 
 
+def environment_title(column: Column, split: str, env: str) -> str:
+    """Such as `PACS: OOD-Test sketch`, or `PACS → sketch: ID-Valid photo`."""
+    data = column.data.dataset if split == "ood_test" and env == column.held_out else column.data_title
+    return f"{data}: {SPLIT_TITLES[split]} {env}"
+
+
 def runs_with_logits(summary: Summary, column: Column) -> list[ScoredRun]:
     return [run for run in column.usable if run.classes and has_logits(summary.results, run)]
 
@@ -82,7 +88,9 @@ def chosen_data(summary: Summary, choice: FigureChoice) -> list[tuple[str, list[
     for title, columns in choice.data(
         [each for each in without_added(summary.columns) if runs_with_logits(summary, each)]
     ):
-        ordered = sorted(columns, key=lambda each: (summary.baseline not in (each.method, each.title), order.index(each.title)))
+        ordered = sorted(
+            columns, key=lambda each: (summary.baseline not in (each.method, each.title), order.index(each.title))
+        )
         if not choice.everything and len(ordered) > MAX_METHODS_BY_EXAMPLE:
             choice.omit(f"Only the baseline and the {MAX_METHODS_BY_EXAMPLE - 1} leading methods are shown.")
             ordered = ordered[:MAX_METHODS_BY_EXAMPLE]

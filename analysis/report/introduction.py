@@ -41,7 +41,9 @@ def experiment(summary: Summary) -> list[str]:
     described = [(name, text) for name, members in by_dataset.items() if (text := _protocol(members))]
     sentences = [lead]
     if len(described) <= MAX_DATASETS:
-        sentences += [text if len(by_dataset) == 1 else f"{name}: {text}" for name, text in described]
+        sentences += [
+            text if len(by_dataset) == 1 else f"On {name}, {text[0].lower()}{text[1:]}" for name, text in described
+        ]
     if models:
         sentences.append(f"Model{'s' * (len(models) > 1)}: {_named(models, 'networks')}.")
     return sentences
@@ -63,7 +65,7 @@ def _protocol(columns: list[Column]) -> str:
     if all(column.held_out for column in columns):
         held_out = unique(str(column.held_out) for column in columns)
         if len(held_out) > 1:
-            return f"Each of {_environments(held_out)} is held out in turn, and tests models trained on the others."
+            return f"Models are tested on each of {_environments(held_out)} in turn, after training on the others."
     specs = [column.spec for column in columns if column.spec]
     roles = unique((tuple(spec.train_envs), tuple(spec.test_envs)) for spec in specs)
     if len(roles) != 1:
@@ -72,7 +74,9 @@ def _protocol(columns: list[Column]) -> str:
     [(trained, tested)] = roles
     if set(trained) & set(tested):
         return "Models are trained and tested on its official splits."
-    return f"Models are trained on {_environments(trained)}" + (f", and tested on {_environments(tested)}." if tested else ".")
+    return f"Models are trained on {_environments(trained)}" + (
+        f", and tested on {_environments(tested)}." if tested else "."
+    )
 
 
 def _model(column: Column) -> str | None:
@@ -98,7 +102,9 @@ def terms(summary: Summary) -> dict[str, str]:
         found[metric.title] = " ".join([*parts, f"{direction(metric).capitalize()}."])
     if any(row.parts == Parts.GROUPS for row in rows):
         attributes = unique(name for column in summary.columns for run in column.runs for name in run.attributes)
-        found["Group"] = f"The examples of one class with one attribute ({_named(attributes, 'values')})."
+        found["Group"] = (
+            f"The examples of one class with one attribute. The attributes are {_named(attributes, 'values')}."
+        )
     return found
 
 

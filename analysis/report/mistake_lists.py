@@ -14,10 +14,16 @@ from ..render.entries import EMPTY, Entry, Grid, Heading
 from ..render.phrases import counted, listed
 from ..summary.columns import Column, short_names, without_added
 from ..summary.ids import DataAtHand
-from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import SplitEnv
 from ..summary.summarize import Summary
-from .figure_choice import MAX_DATA_IN_FULL, FigureChoice, chosen_data, chosen_environments, runs_with_logits
+from .figure_choice import (
+    MAX_DATA_IN_FULL,
+    FigureChoice,
+    chosen_data,
+    chosen_environments,
+    environment_title,
+    runs_with_logits,
+)
 from .mistakes import Mistake, worst_mistakes
 from .pictures import Pictures, is_on_published_data
 
@@ -52,7 +58,9 @@ class MistakeList(NamedTuple):
     @property
     def grid(self) -> Grid:
         headings = [Heading("", title) for title in ("Label", "Prediction", "Confidence", "Wrong in")]
-        return Grid(headings, [(card.id, list(map(Entry, card[1:-1]))) for card in self.cards], "Example's id", left=(0, 1, 2))
+        return Grid(
+            headings, [(card.id, list(map(Entry, card[1:-1]))) for card in self.cards], "Example's id", left=(0, 1, 2)
+        )
 
 
 @dataclass
@@ -70,12 +78,10 @@ def mistake_section(summary: Summary, display: ErrorDisplay, everything: bool) -
     all_data, environments, notes, withheld = chosen_data(summary, choice), [], [], []
     if lacking := [column for column in plain if len(runs_with_logits(summary, column)) < len(column.usable)]:
         notes.append(f"Runs without saved logits are left out: {listed(short_names(lacking, plain))}.")
-    for title, columns in all_data:
+    for _, columns in all_data:
         shown = _shown(columns, choice, len(all_data) <= MAX_DATA_IN_FULL)
         found = _lists(summary, columns, shown, display)
-        environments += [
-            (f"{title}: {SPLIT_TITLES[split]} {env}", lists) for (split, env), lists in found.lists.items() if lists
-        ]
+        environments += [(environment_title(columns[0], *part), lists) for part, lists in found.lists.items() if lists]
         notes += found.notes
         withheld += [columns[0].data.dataset] * found.withholds
     return MistakeSection(environments, list(dict.fromkeys(notes)), choice.omissions, list(dict.fromkeys(withheld)))

@@ -17,7 +17,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from ..summary.rows import SPLIT_TITLES, Row
 from .ranking import Palette
 
-CHARACTERS_PER_INCH = 15
+CHARACTERS_PER_INCH, LEGEND_CHARACTERS_PER_INCH = 15, 17
 COLUMN_INCHES, PAGE_INCHES = 3.3, 6.8
 STYLE: dict[Any, Any] = {
     "font.size": 7.5,
@@ -44,6 +44,9 @@ SETTING_WORDS = {
     "sam": "SAM radius",
 }
 LABEL_WIDTH = 24
+MAX_BANDS = 4
+"""More would hide the lines."""
+BANDS = f"Lines are means over seeds. For up to {MAX_BANDS} methods, a band shows their range."
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ def mean_and_sd(values: list[float]) -> tuple[float, float]:
 
 def add_legend(figure: Figure, handles: list[Any], labels: list[str], columns: int = 2) -> None:
     """Labels are set after the legend is made, since matplotlib hides one that starts with an underscore."""
-    room = int(CHARACTERS_PER_INCH * figure.get_figwidth())
+    room = int(LEGEND_CHARACTERS_PER_INCH * figure.get_figwidth())
     labels = [wrapped(label, room) for label in labels]
     # A handle and its margins take about 7 characters.
     columns = max(1, min(columns, room // (max(map(len, labels), default=0) + 7)))

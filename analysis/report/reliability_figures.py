@@ -9,11 +9,10 @@ from matplotlib.figure import Figure
 
 from ..stats.calibration import Bins, accuracy_range, mean_over_runs
 from ..summary.columns import Column, by_data, shift_groups
-from ..summary.rows import SPLIT_TITLES
 from ..summary.runs import ScoredRun, SplitEnv, has_logits
 from ..summary.summarize import Summary
-from .figure_choice import MAX_DATA_IN_FULL, FigureChoice
-from .plotting import Plot, add_series_legend, new_figure, plain_log_ticks, set_title
+from .figure_choice import MAX_DATA_IN_FULL, FigureChoice, environment_title
+from .plotting import BANDS, MAX_BANDS, Plot, add_series_legend, new_figure, plain_log_ticks, set_title
 from .ranking import Palette
 from .reliability_svg import diagrams, in_drawing_order
 
@@ -22,7 +21,7 @@ MAX_BINS_DRAWN = 30
 
 def reliability_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
     caption, all_data = _caption(summary), choice.data([] if summary.launch.is_imported else summary.columns)
-    for data, all_columns in all_data:
+    for _, all_columns in all_data:
         for columns in choice.lines(summary, all_columns):
             series = _series(summary, columns)
             for split in dict.fromkeys(split for split, _ in in_drawing_order(series)):
@@ -33,7 +32,7 @@ def reliability_plots(summary: Summary, choice: FigureChoice) -> Iterator[Plot]:
                 standard = {env for envs in shift_groups(columns).values() for env in envs if split == "ood_test"}
                 envs = [env for each, env in series if each == split and (not standard or env in standard)]
                 for env in choice.environments({env: _mean_error(series[split, env]) for env in envs}):
-                    title = f"{data}: {SPLIT_TITLES[split]} {env}"
+                    title = environment_title(columns[0], split, env)
                     yield Plot(title, caption, _figure(title, series[split, env], columns, Palette(summary)))
 
 
@@ -55,7 +54,7 @@ def _mean_error(series: dict[int, list[Bins]]) -> float:
 
 
 def _caption(summary: Summary) -> str:
-    caption = "On the diagonal, confidence matches accuracy, and under it a model is overconfident. Band: range of seeds."
+    caption = f"On the grey line, confidence matches accuracy, and under it a model is overconfident. {BANDS}"
 
     def is_left_out(run: ScoredRun, column: Column) -> bool:
         return not has_logits(summary.results, run) and summary.scorer.top_labels(run, column.calibrator) is None
@@ -71,19 +70,20 @@ def _caption(summary: Summary) -> str:
 def _figure(title: str, series: dict[int, list[Bins]], columns: list[Column], palette: Palette) -> Figure:
     figure, ((top,), (bottom,)) = new_figure(2, 1, 3.0, sharex=True, height_ratios=(3, 1))
     top.plot((0, 1), (0, 1), color="#bbbbbb", linewidth=0.8)
+    starts = []
     for index, runs in series.items():
         mean, (lowest, highest), style = mean_over_runs(runs), accuracy_range(runs), palette.style(columns[index].title)
         filled, colour = mean.filled, style["color"]
         top.plot(mean.confidence[filled], mean.accuracy[filled], **style)
-        top.fill_between(
-            mean.confidence[filled], lowest[filled], highest[filled], color=colour, alpha=0.15, linewidth=0
-        )
+        if len(series) <= MAX_BANDS:
+            top.fill_between(mean.confidence[filled], lowest[filled], highest[filled], color=colour, alpha=0.15, lw=0)
+        starts.append(mean.spans()[0][filled].min())
         left_edges, bin_width = mean.spans()
         bar_width = 0.9 * bin_width / len(columns)
         bottom.bar(
             left_edges + 0.05 * bin_width + index * bar_width, mean.counts, bar_width, align="edge", color=colour
         )
-    top.set(ylabel="Accuracy", xlim=(0, 1.01), ylim=(-0.02, 1.02))
+    top.set(ylabel="Accuracy", xlim=(min(starts) - 0.01, 1.01), ylim=(-0.02, 1.02))
     bottom.set(xlabel="Confidence", ylabel="Examples", yscale="log", ylim=(0.5, None))
     plain_log_ticks(bottom.yaxis)
     bottom.minorticks_off()

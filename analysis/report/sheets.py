@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from ...trainables.metrics.calibrators import TEMPERATURE
-from ..render.entries import VERDICT_MARKS, Entry, Grid
+from ..render.entries import Entry, Grid
 from ..render.layouts import PUBLISHED
 from ..summary.columns import Column, unique
 from ..summary.runs import RunState
@@ -62,15 +62,21 @@ class Sheet:
         return len(self.blocks) > 2 and len({cell.row.metric for cell in firsts if cell}) <= 1
 
     @cached_property
-    def marked(self) -> set[int]:
-        """The headings under which an entry has a verdict's mark. The others keep its room, so that numbers line up."""
-        marks = set(VERDICT_MARKS.values())
-        return {n for _, entries in self.grid.rows for n, entry in enumerate(entries) if marks & set(entry.marks)}
+    def _most_signs(self) -> list[int]:
+        return [max(map(_signs, column)) for column in zip(*(entries for _, entries in self.grid.rows), strict=True)]
+
+    def missing_signs(self, heading: int, entry: Entry) -> int:
+        """How many more the others under that heading have. It keeps their room, so that numbers line up."""
+        return self._most_signs[heading] - _signs(entry)
 
     def higher_first(self, heading: int) -> bool:
         """Whether the first click sorts that column in descending order."""
         cell = next((cell for _, entries in self.grid.rows if (cell := entries[heading].cell)), None)
         return cell is not None and cell.row.loss(2) < cell.row.loss(1)
+
+
+def _signs(entry: Entry) -> int:
+    return sum(len(mark) == 1 for mark in entry.marks)
 
 
 def sheets(grids: Sequence[Grid], palette: Palette) -> list[Sheet]:

@@ -88,18 +88,22 @@ def run_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
     """A line for each run, with its value in every row of the table."""
     cells = summary.cells_by_column()
     for data, columns in by_data(column for column in summary.columns if not column.ensemble):
-        lines = [(column, _run_texts(column, run, cells[column.key])) for column in columns for run in column.runs]
+        # The seed is in the title, which every part of a wide table has.
+        lines = [
+            (f"{column.title}, seed {run.seed}", _run_texts(column, run, cells[column.key]))
+            for column in columns
+            for run in column.runs
+        ]
         headings = unique(heading for _, texts in lines for heading in texts)
-        rows = [(column.title, [Entry(texts.get(each, EMPTY)) for each in headings]) for column, texts in lines]
+        rows = [(title, [Entry(texts.get(each, EMPTY)) for each in headings]) for title, texts in lines]
         words = [n for n, heading in enumerate(headings, 1) if heading.title in ("State", "Settings")]
-        yield data, [Grid(headings, rows, "Method", left=(0, *words))]
+        yield data, [Grid(headings, rows, "Run", left=(0, *words))]
 
 
 def _run_texts(column: Column, run: ScoredRun, cells: list[Cell]) -> dict[Heading, str]:
     setting = next((choice.setting for choice in column.choices if choice.seed == run.seed), None)
     setting = setting or (column.setting if column.title == column.method else {})
     texts = {
-        "Seed": str(run.seed),
         "Key": run.key,
         "State": "" if run.state == RunState.OK else run.state.value,
         "Step": "" if run.step is None else str(run.step),
