@@ -1,4 +1,4 @@
-"""A grid as the page shows it: ranked, with its methods' colours, and in parts that fit a screen and a sheet of paper."""
+"""A grid as the page shows it: ranked, with its methods' colours, and in parts that fit a screen and paper."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
