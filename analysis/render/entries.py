@@ -50,6 +50,8 @@ class Grid:
     """Those that it shows."""
     title: str = ""
     """Says all that the corner and the groups say, for a format that prints it in their place."""
+    is_breakdown: bool = False
+    """Another grid has its averages."""
 
     @property
     def group_spans(self) -> list[tuple[str, int]]:
@@ -72,7 +74,6 @@ class Grid:
             self,
             headings=[self.headings[n] for n in chosen],
             rows=[(title, [entries[n] for n in chosen]) for title, entries in self.rows],
-            left=(0, *(position for position, n in enumerate(chosen, 1) if n + 1 in self.left)),
         )
 
 
