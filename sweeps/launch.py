@@ -88,13 +88,15 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
     sweep = expand_sweep(file)
     in_use.enter_context(shared_use(folders.use_lock))
     data, read_only = DataSources(sweep, folders, results), _is_read_only(results)
-    if not (options.dry_run or read_only):
-        if results.root.exists():
-            _hold(results, in_use)
-        if not options.cluster:
-            estimate_disk(SweepPlan(sweep, data, results)).require_room()
-            prepare_data(sweep, data, results)
+    writes = not (options.dry_run or read_only)
+    if writes and results.root.exists():
+        _hold(results, in_use)
     plan = SweepPlan(sweep, data, results)
+    if writes and not options.cluster and plan.has_work():
+        estimate_disk(plan).require_room()
+        prepare_data(sweep, data, results)
+        # A download can change the data's identity, and so the keys.
+        plan = SweepPlan(sweep, data, results)
     check_soups_exist(file, plan.reported())
     explain_retraining(plan)
 
