@@ -18,7 +18,7 @@ from ...trainables.store.records import RunStatus
 from ...trainables.store.results import Results
 from ..render.entries import VERDICT_MARKS, Grid
 from ..render.layouts import AUTO, grids
-from ..render.wording import details, method, method_line, verdicts, warnings, worded
+from ..render.wording import details, method, method_line, settings, verdicts, warnings, worded
 from ..summary.columns import unique
 from ..summary.summarize import Summary, View, summarize
 from .class_tables import class_section
@@ -34,7 +34,7 @@ from .temperature_column import with_scaled_baseline
 
 MAX_BYTES = 256 * 2**20
 """What is read after this much is not kept."""
-MAX_LEADING_LINES = 30
+MAX_LEADING_LINES, MAX_RUNS_WITH_FLOORS = 30, 500
 ADDED = "The same runs, with their confidence rescaled on ID-Valid. Added for reference, and not tested."
 
 
@@ -78,34 +78,39 @@ def write_report(
         raise ResultsError(f"--out {out} is a file, not a folder")
     plain = summarize(CachedResults(results.root), launch, replace(view, floors=False))
     summary, left_out = with_scaled_baseline(plain)
-    detail = _by_environment(summary, floors=view.floors and not launch.is_imported)
+    environments, temperatures = FigureChoice(all_figures), FigureChoice(all_figures)
+    detail = _by_environment(summary, view.floors and not launch.is_imported, environments)
     table, more_tables = _leading(grids(summary, layout))
     with tempfile.TemporaryDirectory() as drawn:
         sections = write_figures(summary, Path(drawn), all_figures)
         figures = {path.name: path.read_bytes() for path in sorted(Path(drawn).iterdir())}
     added = unique(column.method for column in summary.columns if column.is_scaled_copy and summary is not plain)
+    first_warnings = warnings(summary, briefly=True)
+    further_warnings = [text for text in warnings(summary) if text not in first_warnings]
     page = _template(Palette(summary)).render(
         name=launch.name,
         experiment=experiment(summary),
         # Those of the table as it was asked for, since the added column is not tested.
         verdicts=verdicts(plain),
         terms=terms(summary) | dict.fromkeys(added, ADDED),
-        warnings=[*warnings(summary), *hollow_calibration(summary)],
+        warnings=[*first_warnings, *hollow_calibration(summary)],
         caption=method_line(summary, table + more_tables),
         baseline=summary.baseline,
         table=table,
         more_tables=more_tables,
         method=method(summary),
-        details=[*details(summary), *map(worded, left_out)],
+        details=[*further_warnings, *details(summary), *map(worded, left_out)],
+        settings=settings(plain),
         sections=sections,
         comparisons=dict(comparison_grids(summary, all_figures)),
         classes=class_section(summary, all_figures),
         mistakes=mistake_section(summary, errors, all_figures) if errors else MistakeSection(),
-        by_environment=dict(environment_grids(detail, layout, environments := FigureChoice(all_figures))),
+        by_environment=dict(environment_grids(detail, layout, environments)),
         environment_omissions=environments.omissions,
-        has_ece=not launch.is_imported,
+        has_floors=detail.view.floors,
         lacking_logits=len(detail.without_logits),
-        temperatures=dict(own_temperature_grids(summary)),
+        temperatures=dict(own_temperature_grids(summary, temperatures)),
+        temperature_omissions=temperatures.omissions,
         runs=dict(run_grids(plain)),
     )
     place_report(out, file_stem(launch.name), page, [own_page(launch, out), out / "index.html"], figures)
@@ -125,7 +130,10 @@ def _leading(table: list[Grid]) -> tuple[list[Grid], list[Grid]]:
     return leading, [grid for grid in table if not any(grid is each for each in leading)]
 
 
-def _by_environment(summary: Summary, floors: bool) -> Summary:
+def _by_environment(summary: Summary, floors: bool, choice: FigureChoice) -> Summary:
+    if floors and not choice.everything and sum(len(each.scored) for each in summary.columns) > MAX_RUNS_WITH_FLOORS:
+        choice.omit("The floors of ECE are left out, since they take long for this many runs.")
+        floors = False
     rows = summary.view.rows or list(dict.fromkeys(cell.row.metric for cell in summary.cells))
     view = replace(summary.view, rows=rows, environments=True, floors=floors, published=False, average=False)
     # Only the first table marks verdicts, so that a page has one family of tests.

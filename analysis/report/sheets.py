@@ -91,6 +91,7 @@ def _sheets(grid: Grid, palette: Palette) -> list[Sheet]:
     for part in grid.in_parts(*_widths(grid)) or [grid]:
         last = first + len(part.headings)
         own = [Block([Line(line.title, line.entries[first:last]) for line in each.lines], each.rank) for each in blocks]
+        part = replace(part, left=tuple(n - first for n in grid.left if first < n <= last))
         ranked_by = lead - first if lead is not None and first <= lead < last else None
         made.append(Sheet(part, own, _title(part), ranked_by, colours))
         first = last

@@ -1,5 +1,6 @@
 """The grids that only the report has."""
 
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -20,30 +21,41 @@ from .temperature_column import against_scaled_baseline
 def environment_grids(detail: Summary, layout: str, choice: FigureChoice) -> Iterator[tuple[str, list[Grid]]]:
     """For each dataset or held-out environment, since each has environments of its own, a grid for each metric."""
     cells, all_data = detail.cells_by_column(), list(by_data(detail.columns))
+    in_brief = _minor_splits(len(all_data), choice)
+    shown: dict[str, list[Cell]] = defaultdict(list)
     for data, columns in all_data:
         own = [cell for column in columns for cell in cells[column.key]]
         scored = {cell.row for cell in own if cell.values or cell.short or cell.is_infinite}
         rows = {row for row in {cell.row for cell in own} if row in scored or not row.environments}
         # A split's only environment would repeat it.
         rows -= {row for row in rows if row.names_environments and len(environments_of(columns, row.split)) == 1}
-        if not choice.everything:
-            splits = ["id_train", *["id_valid"] * (len(all_data) > MAX_DATA_IN_FULL)]
-            if parts := {row for row in rows if row.split in splits and row.scope}:
-                choice.omit(f"Only the mean of {and_list(SPLIT_TITLES[split] for split in splits)} is given.")
-                rows -= parts
-        by_metric = grouped((cell.row.metric, cell) for cell in own if cell.row in rows)
-        summaries = (replace(detail, columns=tuple(columns), cells=tuple(each)) for each in by_metric.values())
-        yield data, [grid for each in summaries for grid in grids(each, layout)]
+        if parts := {row for row in rows if row.split in in_brief and row.scope}:
+            choice.omit(f"Only the mean of {and_list(SPLIT_TITLES[split] for split in in_brief)} is given.")
+            rows -= parts
+        # Held-out environments stand side by side, unless each has rows of its own.
+        title = data if any(row.environments for row in rows) else columns[0].data.dataset
+        shown[title] += [cell for cell in own if cell.row in rows]
+    for title, own in shown.items():
+        columns = list({cell.column.key: cell.column for cell in own}.values())
+        by_metric = grouped((cell.row.metric, cell) for cell in own).values()
+        summaries = (replace(detail, columns=tuple(columns), cells=tuple(each)) for each in by_metric)
+        yield title, [grid for each in summaries for grid in grids(each, layout)]
 
 
-def own_temperature_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
+def _minor_splits(data_count: int, choice: FigureChoice) -> list[str]:
+    return [] if choice.everything else ["id_train", *["id_valid"] * (data_count > MAX_DATA_IN_FULL)]
+
+
+def own_temperature_grids(summary: Summary, choice: FigureChoice) -> Iterator[tuple[str, list[Grid]]]:
     """The best temperature for each environment alone. It is shown as a diagnostic, and never applied."""
-    for data, columns in by_data(without_added(summary.columns)):
+    all_data = list(by_data(without_added(summary.columns)))
+    left_out = _minor_splits(len(all_data), choice)
+    for data, columns in all_data:
         fitted: dict[SplitEnv, list[list[SeedValue]]] = {}
         for index, column in enumerate(columns):
             for run in (run for run in column.usable if has_logits(summary.results, run)):
                 for split, envs in read_logits(summary.results, run).items():
-                    for env, pair in envs.items():
+                    for env, pair in () if split in left_out else envs.items():
                         row = fitted.setdefault((split, env), [[] for _ in columns])
                         row[index].append(SeedValue(run.key, run.seed, run.step, fit_temperature([pair])))
         rows = [
@@ -52,20 +64,22 @@ def own_temperature_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
         ]
         if fitted:
             yield data, [Grid([Heading(SPLIT_TITLES[split], env) for split, env in fitted], rows)]
+    if left_out:
+        choice.omit(f"None is fitted on {' or '.join(SPLIT_TITLES[split] for split in left_out)}.")
 
 
 def comparison_grids(summary: Summary, everything: bool) -> Iterator[tuple[str, list[Grid]]]:
-    """A grid for each dataset and measure, in which the best is on top. Single environments need `everything`."""
-    scaled, against_scaled = against_scaled_baseline(summary)
-    kinds = {
-        "Against the baseline": [pair for pair in summary.comparisons if everything or not pair.is_descriptive],
-        f"Against {scaled}, not tested": [pair for pair in against_scaled if not pair.is_descriptive],
-    }
-    for title, comparisons in kinds.items():
-        # A column with a temperature lacks the first measures.
-        comparisons.sort(key=lambda pair: (not pair.cell.column.spans_datasets, pair.cell.column.is_scaled_copy))
-        if alike := grouped(((pair.cell.column.data_title, pair.cell.row), pair) for pair in comparisons):
-            yield title, [_comparison_grid(f"{data}, {row.title}", pairs) for (data, row), pairs in alike.items()]
+    """For each dataset, a grid for each measure, in which the best is on top. Single environments need `everything`."""
+    wanted = [pair for pair in summary.comparisons if everything or not pair.is_descriptive]
+    # A column with a temperature lacks the first measures.
+    wanted.sort(key=lambda pair: (not pair.cell.column.spans_datasets, pair.cell.column.is_scaled_copy))
+    for data, comparisons in grouped((pair.cell.column.data_title, pair) for pair in wanted).items():
+        by_row = grouped((pair.cell.row, pair) for pair in comparisons)
+        yield data, [_comparison_grid(row.title, pairs) for row, pairs in by_row.items()]
+    scaled, comparisons = against_scaled_baseline(summary)
+    whole = (pair for pair in comparisons if not pair.is_descriptive)
+    if alike := grouped((f"{pair.cell.column.data_title}, {pair.cell.row.title}", pair) for pair in whole):
+        yield f"Against {scaled}, not tested", [_comparison_grid(*each) for each in alike.items()]
 
 
 def _comparison_grid(title: str, comparisons: list[Comparison]) -> Grid:
@@ -77,7 +91,7 @@ def _comparison_grid(title: str, comparisons: list[Comparison]) -> Grid:
     rows = []
     for pair, (_, entries) in zip(comparisons, grid.rows, strict=True):
         marks = (VERDICT_MARKS[pair.verdict],) if pair.verdict else ()
-        entries = [*entries[:last], Entry(" ".join([entries[last].text, *marks]), marks=marks)]
+        entries = [*entries[:last], Entry(" ".join([entries[last].text, *marks]), bold=bool(marks), marks=marks)]
         name = pair.cell.column.title + f" vs {pair.baseline.column.title}" * (len(baselines) > 1)
         rows.append((name, [entries[n] for n in kept]))
     title += f": minus {baselines[0]}" * (len(baselines) == 1)

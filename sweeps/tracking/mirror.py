@@ -236,9 +236,14 @@ class SweepMirror:
             on_progress()
 
         store.read(SUMMARY_SOURCE, on_progress)
+        # The page is worth showing before the parts of its averages are there.
+        parts = {key: content for key, content in self._summary_runs.items() if content.parent}
         for key, content in self._summary_runs.items():
-            write_one(key, content)
+            if key not in parts:
+                write_one(key, content)
         self._describe(store.runs[TABLE_KEY].id)
+        for key, content in parts.items():
+            write_one(key, content)
         store.read(SOURCE, on_progress)
         # A run that is in MLflow stays true, even if it would not be chosen now.
         others = [key for key in store.runs if key not in contents]
