@@ -69,8 +69,8 @@ def _protocol(columns: list[Column]) -> str:
     specs = [column.spec for column in columns if column.spec]
     roles = unique((tuple(spec.train_envs), tuple(spec.test_envs)) for spec in specs)
     if len(roles) != 1:
-        tested = environments_of(columns, "ood_test")
-        return f"The tests are on {_environments(tested)}." if tested else ""
+        names = environments_of(columns, "ood_test")
+        return f"The tests are on {_environments(names)}." if names else ""
     [(trained, tested)] = roles
     if set(trained) & set(tested):
         return "Models are trained and tested on its official splits."

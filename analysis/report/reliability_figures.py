@@ -54,7 +54,7 @@ def _mean_error(series: dict[int, list[Bins]]) -> float:
 
 
 def _caption(summary: Summary) -> str:
-    caption = f"On the grey line, confidence matches accuracy, and under it a model is overconfident. {BANDS}"
+    caption = f"On the diagonal, confidence matches accuracy, and under it a model is overconfident. {BANDS}"
 
     def is_left_out(run: ScoredRun, column: Column) -> bool:
         return not has_logits(summary.results, run) and summary.scorer.top_labels(run, column.calibrator) is None
@@ -70,20 +70,20 @@ def _caption(summary: Summary) -> str:
 def _figure(title: str, series: dict[int, list[Bins]], columns: list[Column], palette: Palette) -> Figure:
     figure, ((top,), (bottom,)) = new_figure(2, 1, 3.0, sharex=True, height_ratios=(3, 1))
     top.plot((0, 1), (0, 1), color="#bbbbbb", linewidth=0.8)
-    starts = []
+    least = 1.0
     for index, runs in series.items():
         mean, (lowest, highest), style = mean_over_runs(runs), accuracy_range(runs), palette.style(columns[index].title)
         filled, colour = mean.filled, style["color"]
         top.plot(mean.confidence[filled], mean.accuracy[filled], **style)
         if len(series) <= MAX_BANDS:
             top.fill_between(mean.confidence[filled], lowest[filled], highest[filled], color=colour, alpha=0.15, lw=0)
-        starts.append(mean.spans()[0][filled].min())
         left_edges, bin_width = mean.spans()
+        least = min(least, left_edges[filled].min(), lowest[filled].min())
         bar_width = 0.9 * bin_width / len(columns)
         bottom.bar(
             left_edges + 0.05 * bin_width + index * bar_width, mean.counts, bar_width, align="edge", color=colour
         )
-    top.set(ylabel="Accuracy", xlim=(min(starts) - 0.01, 1.01), ylim=(-0.02, 1.02))
+    top.set(ylabel="Accuracy", xlim=(least - 0.02, 1.02), ylim=(least - 0.02, 1.02))
     bottom.set(xlabel="Confidence", ylabel="Examples", yscale="log", ylim=(0.5, None))
     plain_log_ticks(bottom.yaxis)
     bottom.minorticks_off()

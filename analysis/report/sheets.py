@@ -109,7 +109,7 @@ def _blocks(grid: Grid) -> list[Block]:
 
 
 def _ranking_column(blocks: list[Block]) -> int | None:
-    """That of the first test measure, or of its average. None unless the lines are those of many algorithms."""
+    """That of the first test measure, or of its average. Only the lines of many algorithms are ranked."""
     lines = [block.lines[0] for block in blocks]
     if len({line.column.algorithm for line in lines if line.column}) < MANY_METHODS:
         return None
@@ -117,7 +117,9 @@ def _ranking_column(blocks: list[Block]) -> int | None:
     if not (tested := sorted(n for n, cell in cells.items() if cell.row.split == "ood_test")):
         return None
     same = [n for n in tested if cells[n].row == cells[tested[0]].row]
-    return max(same, key=lambda n: (cells[n].column.spans_datasets, cells[n].column.is_average))
+    lead = max(same, key=lambda n: (cells[n].column.spans_datasets, cells[n].column.is_average))
+    # One environment among several is no ground for a rank.
+    return lead if len(same) == 1 or cells[lead].column.is_average else None
 
 
 def _ranked(blocks: list[Block], lead: int) -> list[Block]:
