@@ -115,9 +115,9 @@ def direction(metric: Metric) -> str:
 def hollow_calibration(summary: Summary) -> Iterator[str]:
     """A model that knows that it is guessing has a low ECE, and can so seem the best."""
     by_key, found = {cell.key: cell for cell in summary.cells}, []
-    errors = [cell for cell in summary.cells if cell.row.metric == "ece" and cell.row.split == "ood_test"]
+    errors = [cell for cell in summary.cells if cell.row.metric == "ece"]
     for cells in grouped(((cell.column.data, cell.row), cell) for cell in errors if cell.values).values():
-        row = Row("ood_test", "acc", cells[0].row.scope, cells[0].row.environments)
+        row = Row(cells[0].row.split, "acc", cells[0].row.scope, cells[0].row.environments)
         accuracies = {cell.key: own for cell in cells if (own := by_key.get((cell.column.key, row))) and own.values}
         lowest = min(cells, key=_mean)
         classes = max((len(run.classes) for run in lowest.column.runs), default=0)
@@ -128,7 +128,7 @@ def hollow_calibration(summary: Summary) -> Iterator[str]:
                 found.append(((own.column.title, own.column.data.dataset), number(_mean(own), 1)))
     for (title, dataset), scores in grouped(found).items():
         accuracy = " to ".join(unique([min(scores, key=float), max(scores, key=float)]))
-        yield f"{title} has the lowest ECE on {dataset} at only {accuracy}% accuracy. A guess can be well calibrated."
+        yield f"{title} has the lowest ECE on {dataset} where its accuracy is only {accuracy}%. A guess can be calibrated."
 
 
 def _mean(cell: Cell) -> float:
