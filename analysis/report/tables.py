@@ -50,22 +50,34 @@ def own_temperature_grids(summary: Summary, choice: FigureChoice) -> Iterator[tu
     """The best temperature for each environment alone. It is shown as a diagnostic, and never applied."""
     all_data = list(by_data(without_added(summary.columns)))
     left_out = _minor_splits(len(all_data), choice)
+    by_title: dict[str, dict[Heading, dict[str, Entry]]] = defaultdict(dict)
     for data, columns in all_data:
-        fitted: dict[SplitEnv, list[list[SeedValue]]] = {}
-        for index, column in enumerate(columns):
-            for run in (run for run in column.usable if has_logits(summary.results, run)):
-                for split, envs in read_logits(summary.results, run).items():
-                    for env, pair in () if split in left_out else envs.items():
-                        row = fitted.setdefault((split, env), [[] for _ in columns])
-                        row[index].append(SeedValue(run.key, run.seed, run.step, fit_temperature([pair])))
-        rows = [
-            (column.title, [Entry(spread_text(row[index], len(column.runs), 2)) for row in fitted.values()])
-            for index, column in enumerate(columns)
-        ]
-        if fitted:
-            yield data, [Grid([Heading(SPLIT_TITLES[split], env) for split, env in fitted], rows)]
+        fitted = {column.title: _own_temperatures(summary, column, left_out) for column in columns}
+        environments = unique(part for each in fitted.values() for part in each)
+        # Held-out environments stand side by side, unless each has others beside it.
+        title = columns[0].data.dataset if environments == [("ood_test", columns[0].held_out)] else data
+        for split, env in environments:
+            by_title[title][Heading(SPLIT_TITLES[split], env)] = {
+                column.title: Entry(spread_text(fitted[column.title].get((split, env), []), len(column.runs), 2))
+                for column in columns
+            }
+    for title, entries in by_title.items():
+        methods = unique(method for each in entries.values() for method in each)
+        rows = [(method, [each.get(method, Entry(EMPTY)) for each in entries.values()]) for method in methods]
+        yield title, [Grid(list(entries), rows)]
     if left_out:
         choice.omit(f"None is fitted on {' or '.join(SPLIT_TITLES[split] for split in left_out)}.")
+
+
+def _own_temperatures(summary: Summary, column: Column, left_out: list[str]) -> dict[SplitEnv, list[SeedValue]]:
+    return grouped(
+        ((split, env), SeedValue(run.key, run.seed, run.step, fit_temperature([pair])))
+        for run in column.usable
+        if has_logits(summary.results, run)
+        for split, envs in read_logits(summary.results, run).items()
+        if split not in left_out
+        for env, pair in envs.items()
+    )
 
 
 def comparison_grids(summary: Summary, everything: bool) -> Iterator[tuple[str, list[Grid]]]:

@@ -22,7 +22,7 @@ OWN_PART = re.compile(
 )
 MAX_NOTE_LINES, MAX_NOTE_WIDTH = 22, 130
 """What fits a laptop's screen. MLflow's description does not scroll."""
-HEADLINE_WIDTH, MAX_IN_HEADLINE = 95, 5
+HEADLINE_WIDTH, MAX_IN_HEADLINE = 105, 5
 MAX_BAR_CHARTS = 12
 NAME_WIDTH, DATE_WIDTH, LETTER_WIDTH, CHART_HEIGHT = 320, 40, 8, 330
 

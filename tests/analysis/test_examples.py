@@ -108,13 +108,15 @@ def test_the_page_shows_the_files_of_the_most_confident_errors(study, tmp_path):
         page.goto((tmp_path / "index.html").as_uri())
         assert page.evaluate("document.documentElement.scrollWidth") == SCREEN["width"]
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+        page.locator("#errors > summary").click()
         cards = page.locator(".errors[open] figure").all()
         for card, row in zip(cards, expected.itertuples(), strict=True):
             assert card.inner_text().strip().splitlines() == [
-                f"{row.label} taken for {row.prediction}",
-                f"{row.confidence:.1%} in seed {row.seed}",
-                f"wrong in {(wrong.id == row.id).sum()} of 3",
-                row.id,
+                f"label {row.label}",
+                f"predicted {row.prediction}",
+                f"confidence {row.confidence:.1%}",
+                f"wrong in {(wrong.id == row.id).sum()} of 3 seeds",
+                f"id {row.id}",
             ]
             shown = pixels_of(card.locator("img").get_attribute("src"))
             np.testing.assert_array_equal(shown, Image.open(folder / "images" / row.id))
@@ -205,7 +207,7 @@ def test_imported_predictions_have_their_rows_errors_and_classes(study, tmp_path
     [(_, [theirs]), *_] = errors_of(
         results, "outside", folder / "images" if beside == "its files" else None
     ).environments
-    assert theirs.cards[0][1:5] == ours.cards[0][1:5]
+    assert theirs.cards[0][1:4] == ours.cards[0][1:4]
     assert ([card[:-1] for card in theirs.cards] == [card[:-1] for card in ours.cards]) != ("without ids" in beside)
     assert {bool(card.picture) for card in theirs.cards} == {"nothing" not in beside}
     classes = [class_section(summarize(each, each.launches()[-1], View()), False) for each in (trained, results)]

@@ -12,10 +12,13 @@ from table_support import edit_record, invented, table
 
 from shiftsweep.analysis.render.wording import worded
 from shiftsweep.analysis.report.curve_figures import curve_plots
+from shiftsweep.analysis.report.decision_figures import abstention_plots
 from shiftsweep.analysis.report.difference_figures import difference_plots
 from shiftsweep.analysis.report.figure_choice import FigureChoice
 from shiftsweep.analysis.report.figure_files import file_stem
+from shiftsweep.analysis.report.introduction import experiment, hollow_calibration
 from shiftsweep.analysis.report.page import write_report
+from shiftsweep.analysis.report.ranking import Palette
 from shiftsweep.analysis.report.reliability_figures import reliability_plots
 from shiftsweep.analysis.report.setting_figures import setting_plots
 from shiftsweep.analysis.report.shift_figures import environment_plots, shift_plots
@@ -30,21 +33,64 @@ def summary_of(results, sweep=None):
 
 def test_the_report_is_one_page_with_a_pdf_for_every_figure(trained, tmp_path):
     page = write_report(trained[0], trained[0].launches()[-1], View(floors=True), tmp_path).read_text()
-    sections = [
-        "Is the difference real?",
-        "Against ERM + temperature",
-        "Matched accuracy",
-        "Reliability",
-        "Training curves",
-        "Swept settings",
-    ]
-    assert [
-        text for text in [*sections, "own best temperature", "[floor ", trained[1][0]["key"]] if text not in page
-    ] == []
-    assert set(re.findall(r'src="(\w+):', page)) == {"data"}
-    pdfs = re.findall(r'href="([^#].*?)"', page)
+    sections = ["Against ERM + temperature", "Matched accuracy", "Reliability", "Training curves", "Swept settings"]
+    sections += ["Temperatures", "Chosen settings", "[floor ", trained[1][0]["key"]]
+    assert [text for text in sections if text not in page] == []
+    # So it is whole when it is mailed.
+    assert set(re.findall(r'src="(\w+):', page)) == {"data"} and "href=" not in page
+    pdfs = list(tmp_path.glob("figures/*.pdf"))
     assert len(pdfs) == page.count("<img") == 11
-    assert all((tmp_path / pdf).read_bytes().startswith(b"%PDF") for pdf in pdfs)
+    assert all(pdf.read_bytes().startswith(b"%PDF") for pdf in pdfs)
+
+
+def test_the_experiment_is_told_in_words(tmp_path):
+    assert " ".join(experiment(summary_of(RESULTS, "office-caltech10"))) == (
+        "This compares ERM and CORAL on OfficeCaltech10, with 3 seeds. Models are tested on each of the environments "
+        "Caltech, amazon, dslr and webcam in turn, after training on the others. Model: resnet18.a1_in1k."
+    )
+    assert experiment(summary_of(invented(tmp_path, [70])))[:2] == [
+        "This tests ERM on RotatedDigits, with 1 seed.",
+        "Models are trained on the environments 0, 15, 30, 45 and 60, and tested on the environment 75.",
+    ]
+
+
+def test_a_model_at_chance_does_not_pass_for_the_best_calibrated():
+    [remark] = hollow_calibration(summary_of(RESULTS, "penalty-weight"))
+    assert remark.startswith("IRMv1 (penalty_weight=91257) has the lowest ECE") and "only 10.6%" in remark
+    assert list(hollow_calibration(summary_of(RESULTS, "table1"))) == []
+
+
+@pytest.mark.parametrize("sweep", ["colored-mnist-methods", "office-caltech10"])
+def test_a_method_has_one_colour_of_its_own_and_a_legend_names_only_what_is_drawn(sweep):
+    summary, colours = summary_of(RESULTS, sweep), set()
+    for make in (curve_plots, reliability_plots, abstention_plots):
+        for figure in (plot.figure for plot in make(summary, FigureChoice())):
+            drawn = {(line.get_label(), line.get_color()) for axes in figure.axes for line in axes.lines}
+            drawn = {(label, colour) for label, colour in drawn if not label.startswith("_")}
+            [legend] = figure.legends
+            named = zip(legend.get_texts(), legend.legend_handles, strict=True)
+            assert {(text.get_text(), handle.get_color()) for text, handle in named} == drawn
+            colours |= drawn
+    assert len(colours) == len(dict(colours)) == len(set(dict(colours).values())) > 1
+    assert all(Palette(summary).own_colour(title) == colour for title, colour in colours)
+
+
+def test_one_bad_method_does_not_squeeze_the_other_differences_onto_zero(tmp_path):
+    text = TINY + "".join(f"  A{n}: {{use: ERM, lr: {n + 1}}}\n" for n in range(4))
+    values = [80, 81, 80.5, 79, 10, 80, 81.1, 80.4, 79.1, 10.1]
+    [plot] = difference_plots(summary_of(invented(tmp_path, values, "seeds=[0, 1]", text=text)), FigureChoice())
+    axes = plot.figure.axes[0]
+    assert [label.get_text() for label in axes.get_yticklabels()] == ["A0", "A1", "A2", "A3"]
+    assert -10 < axes.get_xlim()[0] < -1.5 and [text.get_text()[:3] for text in axes.texts] in (["−69"], ["−70"])
+    assert axes.get_xlabel().startswith("Right of 0 is better")
+
+
+def test_a_few_draws_that_differ_in_several_settings_are_not_drawn_as_a_slope(tmp_path):
+    text = TINY.replace("ERM: {}", "IRMv1: {penalty_weight: {uniform: [1, 2]}, lr: {loguniform: [1e-4, 1e-2]}}")
+    summary = summary_of(invented(tmp_path, [48, 56], "num_samples=2", text=text))
+    assert list(setting_plots(summary, choice := FigureChoice())) == [] and choice.omissions
+    captions = {plot.name: plot.caption for plot in setting_plots(summary, FigureChoice(everything=True))}
+    assert "also differ in lr" in captions["RotatedDigits: penalty_weight"]
 
 
 def test_reliability_diagrams_say_which_runs_they_lack(trained, results):

@@ -67,7 +67,7 @@ def test_a_report_replaces_an_earlier_version_s_and_leaves_all_else(study):
     figures, report = study.folder / "report/figures", study.folder / "report"
     for page in report.glob("*.html"):
         first, _, rest = page.read_text().split("\n", 2)
-        page.write_text(f"{first}\n{rest}")
+        page.write_text(f'{first}\n{rest}<h2 id="runs">The runs in each cell</h2>')
     own = [report / "notes.html", figures / "tiny--mine.pdf", figures / "plot.pdf"]
     for path in (*own, stale := figures / "tiny--stale.pdf"):
         path.write_text("mine")

@@ -214,10 +214,26 @@ def test_a_table_that_is_too_long_for_the_description_leaves_its_notes_to_the_fi
 def test_each_held_out_environment_and_their_average_is_a_column(tmp_path):
     text = TINY.replace("RotatedDigits: {}", "RotatedDigits: {angles: [0, 30, 60], test_envs: each}")
     mirrored = agreeing(invented(tmp_path, [50, 55, 61, 68, 76, 85], "seeds=[0, 1]", text=text))
-    assert [run.info.run_name.rpartition(" ")[2] for run in mirrored.runs("column")] == ["0", "30", "60", "Average"]
+    assert [run.info.run_name.rpartition(" ")[2] for run in mirrored.runs("column")] == ["Average", "0", "30", "60"]
     assert mirrored.description.startswith("ERM 65.8 ± 14.8 (OOD-Test Acc, average) · ")
-    [shown] = mirrored.runs("column")[1].inputs.dataset_inputs
+    average, *parts = mirrored.runs("column")
+    assert {part.data.tags["mlflow.parentRunId"] for part in parts} == {average.info.run_id}
+    [shown] = parts[1].inputs.dataset_inputs
     assert (shown.dataset.name, shown.dataset.digest) == ("ERM → 30", "RotatedDigits")
+
+
+def test_the_description_names_the_best_methods_and_the_baseline_and_has_the_verdict(tmp_path):
+    text = TINY.replace("datasets:", "datasets:\n  Other: {use: RotatedDigits, test_envs: [0]}")
+    text += "".join(f"  A{n}: {{use: ERM, lr: {n + 1}}}\n" for n in range(20))
+    # ERM's mean is 51, and that of A19 is 61.
+    first = [50 + n for n in range(21)] * 2
+    mirrored = agreeing(invented(tmp_path, first + [52] * 42, "seeds=[0, 1]", text=text))
+    headline = "A19 61.0 ± 12.7, A18 60.5 ± 12.0, ERM 51.0 ± 1.4 and 18 more (OOD-Test Acc, average, not significant)"
+    assert mirrored.description.startswith(f"{headline} · [Table]")
+    assert "None of 20 methods is significantly better than ERM" in mirrored.description
+    columns = mirrored.runs("column")
+    assert ["mlflow.parentRunId" in run.data.tags for run in columns] == [False] * 21 + [True] * 42
+    assert len({run.data.tags["mlflow.runColor"] for run in columns if run.data.tags["column"][:3] == "A1 "}) == 1
 
 
 def test_under_best_and_with_groups_the_final_values_are_the_table_s(tmp_path):
