@@ -128,7 +128,8 @@ def hollow_calibration(summary: Summary) -> Iterator[str]:
                 found.append(((own.column.title, own.column.data.dataset), number(_mean(own), 1)))
     for (title, dataset), scores in grouped(found).items():
         accuracy = " to ".join(unique([min(scores, key=float), max(scores, key=float)]))
-        yield f"{title} has the lowest ECE on {dataset} where its accuracy is only {accuracy}%. A guess can be calibrated."
+        found_at = f"{title} has the lowest ECE on {dataset} where its accuracy is only {accuracy}%."
+        yield f"{found_at} A model that guesses can be well calibrated."
 
 
 def _mean(cell: Cell) -> float:

@@ -46,7 +46,7 @@ def test_the_report_is_one_page_with_a_pdf_for_every_figure(trained, tmp_path):
 def test_the_experiment_is_told_in_words(tmp_path):
     assert " ".join(experiment(summary_of(RESULTS, "office-caltech10"))) == (
         "This compares ERM and CORAL on OfficeCaltech10, with 3 seeds. Models are tested on each of the environments "
-        "Caltech, amazon, dslr and webcam in turn, after training on the others. Model: resnet18.a1_in1k."
+        "amazon, caltech, dslr and webcam in turn, after training on the others. Model: resnet18.a1_in1k."
     )
     assert experiment(summary_of(invented(tmp_path, [70])))[:2] == [
         "This tests ERM on RotatedDigits, with 1 seed.",

@@ -106,7 +106,7 @@ def test_thirty_methods_are_ranked_by_their_average_and_sort_by_any_column(page,
 
     averages = column("Average of 2")
     assert averages == sorted(averages, reverse=True)
-    ranks = list(map(int, page.locator("#table td.rank").all_inner_texts()))
+    ranks = list(map(int, page.locator("#table table").first.locator("td.rank").all_inner_texts()))
     assert ranks == [1 + averages.index(each) for each in averages]
     for best_first in (True, False):
         page.locator("#table").get_by_role("button", name="Other").first.click()

@@ -222,12 +222,13 @@ def test_each_held_out_environment_and_their_average_is_a_column(tmp_path):
     assert (shown.dataset.name, shown.dataset.digest) == ("ERM → 30", "RotatedDigits")
 
 
-def test_the_description_names_the_best_methods_and_the_baseline_and_has_the_verdict(tmp_path):
+def test_the_description_names_the_best_methods_and_the_baseline_and_has_the_verdict(tmp_path, monkeypatch):
+    monkeypatch.setattr("shiftsweep.sweeps.tracking.mirror.MAX_RUNS", 1)
     text = TINY.replace("datasets:", "datasets:\n  Other: {use: RotatedDigits, test_envs: [0]}")
     text += "".join(f"  A{n}: {{use: ERM, lr: {n + 1}}}\n" for n in range(20))
     # ERM's mean is 51, and that of A19 is 61.
     first = [50 + n for n in range(21)] * 2
-    mirrored = agreeing(invented(tmp_path, first + [52] * 42, "seeds=[0, 1]", text=text))
+    mirrored = Mirrored(invented(tmp_path, first + [52] * 42, "seeds=[0, 1]", text=text))
     headline = "A19 61.0 ± 12.7, A18 60.5 ± 12.0, ERM 51.0 ± 1.4 and 18 more (OOD-Test Acc, average, not significant)"
     assert mirrored.description.startswith(f"{headline} · [Table]")
     assert "None of 20 methods is significantly better than ERM" in mirrored.description
