@@ -188,7 +188,7 @@ def _written_number(cell: str, name: str, column: Json) -> float:
 
 def category(cell: Any, name: str, column: Json) -> str | None:
     """None if it is missing."""
-    text = "" if cell is None else str(cell).strip()
+    text = "" if cell is None else str(cell).lower() if isinstance(cell, bool) else str(cell).strip()
     is_number = re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?", text)
     if text in column["missing"] or (is_number and float(text) in column["missing_numbers"]):
         return None
@@ -244,13 +244,15 @@ def _csv_rows(lines: Iterator[str], columns: list[str], form: Json) -> Iterator[
     start: list[list[str]] = []
     if form["header"] and set(map(_column_key, names)).isdisjoint(map(_column_key, columns)):
         names, start = form["header"], [names]
+    if len(names) == 1 < len(columns):
+        raise ValueError(f"its first line must be the header, with {separator!r} between the names")
     positions = {name: _position(name, names) for name in columns}
     for row in chain(start, rows):
         # In a file of only the model's columns, a row of empty cells is an example that lacks every value.
         if not (any(map(str.strip, row)) or len(row) == len(names) == len(columns)):
             continue
         if len(row) != len(names):
-            raise ValueError(f"line {rows.line_num} has {len(row)} cells, but there are {len(names)} columns")
+            raise ValueError(f"line {rows.line_num} does not have {len(names)} cells with {separator!r} between them")
         yield {name: row[position] for name, position in positions.items()}
 
 
@@ -315,7 +317,7 @@ def main(paths: list[str]) -> None:
         try:
             ids, examples = examples_in(path, model.form)
             probabilities = model.probabilities(examples)
-        except (OSError, ValueError, csv.Error) as error:
+        except Exception as error:
             sys.exit(f"error: {path}: {error}")
         for each, chances in zip(ids, probabilities, strict=True):
             if len(paths) > 1 and each != path:
