@@ -111,7 +111,7 @@ def test_thirty_methods_are_ranked_by_their_average_and_sort_by_any_column(page,
     for best_first in (True, False):
         page.locator("#table").get_by_role("button", name="Other").first.click()
         assert column("Other") == sorted(column("Other"), reverse=best_first)
-    page.locator("#table").get_by_role("button", name="Rank").click()
+    page.locator("#table").get_by_role("button", name="Rank").first.click()
     assert column("Average of 2") == averages
 
 

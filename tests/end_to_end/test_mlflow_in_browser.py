@@ -97,6 +97,10 @@ def assert_report_has_the_table(page, results):
     first_table = report.frame_locator("iframe").locator("table").first
     for cell in cells(results).values():
         expect(first_table).to_contain_text(text_of(cell))
+    page_in_frame = report.frame_locator("iframe")
+    page_in_frame.locator("#runs > summary").click()
+    page_in_frame.locator("#runs").get_by_role("button", name="Step").click()
+    expect(page_in_frame.locator("#runs th[aria-sort]")).to_have_text("Step")
     report.close()
 
 
@@ -148,6 +152,8 @@ def test_the_printed_address_shows_the_table_and_every_link_agrees(results):
             labels = bars.locator(".js-plotly-plot").nth(chart).locator(".bartext")
             expect(labels).to_have_count(2)
             assert sorted(labels.all_text_contents()) == sorted(means)
+        bars.reload()
+        expect(bars.get_by_role("heading", name="OOD-Test/Acc").first).to_be_in_viewport()
         bars.close()
 
         curves = follow(page, "Curves")
@@ -157,6 +163,7 @@ def test_the_printed_address_shows_the_table_and_every_link_agrees(results):
         expect(curves.get_by_role("heading", name="ood_test/ece").first).to_be_in_viewport()
         curves.reload()
         expect(curves.get_by_role("link", name=re.compile(r"^\d+\.\d · ERM · seed 0$"))).to_be_in_viewport()
+        expect(curves.get_by_role("heading", name="Test curve/Acc").first).to_be_in_viewport()
         curves.close()
 
         wait_until(lambda: any(path.stat().st_size > 10_000 for path in results.mlflow_artifacts.rglob("report.html")))

@@ -30,7 +30,7 @@ def test_quickstart_on_two_cores_with_a_long_tmpdir_matches_training_without_ray
     assert done.returncode == 0, done.stderr
     assert not cores or f"this machine: {len(cores)} CPUs" in done.stderr
     assert "shiftsweep ui" in done.stderr
-    assert done.stdout.split()[:4] == ["RotatedDigits", "RotatedDigits", "ERM", "IRMv1"]
+    assert done.stdout.split()[:3] == ["RotatedDigits", "ERM", "IRMv1"]
     assert not re.search("INFO|WARNING|pid=", done.stderr)
 
     results, (plain, records) = Results(tmp_path / "results"), train(tmp_path_factory.mktemp("plain"), preset)
