@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 from ...analysis.summary.columns import unique
+from ...analysis.summary.comparisons import Verdict
 from .run_content import CURVE, CURVE_PREFIXES, FIRST_CURVE, MEAN, SOURCE, SOURCE_TAG, Role, short_label
-from .table_content import REPORT, SHOWN_IN, Table
+from .table_content import REPORT, SHOWN_IN, Column, Table
 
 TABLE, BARS, CURVES, ALL_RUNS = "Table", "Bars", "Curves", "All runs"
 LOCAL_MARK = "latest"
@@ -119,9 +120,8 @@ def _headline(table: Table) -> str:
     places = unique((column.dataset, column.held_out) for column in columns)
     columns.sort(key=lambda column: (places.index((column.dataset, column.held_out)), column.loss))
     baseline = next((column for column in columns if column.is_baseline), columns[0])
-    tests = {column.is_significant for column in columns if not column.is_baseline}
     is_average = len(places) == 1 and columns[0].is_average
-    about = [table.rows[0], "average" * is_average, "not significant" * (tests == {False}), table.progress]
+    about = [table.rows[0], "average" * is_average, _doubt(columns), "oracle" * table.is_oracle, table.progress]
 
     def with_first(count: int) -> str:
         shown = [column for n, column in enumerate(columns) if n < count or column is baseline]
@@ -131,6 +131,15 @@ def _headline(table: Table) -> str:
 
     candidates = map(with_first, range(min(len(columns), MAX_IN_HEADLINE), 1, -1))
     return next((text for text in candidates if len(text) <= HEADLINE_WIDTH), with_first(1))
+
+
+def _doubt(columns: list[Column]) -> str:
+    """Being first must not pass for being better."""
+    others = [column for column in columns if not column.is_baseline]
+    verdicts = {column.verdict for column in others}
+    if not (others and all(column.is_tested for column in others)) or Verdict.BETTER in verdicts:
+        return ""
+    return "none significantly better" if Verdict.WORSE in verdicts else "not significant"
 
 
 def _filled(text: str) -> str:

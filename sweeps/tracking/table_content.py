@@ -85,8 +85,9 @@ class Column:
     """That score, such that lower is better."""
     is_average: bool = False
     is_baseline: bool = False
-    is_significant: bool | None = None
-    """Whether that score differs from the baseline's. None if it was not tested."""
+    is_tested: bool = False
+    verdict: str | None = None
+    """Of that score against the baseline's."""
     parent: "Column | None" = None
     """The average of which it is a part."""
     entries: dict[str, str] = field(default_factory=dict)
@@ -138,6 +139,8 @@ class Table:
         self.columns: list[Column] = []
         """An average comes before its parts."""
         self.verdicts: list[str] = []
+        self.is_oracle = False
+        """Whether test data chose any step or setting."""
         self._earlier: dict[str, HistoryPoint] = {}
         try:
             summary = summarize(results, launch, View())
@@ -146,6 +149,7 @@ class Table:
             self.files: dict[str, Callable[[], str]] = dict.fromkeys(FILES, partial(str, self.text))
             return
         self.text, self.verdicts, self.exists = render(summary, "text"), verdicts(summary), True
+        self.is_oracle = any(note.code == "oracle" for note in summary.notes)
         self.files = {path: partial(render, summary, format_name) for path, format_name in FILES.items()}
         cells, self._earlier = _read_cells(summary)
         by_split = sorted(cells, key=lambda cell: split_rank(cell["split"]))
@@ -201,7 +205,8 @@ class Table:
             (short if is_short else whole).seeds[key] = {}
         for cell in cells:
             if cell["row"] == self.rows[0]:
-                whole.loss, whole.is_significant, short.loss = cell["loss"], cell["is_significant"], math.inf
+                whole.is_tested, whole.verdict = cell["is_tested"], cell["verdict"]
+                whole.loss, short.loss = cell["loss"], math.inf
             if cell["row"] in self.rows:
                 whole.add(cell["row"], cell["text"], cell, cell["decimals"])
                 short.add(cell["row"], cell["short_text"], cell["short"] or {}, cell["decimals"])
@@ -254,14 +259,14 @@ def report_page(results: Results, launch: Launch) -> str:
 def _read_cells(summary: Summary) -> tuple[list[dict[str, Any]], dict[str, HistoryPoint]]:
     """The JSON's cells with what is printed of them, and the scores of runs that are shown at an earlier step."""
     cells, earlier = json.loads(render(summary, "json"))["cells"], {}
-    tested = {pair.cell.key: pair.is_significant for pair in summary.comparisons if pair.adjusted_p is not None}
+    tested = {pair.cell.key for pair in summary.comparisons if pair.adjusted_p is not None}
     for fields, cell in zip(cells, summary.cells, strict=True):
         fields |= {
             "row": key_part(re.sub(r"[,:] ", " - ", cell.row.title)),
             "decimals": cell.row.decimals,
             "text": cell_entry(cell, summary.verdicts.get(cell.key)).text,
             "loss": math.inf if cell.mean is None else cell.row.loss(cell.mean),
-            "is_significant": tested.get(cell.key),
+            "is_tested": cell.key in tested,
             "is_baseline": summary.baseline in (cell.column.method, cell.column.title),
             "short_text": short_entry(cell).text,
             "is_average": cell.column.is_average,

@@ -237,6 +237,14 @@ def test_the_description_names_the_best_methods_and_the_baseline_and_has_the_ver
     assert len({run.data.tags["mlflow.runColor"] for run in columns if run.data.tags["column"][:3] == "A1 "}) == 1
 
 
+def test_the_headline_does_not_let_the_first_pass_for_better_nor_hide_an_oracle(tmp_path):
+    text = TINY + "  Lucky: {use: ERM, lr: 1}\n  Bad: {use: ERM, lr: 2}\n"
+    values = [60, 65, 10, 61, 57, 11.1, 62, 64, 12]
+    description = Mirrored(invented(tmp_path, values, "seeds=[0, 1, 2]", "best=ood_test/acc", text=text)).description
+    assert description.startswith("Lucky 62.0 ± 4.4, ERM 61.0 ± 1.0, Bad 11.0 ± 1.0 ▼ (")
+    assert "(OOD-Test Acc, none significantly better, oracle) · [Table]" in description
+
+
 def test_under_best_and_with_groups_the_final_values_are_the_table_s(tmp_path):
     text = annotated_sweep(tmp_path, **spurious())
     results, records = train(tmp_path, text, "seeds=[0, 1]", "best=id_valid/nll", "lr=0.5", "max_steps=60")
