@@ -8,6 +8,7 @@ from pathlib import Path
 from ...datasets.core.options import digest, file_digest
 from ...datasets.storage.folders import link_or_copy
 from ...trainables.code_tracking.stored_code import copy_paths
+from ...trainables.migration import UPLOADED_PRECISION
 from ...trainables.store.files import write_atomically
 from ...trainables.store.launches import Launch
 from ...trainables.store.layout import RunFile
@@ -60,6 +61,7 @@ class UploadBundle:
 
         (self.folder / "sweep").mkdir(exist_ok=True)
         (self.folder / "sweep" / sweep.path.name).write_bytes(sweep.content)
+        (self.folder / "sweep" / UPLOADED_PRECISION).write_text(sweep.default_precision)
         copies = {typed: _copy_of(path) for typed, path in sweep.paths.known.items()}
         (self.folder / "paths.json").write_text(json.dumps(copies))
         arguments = [f"sweep/{sweep.path.name}", "--uploaded-paths=paths.json", "--data-dir=data", "--address=auto"]
