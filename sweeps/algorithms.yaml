@@ -39,3 +39,7 @@ algorithms:
   CLOvE: {}
   JTT: {}
   DFR: {}
+  CDAN: {discriminator_width: 256}               # narrow, for speed. From here on they see the test inputs too
+  MCC: {}
+  PseudoLabel: {}
+  FixMatch: {}

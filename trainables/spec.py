@@ -8,6 +8,7 @@ from typing import Any
 from ..datasets.base import Dataset
 from ..datasets.core.options import Component, digest
 from .algorithms import Algorithm
+from .algorithms.base import reads_unlabelled
 from .code_tracking.user_code import sources_of
 from .metrics import parse_metric
 from .migration import as_released
@@ -84,6 +85,7 @@ class Spec:
         adapter = self.settings.adapt
         optional: dict[str, Any] = {"copies": self.copies, "valid_envs": self.valid_envs}
         optional |= {"tests_select": self.tests_select, "sorts_rows": self.sorts_rows, "parents": list(self.parents)}
+        optional["unlabelled"] = reads_unlabelled(self.algorithm)
         optional["soup"] = self.soup and {"method": self.soup.method, "metric": self.soup.metric}
         described = {
             "dataset": _describe(self.dataset),
@@ -125,7 +127,12 @@ class Spec:
         # Milestones and the points of the curves cannot be scored again, because their weights are not kept.
         if self.settings.best or (stop and (stop.record_at or parse_metric(stop.metric).split == "ood_test")):
             return None
-        if self.settings.eval_whole or self.settings.oracle_fraction or self.parents:
+        if (
+            self.settings.eval_whole
+            or self.settings.oracle_fraction
+            or self.parents
+            or reads_unlabelled(self.algorithm)
+        ):
             return None
         settings = _without(self.described["settings"], ["unlabelled_fraction"])
         return self.identity(test_envs=None, data_identity=training_identity, settings=settings)

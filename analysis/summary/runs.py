@@ -107,7 +107,7 @@ class ScoredRun:
         """None if a prediction depends on no held-out input but its own."""
         if self.reads_batch:
             return SeenInputs.SCORED
-        if not (self.spec and self.spec.adapter):
+        if not (self.spec and (self.spec.adapter or self.spec.unlabelled)):
             return None
         return SeenInputs.SET_ASIDE if self.spec.settings.get("unlabelled_fraction") else SeenInputs.SCORED
 

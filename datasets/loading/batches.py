@@ -20,6 +20,22 @@ from .samplers import Part, Sampler
 
 
 @dataclass(frozen=True)
+class UnlabelledBatch:
+    """One step's inputs of the test environments. The fields and methods are as in `Batch`."""
+
+    inputs: Tensor
+    originals: Sequence[Tensor] = ()
+    augmentation: Augmentation | None = None
+    views: Sequence[Tensor] = ()
+
+    def replace(self, **changes: Any) -> Self:
+        return replace(self, **changes)
+
+    def new_view(self, random: np.random.Generator, **options: Any) -> Tensor:
+        return _new_view(self, random, options)
+
+
+@dataclass(frozen=True)
 class Batch:
     """One step's n examples, environment after environment.
 
@@ -49,6 +65,8 @@ class Batch:
     """Which of the training environments these are, counted from 0. Under `envs_per_step` they change each step."""
     environments: int = 0
     """How many training environments the run has."""
+    unlabelled: UnlabelledBatch | None = None
+    """For an algorithm that asks for it. It goes through the network too, and is in none of the other fields."""
 
     def replace(self, **changes: Any) -> Self:
         """A copy with these fields changed."""
@@ -74,18 +92,22 @@ class Batch:
 
     def new_view(self, random: np.random.Generator, **options: Any) -> Tensor:
         """Another augmentation of the original images. `options` change the run's, as in `flip=False`."""
-        if self.augmentation is None:
-            raise InputError(
-                "`new_view` augments grey or RGB images, and these examples are not. "
-                "Under `frozen: true`, a batch holds the backbone's features"
-            )
-        augmentation = Augmentation(**dict(self.augmentation) | options)
-        return _augmented([torch.cat(list(self.originals))], [random], augmentation, apply_augmentation)
+        return _new_view(self, random, options)
 
     def tensor(self, values: Any) -> Tensor:
         """NumPy's or Python's numbers on this batch's device, without waiting for it. Floats become float32."""
         array = np.array(values)
         return send(array.astype(np.float32) if array.dtype.kind == "f" else array, self.inputs.device)
+
+
+def _new_view(batch: Batch | UnlabelledBatch, random: np.random.Generator, options: dict[str, Any]) -> Tensor:
+    if batch.augmentation is None:
+        raise InputError(
+            "`new_view` augments grey or RGB images, and these examples are not. "
+            "Under `frozen: true`, a batch holds the backbone's features"
+        )
+    augmentation = Augmentation(**dict(batch.augmentation) | options)
+    return _augmented([torch.cat(list(batch.originals))], [random], augmentation, apply_augmentation)
 
 
 def scoring_batch(examples: Examples, feed: Feed) -> Tensor:

@@ -23,6 +23,7 @@ from ...datasets.inputs import Augmentation, InputKind, Inputs, Texts
 from ...datasets.loading.features import FEATURES_FILE, FeatureEntries, Features, input_arrays
 from ...datasets.loading.splits import Roles, assigned
 from ...datasets.storage.streaming import Originals, StreamedInputs, is_streamed
+from ...trainables.algorithms.base import reads_unlabelled
 from ...trainables.backend.devices import take_device
 from ...trainables.backend.extraction import FEATURE_BYTES, extract, images_in_view
 from ...trainables.code_tracking.user_code import sources_of
@@ -70,13 +71,15 @@ def stand_in_features(spec: Spec, entry: Path) -> Features | None:
 def _used(spec: Spec, model: Backbone, data: Data) -> dict[int, Used]:
     positions = {id(array): position for position, array in enumerate(input_arrays(data))}
     used: dict[int, Used] = {}
-    # The training environments come first.
-    for split, environments in assigned(data, Roles(spec.train_envs, spec.valid_envs, spec.test_envs)).items():
-        for name, examples in environments.items():
+    splits = assigned(data, Roles(spec.train_envs, spec.valid_envs, spec.test_envs))
+    trained = ["id_train", "ood_test"] if reads_unlabelled(spec.algorithm) else ["id_train"]
+    # The splits that train come first.
+    for split in dict.fromkeys([*trained, *splits]):
+        for name, examples in splits[split].items():
             if (position := positions[id(examples.all_inputs)]) not in used:
                 model.encode(examples.all_inputs)
                 check_images(spec, examples)
-                views = (model.views or 0) if split == "id_train" else 0
+                views = (model.views or 0) if split in trained else 0
                 label = f" {name}" * (len(positions) > 1)
                 used[position] = Used(examples.all_inputs, examples.kind, views, label, examples.all_contents)
     return used
@@ -98,7 +101,8 @@ class FeatureCache:
             return None
         environments = map(tuple, (spec.train_envs, spec.valid_envs, spec.test_envs))
         backbone = exact_name(model.alone())
-        kind = (dataset_name(spec.dataset), spec.seed, *environments, backbone, model.views, spec.settings.augment)
+        views = model.views, spec.settings.augment, reads_unlabelled(spec.algorithm)
+        kind = (dataset_name(spec.dataset), spec.seed, *environments, backbone, *views)
         if kind not in self._entries:
             with user_errors(run.dataset):
                 data = spec.dataset.load(self._data.entry(spec.dataset), spec.seed)

@@ -10,7 +10,7 @@ import torch
 
 from ...analysis.summary.columns import assignments
 from ...datasets.core.options import exact_name
-from ...trainables.algorithms.base import defines
+from ...trainables.algorithms.base import defines, reads_unlabelled
 from ...trainables.metrics import WEIGHTED, parse_metric
 from ...trainables.models.backbones import frozen_backbone
 from ...trainables.spec import Soup
@@ -88,6 +88,7 @@ class _Start(NamedTuple):
     initial_weights: object
     handling_of_batch_norm: object
     functions_of_the_same_weights: object
+    use_of_unlabelled_inputs: object
 
 
 def check_soups_share_a_start(sweep: SweepFile, runs: list[Run], unfinished: list[Run], data: DataSources) -> None:
@@ -118,7 +119,8 @@ def _start_kind(run: Run) -> tuple[object, ...]:
     spec = run.spec
     adapts = defines(spec.algorithm, "adapt_network")
     adaptation = (exact_name(spec.algorithm), spec.settings.sampler) if adapts else None
-    return dataset_name(spec.dataset), *spec.train_envs, spec.seed, exact_name(spec.model), adaptation
+    data = dataset_name(spec.dataset), *spec.train_envs, reads_unlabelled(spec.algorithm)
+    return *data, spec.seed, exact_name(spec.model), adaptation
 
 
 def _start_of(run: Run, data: DataSources) -> _Start:
@@ -135,6 +137,7 @@ def _start_of(run: Run, data: DataSources) -> _Start:
         initial_weights=_digest_of(weights.values()),
         handling_of_batch_norm=network.freeze_bn,
         functions_of_the_same_weights=_digest_of([logits]),
+        use_of_unlabelled_inputs=reads_unlabelled(spec.algorithm),
     )
 
 

@@ -8,7 +8,7 @@ from ...datasets.base import Splits
 from ...datasets.core.errors import InputError
 from ...datasets.core.options import exact_name
 from ...trainables.adaptation import Adapter
-from ...trainables.algorithms.base import defines
+from ...trainables.algorithms.base import defines, reads_unlabelled
 from ...trainables.code_tracking.own_metrics import scoring_with
 from ...trainables.metrics import METRICS, WEIGHTED, Scores, find, parse_metric
 from ...trainables.metrics.definitions import Parts
@@ -61,6 +61,7 @@ def _checked_kind(run: Run) -> tuple[object, ...]:
         dataset_name(spec.dataset),
         type(spec.model),
         type(algorithm),
+        reads_unlabelled(algorithm),
         tuple(spec.train_envs),
         tuple(spec.valid_envs),
         tuple(spec.test_envs),

@@ -12,6 +12,7 @@ from ...datasets.loading.samplers import SamplerName
 from ...datasets.loading.splits import Roles
 from ...trainables.adaptation import Adapter
 from ...trainables.algorithms import Algorithm
+from ...trainables.algorithms.base import reads_unlabelled
 from ...trainables.code_tracking.edited_code import EditedCode
 from ...trainables.metrics import WEIGHTED, WORST, parse_metric
 from ...trainables.migration import code_marks
@@ -138,6 +139,13 @@ class TemplateBuilder:
         if (name := settings.transform) and (header.protocol or (header.search and config.random_axes)):
             chooser = "a protocol" if header.protocol else "a search"
             raise config_error(key_of(run, name), f"{chooser} chooses from the curves, and `{name}` gives a run none")
+        if reads_unlabelled(template.algorithm):
+            need = f"on {config.dataset_label}, it trains on the unlabelled inputs of the test environments"
+            if not template.test_envs:
+                raise config_error(config.algorithm_label, f"{need}, but there are none. Set `test_envs`")
+            if header.search and config.random_axes:
+                cure = "Without `search`, `num_samples` draws its settings at random"
+                raise config_error(config.algorithm_label, f"{need}, which a search's trials never get. {cure}")
         rules = [(settings.rule_metric, key_of(run, "stop" if settings.stop else "best"))]
         if header.search and config.random_axes:
             rules.append((header.search.metric, self.sweep.where("search")))

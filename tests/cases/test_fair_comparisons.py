@@ -12,12 +12,14 @@ from shiftsweep.trainables.algorithms import ALGORITHMS
 DIGITS = {"RotatedDigits": {"train_envs": [0, 15, 30], "test_envs": [75]}}
 NO_WEIGHT = {"penalty_weight": 0, "warmup_steps": 0, "reset_optimizer": False}
 WITHOUT_PENALTY = dict.fromkeys(
-    ["IRMv1", "CLOvE", "V-REx", "CORAL", "MMD", "Fishr", "SD", "SelfReg", "BIRM", "MMCE"], NO_WEIGHT
+    ["IRMv1", "CLOvE", "V-REx", "CORAL", "MMD", "Fishr", "SD", "SelfReg", "BIRM", "MMCE", "MCC"], NO_WEIGHT
 ) | {
     "IB-IRM": NO_WEIGHT | {"variance_weight": 0},
     "MIRO": NO_WEIGHT | {"random_start": True},
     "DANN": {"penalty_weight": 0, "discriminator_steps": 0},
     "CDANN": {"penalty_weight": 0, "discriminator_steps": 0},
+    "CDAN": {"penalty_weight": 0, "discriminator_width": 8},
+    "PseudoLabel": {"penalty_weight": 0},
     "GroupDRO": {"eta": 0},
     "LabelSmoothing": {"smoothing": 0},
     "Focal": {"gamma": 0},
@@ -26,7 +28,7 @@ WITHOUT_PENALTY = dict.fromkeys(
     "EQRM": {"warmup_steps": 100},
     "PAIR": {"warmup_steps": 100},
 }
-NEVER_ERM = {"Mixup", "MLDG", "MTL", "SagNet", "ARM", "Fish", "IRMGame", "JTT", "DFR"}
+NEVER_ERM = {"Mixup", "MLDG", "MTL", "SagNet", "ARM", "Fish", "IRMGame", "JTT", "DFR", "FixMatch"}
 """These change the batch, the network or the order of the updates, whatever their options."""
 
 

@@ -105,7 +105,7 @@ def many_environments(folder, algorithm="ERM: {}"):
     return text.replace("ERM: {}", algorithm).replace("annotated.npz", "annotated.npz, test_envs: [0]")
 
 
-@pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - {"IRMGame", "ARM"}))
+@pytest.mark.parametrize("name", sorted(ALGORITHMS.keys() - {"IRMGame", "ARM", "FixMatch"}))
 def test_every_algorithm_steps_on_drawn_environments(tmp_path, name):
     options = "{random_start: true}" if name == "MIRO" else "{}"
     setup = setup_of(tmp_path, many_environments(tmp_path, f"{name}: {options}"))

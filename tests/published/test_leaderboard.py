@@ -16,6 +16,7 @@ from shiftsweep.analysis.summary.rows import named_rows
 from shiftsweep.analysis.summary.verdicts import verdict_notes
 from shiftsweep.sweeps.config.sweep_file import find
 from shiftsweep.trainables.algorithms import ALGORITHMS
+from shiftsweep.trainables.algorithms.base import reads_unlabelled
 
 SUMMARY = json.loads((DOCS / "leaderboard" / "summary.json").read_bytes())
 PAGE = (DOCS / "leaderboard.md").read_text("utf-8")
@@ -25,7 +26,8 @@ COLUMNS = [("PACS", "Average"), ("OfficeCaltech10", "Average"), ("Average of 2",
 
 def test_the_page_shows_the_summary_for_every_algorithm_that_works_on_features():
     rows = {name: cells.split("|") for name, cells in re.findall(r"^\| ([\w-]+) \|(.* ± .*)\|$", PAGE, re.M)}
-    assert rows.keys() == ALGORITHMS.keys() - {"ARM", "MIRO"}
+    source_only = {name for name, kind in ALGORITHMS.items() if not reads_unlabelled(kind())}
+    assert rows.keys() == source_only - {"ARM", "MIRO"}
     for name, shown in rows.items():
         cells = [CELLS[dataset, held_out, name, metric] for metric in ("acc", "ece") for dataset, held_out in COLUMNS]
         for text, cell in zip(shown, cells, strict=True):

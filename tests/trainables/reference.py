@@ -40,6 +40,8 @@ class Reference:
     number: int = 0
     batches: list = None
     """(inputs, labels) for each environment."""
+    unlabelled: object = None
+    """Inputs of the one test environment."""
     random: object = None
     """Gives the draws that the algorithm gets. So does torch's global generator."""
 
@@ -68,6 +70,11 @@ class Reference:
         """(logits, features, labels) for each environment."""
         return [(*self.network(inputs), labels) for inputs, labels in self.batches]
 
+    def aligned_features(self):
+        """Each environment's, and under the option `unlabelled` the target's."""
+        inputs = [inputs for inputs, _ in self.batches] + [self.unlabelled] * bool(self.options.unlabelled)
+        return [self.network(each)[1] for each in inputs]
+
     def risks(self):
         return torch.stack([cross_entropy(logits, labels) for logits, _, labels in self.outputs()])
 
@@ -85,6 +92,9 @@ def changes_by_both(setup, update, steps=5, chunk=5):
             trainer.update()
             batch = training_batch(Sampler(setup.splits["id_train"], settings.batch_size), None, seed, number, Feed())
             reference.batches = list(zip(batch.inputs.split(batch.sizes), batch.labels.split(batch.sizes), strict=True))
+            [tested] = setup.splits["ood_test"].values()
+            drawn = stream(stream_seed(seed, "unlabelled"), "batch", "pooled", number)
+            reference.unlabelled = Feed()(tested.take(drawn.integers(len(tested), size=batch.sizes[0])))
             reference.number, reference.random = number, stream(seed, "algorithm", number)
             torch.manual_seed(stream_seed(seed, "step", number))
             update(reference)

@@ -13,6 +13,7 @@ from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.training.trainer import RunTrainer
 
 NEED_MIXED_CLASSES = ["CORAL", "MMD", "DANN", "MTL", "ARM"]
+WITHOUT_PIXELS = [name for name in ALGORITHMS if name != "FixMatch"]
 OPTIONS = {"MIRO": "{random_start: true}", "ARM": "{context_width: 2}", "JTT": "{first_share: 0.05}"}
 
 
@@ -31,7 +32,7 @@ def trained(setup, steps):
     return trainer
 
 
-@pytest.mark.parametrize("name", ALGORITHMS)
+@pytest.mark.parametrize("name", WITHOUT_PIXELS)
 def test_every_algorithm_trains_on_groups_drawn_environments_and_full_batches_or_says_why_not(tmp_path, name):
     for settings, refusal in [
         (["sampler=group_balanced"], name in NEED_MIXED_CLASSES and "parts of one class"),
@@ -59,7 +60,7 @@ class Normed(Model):
 """
 
 
-@pytest.mark.parametrize("name", [name for name in ALGORITHMS if name not in NEED_MIXED_CLASSES])
+@pytest.mark.parametrize("name", [name for name in WITHOUT_PIXELS if name not in NEED_MIXED_CLASSES])
 def test_no_group_passes_through_live_batch_norm_alone(tmp_path, name):
     """Batch norm would subtract the mean of its one class, and such a run scores at chance."""
     (tmp_path / "normed.py").write_text(BATCH_NORM_MODEL)

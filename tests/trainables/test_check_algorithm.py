@@ -30,7 +30,8 @@ def test_a_built_in_algorithm_passes(name):
         options = {option: value for option, value in yaml.safe_load(case).items() if option in kind.model_fields}
         warm_up = {"warmup_steps": 3} if "warmup_steps" in kind.model_fields else {}
         passed = check_algorithm(kind(**options | warm_up), max_steps=6)
-        assert set(passed) >= {"trains", "repeats", "resumes"} | (PROMISES & vars(kind).keys())
+        unused = {"can_replay", "stack_options"} if options.get("unlabelled") else set()
+        assert set(passed) >= {"trains", "repeats", "resumes"} | ((PROMISES - unused) & vars(kind).keys())
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)

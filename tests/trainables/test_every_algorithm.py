@@ -8,6 +8,7 @@ from reference import THREE_ENVIRONMENTS, changes_by_both, distance, setup_of, s
 from support import StopsAfter, bits, jobs_of, own_algorithm, plan, train
 
 from shiftsweep.trainables.algorithms import ALGORITHMS
+from shiftsweep.trainables.algorithms.base import reads_unlabelled
 from shiftsweep.trainables.backend.engine import running
 from shiftsweep.trainables.metrics import lookup
 from shiftsweep.trainables.training.trainer import RunTrainer
@@ -26,6 +27,11 @@ def cases_of(name):
     cases = formula_of(name).CASES
     assert cases
     return [sweep_of(name, options) for options in cases]
+
+
+def source_only_cases_of(name):
+    """The others take no fast path."""
+    return [text for text in cases_of(name) if "unlabelled" not in text]
 
 
 def test_it_learns(tmp_path, name):
@@ -108,5 +114,6 @@ def test_its_search_space_holds_only_valid_settings(tmp_path, name):
     assert kind.search_space.keys() <= kind.model_fields.keys()
     if kind.search_space:
         text = sweep_of(name, "{search_space: true}")
-        assert plan(tmp_path, text, "num_samples=2", "search={}") == []
+        if not reads_unlabelled(kind()):
+            assert plan(tmp_path, text, "num_samples=2", "search={}") == []
         assert len(plan(tmp_path, text, "num_samples=10")) > 1

@@ -16,6 +16,7 @@ from table_support import table
 from torch import nn
 
 from shiftsweep.datasets.core.errors import InputError
+from shiftsweep.datasets.core.streams import stream_seed
 from shiftsweep.datasets.inputs import Images
 from shiftsweep.datasets.loading.batches import scoring_batch
 from shiftsweep.datasets.loading.features import open_features
@@ -262,11 +263,23 @@ def test_a_head_does_not_inherit_the_rate_for_fine_tuning(tmp_path):
     assert [run.spec.settings.lr for run in plan(tmp_path, sweep, "defaults.lr=5e-5")] == [5e-5, 5e-5]
 
 
+def test_a_target_that_trains_is_drawn_in_views_and_scored_clean(tmp_path):
+    """Each angle is an array of its own. Otherwise a discriminator could tell the target by its clean images."""
+    settings = (FROZEN, "datasets.RotatedDigits.angles=[0, 30]", "train_envs=[0]", "augment=true", "model.views=1")
+    erm, mcc = jobs_of(tmp_path, TINY + "  MCC: {}\n", *settings)[1]
+    assert [len(job.feature_entries[1]) for job in (erm, mcc)] == [1, 2]
+    setup, (clean, view) = mcc.set_up(), open_features(mcc.feature_entries)[1]
+    [[drawn]] = [part.pieces for part in setup.unlabelled_sampler.draw(stream_seed(0, "unlabelled"), 1)]
+    np.testing.assert_array_equal(setup.batch(0, 1, Feed()).unlabelled.inputs, view[drawn.rows])
+    tested = setup.splits["ood_test"]["30"]
+    np.testing.assert_array_equal(scoring_batch(tested, Feed()), clean[tested.rows])
+
+
 def test_every_algorithm_that_needs_no_pixels_trains_with_groups_units_and_official_splits(tmp_path):
     random, rows = np.random.default_rng(0), np.arange(120)
     columns = {"attributes": rows // 2 % 2, "units": rows // 4, "official": np.repeat(["train", "valid", "test"], 40)}
     sweep = annotated_sweep(tmp_path, random.random((120, 3, 8, 8)), rows % 2, rows // 4 % 2, **columns)
-    names = [name for name in ALGORITHMS if name not in ("ARM", "MIRO")]
+    names = [name for name in ALGORITHMS if name not in ("ARM", "MIRO", "FixMatch")]
     algorithms = "algorithms={" + ", ".join(f"{name}: {{}}" for name in names) + "}"
     _, records = train(tmp_path, sweep, FROZEN, HIDDEN, algorithms, "max_steps=4")
     assert [record["outcome"] for record in records] == ["step_limit"] * (len(names) + 1)

@@ -5,7 +5,7 @@ import torch
 from reference import THREE_ENVIRONMENTS, setup_of, sweep_of
 from shared_steps import first_job
 from support import TINY, StopsAfter, bits, jobs_of, own_algorithm, train
-from test_every_algorithm import cases_of
+from test_every_algorithm import source_only_cases_of
 from test_stacks import RATES, SMALL
 
 from shiftsweep.trainables.algorithms import ALGORITHMS, VREx
@@ -45,7 +45,7 @@ def replayed_with_the_same_bits(folder, text, *settings, cuda_graphs="auto", res
 
 @pytest.mark.parametrize("name", REPLAYED)
 def test_a_built_in_algorithm_gives_the_same_bits(tmp_path, name):
-    for text in cases_of(name):
+    for text in source_only_cases_of(name):
         # These two compute with an option, which is then a tensor of float64.
         warning, replays = replayed_with_the_same_bits(tmp_path, text, rounding=1e-4 * (name in ("IB-IRM", "Focal")))
         assert not warning and replays >= 5
@@ -56,7 +56,7 @@ def test_its_captured_step_has_no_tensor_on_the_host(tmp_path, monkeypatch, name
     """The meta device is not the host, as a GPU is not. It holds no values, so nothing can be compared there."""
     # The fused optimizers have no kernel for it.
     monkeypatch.setattr(replay, "step_without_hooks", lambda optimizer, rates: None)
-    for text in cases_of(name):
+    for text in source_only_cases_of(name):
         setup = setup_of(tmp_path, text, *THREE_ENVIRONMENTS)
         with running(setup.network, torch.device("meta"), "float32", None, 1) as engine:
             trainer = ReplayingTrainer(setup, engine, pytest.fail)

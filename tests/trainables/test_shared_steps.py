@@ -40,8 +40,8 @@ def test_more_steps_continue_every_algorithm(tmp_path, name):
     text = cases_of(name)[-1]
     train_sharing(tmp_path, text, *SMALL, "max_steps=4")
     longer = train_sharing(tmp_path, text, *SMALL, "max_steps=7")
-    # JTT's first stage grows with the run.
-    assert reused_steps(longer) == [0 if name == "JTT" else 4]
+    # JTT's first stage grows with the run, and so do the others' ramps.
+    assert reused_steps(longer) == [0 if name in ("JTT", "CDAN", "PseudoLabel", "FixMatch") else 4]
     assert_as_alone(longer, text, *SMALL, "max_steps=7")
 
 

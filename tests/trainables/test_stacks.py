@@ -6,7 +6,7 @@ import torch
 from reference import THREE_ENVIRONMENTS, sweep_of
 from shared_steps import everything, first_job, planned_jobs, reused_steps, train_sharing
 from support import TINY, StopsAfter, own_algorithm, sweep_plan_of, train, weights
-from test_every_algorithm import cases_of
+from test_every_algorithm import source_only_cases_of
 
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.store.layout import RunFile
@@ -70,7 +70,7 @@ def assert_as_alone_but_for_rounding(folder, text, *overrides):
 
 @pytest.mark.parametrize("name", STACKED)
 def test_every_algorithm_that_stacks_trains_as_it_would_alone(tmp_path_factory, name):
-    for text in [case for case in cases_of(name) if "mnist_cnn" not in case] or [sweep_of(name)]:
+    for text in [case for case in source_only_cases_of(name) if "mnist_cnn" not in case] or [sweep_of(name)]:
         assert assert_as_alone_but_for_rounding(tmp_path_factory.mktemp("s"), text, *SMALL, *SGD, RATES) == [4] * 4
 
 

@@ -1,10 +1,11 @@
 """The built-in algorithms, and the classes that your own extends."""
 
-from ...datasets.loading.batches import Batch
+from ...datasets.loading.batches import Batch, UnlabelledBatch
 from .and_mask import ANDMask
 from .arm import ARM
 from .base import Algorithm
 from .birm import BIRM
+from .cdan import CDAN
 from .cdann import CDANN
 from .clove import CLOvE
 from .coral import CORAL
@@ -14,6 +15,7 @@ from .eqrm import EQRM
 from .erm import ERM
 from .fish import Fish
 from .fishr import Fishr
+from .fixmatch import FixMatch
 from .focal import Focal
 from .group_dro import GroupDRO
 from .ib_irm import IBIRM
@@ -21,6 +23,7 @@ from .irm import IRMv1
 from .irm_game import IRMGame
 from .jtt import JTT
 from .label_smoothing import LabelSmoothing
+from .mcc import MCC
 from .miro import MIRO
 from .mixup import Mixup
 from .mldg import MLDG
@@ -30,16 +33,18 @@ from .mtl import MTL
 from .pair import PAIR
 from .parts import HeldOut, OptimizerOptions, Shapes, frozen_copy
 from .penalized import Penalized
+from .pseudo_label import PseudoLabel
 from .rsc import RSC
 from .sagnet import SagNet
 from .sd import SD
 from .selfreg import SelfReg
-from .step import Environment, Loss, Step, Trainer, View
+from .step import Environment, Loss, Step, Trainer, UnlabelledOutputs, View
 from .vrex import VREx
 
 __all__ = [
     "ARM",
     "BIRM",
+    "CDAN",
     "CDANN",
     "CORAL",
     "DANN",
@@ -48,6 +53,7 @@ __all__ = [
     "ERM",
     "IBIRM",
     "JTT",
+    "MCC",
     "MIRO",
     "MLDG",
     "MMCE",
@@ -63,6 +69,7 @@ __all__ = [
     "Environment",
     "Fish",
     "Fishr",
+    "FixMatch",
     "Focal",
     "GroupDRO",
     "HeldOut",
@@ -73,11 +80,14 @@ __all__ = [
     "Mixup",
     "OptimizerOptions",
     "Penalized",
+    "PseudoLabel",
     "SagNet",
     "SelfReg",
     "Shapes",
     "Step",
     "Trainer",
+    "UnlabelledBatch",
+    "UnlabelledOutputs",
     "VREx",
     "View",
     "frozen_copy",
@@ -115,4 +125,8 @@ ALGORITHMS: dict[str, type[Algorithm]] = {
     "MMCE": MMCE,
     "JTT": JTT,
     "DFR": DFR,
+    "CDAN": CDAN,
+    "MCC": MCC,
+    "PseudoLabel": PseudoLabel,
+    "FixMatch": FixMatch,
 }

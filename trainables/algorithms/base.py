@@ -30,6 +30,9 @@ class Algorithm(Component):
     any other state in `step.state`. Both are checkpointed. The global generators of torch, NumPy and Python are seeded
     at each step, and are safe to draw from.
 
+    With `unlabelled: ClassVar[bool] = True`, or an option of that name that is true, each step also gets inputs of the
+    test environments, in `step.unlabelled`.
+
     `can_replay`, `stack_options`, `late_options` and `refit_is_stateless` are promises, each of which opens a fast
     path. A subclass inherits none of them. `check_algorithm` tests them, and the rest of this contract.
     """
@@ -156,6 +159,11 @@ class Algorithm(Component):
 
 def defines(algorithm: Algorithm, hook: str) -> bool:
     return getattr(type(algorithm), hook) is not getattr(Algorithm, hook)
+
+
+def reads_unlabelled(algorithm: Algorithm) -> bool:
+    """The base class lacks the attribute, since pydantic would not let an option take the place of a ClassVar."""
+    return getattr(algorithm, "unlabelled", None) is True
 
 
 def warmup_for_run(algorithm: Algorithm, default: int, max_steps: int) -> dict[str, int]:

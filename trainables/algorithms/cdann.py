@@ -1,6 +1,7 @@
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from .dann import DANN
@@ -12,6 +13,12 @@ class CDANN(DANN):
     """Li et al. 2018, in DomainBed's form: DANN whose discriminator knows the class, and counts all classes alike."""
 
     needs_mixed_classes: ClassVar[bool] = False
+
+    @model_validator(mode="after")
+    def _needs_labels(self) -> Self:
+        if self.unlabelled:
+            raise ValueError("CDANN needs each example's label, so it cannot take `unlabelled`. CDAN uses predictions")
+        return self
 
     def build_modules(self, shapes: Shapes) -> dict[str, nn.Module]:
         return super().build_modules(shapes) | {"class_embedding": nn.Embedding(shapes.classes, shapes.features)}

@@ -4,12 +4,13 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from .base import require_environments, require_pairs
+from .aligning import Aligning
+from .base import require_pairs
 from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
 
 
-class CORAL(Penalized):
+class CORAL(Aligning, Penalized):
     """Sun and Saenko 2016, in DomainBed's form: match the features' means and covariances across environments."""
 
     needs_learned_features: ClassVar[bool] = True
@@ -21,11 +22,11 @@ class CORAL(Penalized):
     search_space: ClassVar[dict[str, Any]] = {"penalty_weight": {"loguniform": [0.1, 10]}}
 
     def penalty(self, step: Step) -> Tensor:
-        means, covariances = zip(*(_moments(environment.features) for environment in step.environments), strict=True)
+        means, covariances = zip(*map(_moments, self.aligned_features(step)), strict=True)
         return _mean_squared_difference(means) + _mean_squared_difference(covariances)
 
     def check(self, batch_size: int, environments: int) -> None:
-        require_environments(environments)
+        super().check(batch_size, environments)
         require_pairs(batch_size)
 
 

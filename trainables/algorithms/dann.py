@@ -6,12 +6,12 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from ...datasets.loading.batches import Batch
-from .base import Algorithm, require_environments
-from .parts import OptimizerOptions, Shapes
+from .aligning import Aligning
+from .parts import OptimizerOptions, Shapes, reversed_gradient
 from .step import Loss, Step, Trainer
 
 
-class DANN(Algorithm):
+class DANN(Aligning):
     """Ganin et al. 2016: a discriminator tells the environment from the features, which learn to defeat it."""
 
     penalty_weight: float = Field(1, ge=0)
@@ -55,7 +55,7 @@ class DANN(Algorithm):
                 [nn.Linear(width, self.discriminator_width), nn.Dropout(self.discriminator_dropout), nn.ReLU()]
             )
             width = self.discriminator_width
-        return {"discriminator": layers.append(nn.Linear(width, shapes.environments))}
+        return {"discriminator": layers.append(nn.Linear(width, self.aligned_count(shapes.environments)))}
 
     def optimizer_options(self) -> dict[str, OptimizerOptions]:
         betas = (self.beta1, 0.9)
@@ -69,10 +69,11 @@ class DANN(Algorithm):
         trainer.optimizer_step()
 
     def loss(self, step: Step) -> Loss:
-        # Gradient reversal: the same values, through which the gradient flows back times -penalty_weight.
-        fixed = step.features.detach()
-        inputs = self.discriminator_inputs(step, fixed - self.penalty_weight * (step.features - fixed)).requires_grad_()
+        features = reversed_gradient(torch.cat(self.aligned_features(step)), self.penalty_weight)
+        inputs = self.discriminator_inputs(step, features).requires_grad_()
         sources = torch.cat([torch.full_like(env.labels, env.number) for env in step.environments])
+        if self.unlabelled:
+            sources = torch.cat([sources, sources.new_full([len(step.unlabelled.features)], step.batch.environments)])
         losses = cross_entropy(step.modules["discriminator"](inputs), sources, reduction="none")
         total = self.average(step, losses)
         if self.gradient_penalty:
@@ -87,6 +88,3 @@ class DANN(Algorithm):
     def average(self, step: Step, losses: Tensor) -> Tensor:
         """The discriminator's loss, from each example's."""
         return losses.mean()
-
-    def check(self, batch_size: int, environments: int) -> None:
-        require_environments(environments)

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from ...datasets.core.errors import InputError
-from .base import require_environments
+from .aligning import Aligning
 from .parts import Shapes
 from .penalized import WEIGHT_OPTIONS, Penalized
 from .step import Step
@@ -14,7 +14,7 @@ MAX_EXAMPLES = 4096
 """In one step, over all environments. Their kernel matrices then take about 1 GB."""
 
 
-class MMD(Penalized):
+class MMD(Aligning, Penalized):
     """Li et al. 2018, in DomainBed's form: penalise the maximum mean discrepancy between environments' features."""
 
     needs_learned_features: ClassVar[bool] = True
@@ -26,8 +26,10 @@ class MMD(Penalized):
     search_space: ClassVar[dict[str, Any]] = {"penalty_weight": {"loguniform": [0.1, 10]}}
 
     def penalty(self, step: Step) -> Tensor:
-        _require_room(len(step.features), len(step.environments))
-        sizes, kernel = [len(environment.labels) for environment in step.environments], _kernel(step.features)
+        features = self.aligned_features(step)
+        sizes = list(map(len, features))
+        _require_room(sum(sizes), len(sizes))
+        kernel = _kernel(torch.cat(features))
         by_row = torch.stack([rows.mean(dim=0) for rows in kernel.split(sizes)])
         means = torch.stack([columns.mean(dim=1) for columns in by_row.split(sizes, dim=1)])
         within = means.diagonal()
@@ -36,11 +38,9 @@ class MMD(Penalized):
 
     def build_modules(self, shapes: Shapes) -> dict[str, nn.Module]:
         # Refused here, before any run starts, since `check` first gets a full batch as the largest size there is.
-        _require_room(shapes.batch_size * shapes.environments, shapes.environments)
+        environments = self.aligned_count(shapes.environments)
+        _require_room(shapes.batch_size * environments, environments)
         return {}
-
-    def check(self, batch_size: int, environments: int) -> None:
-        require_environments(environments)
 
 
 def _require_room(examples: int, environments: int) -> None:

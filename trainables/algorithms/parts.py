@@ -76,6 +76,12 @@ class HeldOut:
     """Call it during a long fit, so that the run can be interrupted and is not taken for stalled."""
 
 
+def reversed_gradient(values: torch.Tensor, factor: float) -> torch.Tensor:
+    """The same values, through which the gradient flows back times -factor."""
+    fixed = values.detach()
+    return fixed - factor * (values - fixed)
+
+
 def frozen_copy(network: Network) -> Network:
     """A copy that is never trained. Return it from `build_modules`, and call it with `trainer.forward`."""
     return copy.deepcopy(network).requires_grad_(False).eval()

@@ -56,6 +56,16 @@ class Environment:
 
 
 @dataclass
+class UnlabelledOutputs:
+    """The network's outputs on `batch_size` inputs of the test environments. The fields are as in `Environment`."""
+
+    logits: Tensor
+    features: Tensor
+    views: Sequence[View] = ()
+    layers: Sequence[Tensor] = ()
+
+
+@dataclass
 class Step:
     """What `Algorithm.loss` gets: the network's outputs on one batch from each training environment.
 
@@ -70,6 +80,7 @@ class Step:
     """The training environments in order, or those drawn for this step. Under some samplers, one pool or the groups."""
     state: dict[str, Any]
     """Lasts between steps and is checkpointed. It may hold tensors and plain Python values, but not NumPy's."""
+    _unlabelled: UnlabelledOutputs | None = field(default=None, repr=False)
     batch: Batch = field(init=False, repr=False)
     """What went into the network."""
     trainer: "Trainer" = field(init=False, repr=False)
@@ -91,6 +102,15 @@ class Step:
     @cached_property
     def labels(self) -> Tensor:
         return torch.cat([environment.labels for environment in self.environments])
+
+    @property
+    def unlabelled(self) -> UnlabelledOutputs:
+        """The target's part of the batch. It is in none of `environments`, `logits` and `features`."""
+        if self._unlabelled is None:
+            raise InputError(
+                "a loss that uses step.unlabelled must say so, with `unlabelled: ClassVar[bool] = True` in its class"
+            )
+        return self._unlabelled
 
     @property
     def modules(self) -> nn.ModuleDict:

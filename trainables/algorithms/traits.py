@@ -7,7 +7,7 @@ such as `whole_graph`, is inherited. `check_algorithm` tests both.
 from dataclasses import dataclass
 
 from ...datasets.core.errors import InputError
-from .base import Algorithm, defines
+from .base import Algorithm, defines, reads_unlabelled
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ def traits_of(algorithm: Algorithm, max_steps: int) -> Traits:
     """Raises InputError for a declaration that makes no sense."""
     promised = vars(type(algorithm))
     changes_pass = any(defines(algorithm, hook) for hook in ("train_step", "transform_batch", "adapt_network"))
-    one_pass = not (changes_pass or algorithm.whole_graph or algorithm.needs_layers)
+    one_pass = not (changes_pass or algorithm.whole_graph or algorithm.needs_layers or reads_unlabelled(algorithm))
     return Traits(
         chunks=not algorithm.whole_graph,
         one_pass=one_pass,
@@ -54,6 +54,8 @@ def kept_beside_options(algorithm: Algorithm) -> set[str]:
 
 def _stack_options(algorithm: Algorithm) -> frozenset[str] | None:
     if algorithm.stack_options is None or algorithm.whole_graph or defines(algorithm, "train_step"):
+        return None
+    if reads_unlabelled(algorithm):
         return None
     # One batch serves the whole stack.
     if defines(algorithm, "transform_batch"):

@@ -100,6 +100,8 @@ class StoredSpec(Stored):
     sorts_rows: bool = False
     parents: list[str] = []
     """The keys of the runs that it is derived from."""
+    unlabelled: bool = False
+    """It trained on inputs of its test environments too."""
 
     @property
     def adapter(self) -> StoredComponent | None:

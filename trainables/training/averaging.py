@@ -16,6 +16,7 @@ from ..models.base import BATCH_NORM
 from ..models.partial import load_average
 from ..settings import Average
 from .evaluation import Evaluator
+from .objective import network_inputs
 from .setup import Setup
 from .state import AverageState, RunState, WeightMean
 
@@ -123,7 +124,6 @@ def measure_batch_norm(setup: Setup, engine: Engine, batches: int, heartbeat: Ca
     batches_differ = spec.settings.batch_size != "full" or spec.settings.augment
     seed = stream_seed(spec.seed, "batch norm")
     for number in range(batches if batches_differ else 1):
-        batch = setup.batch(seed, number, engine.feed)
-        engine.whole_batch(network, batch.inputs, batch.sizes, layers=False)
+        engine.whole_batch(network, *network_inputs(setup.batch(seed, number, engine.feed)), layers=False)
         heartbeat()
     return True

@@ -18,7 +18,7 @@ from ...datasets.base import Data, Dataset, Examples
 from ...datasets.core.streams import stream
 from ...datasets.storage.folders import Folders
 from ..algorithms import Algorithm, HeldOut
-from ..algorithms.base import defines
+from ..algorithms.base import defines, reads_unlabelled
 from ..algorithms.traits import traits_of
 from ..backend.chunks import chunks_are_exact
 from ..backend.devices import NO_GPU_OPTIONS, GpuOptions
@@ -39,6 +39,7 @@ from .trainer import RunTrainer
 
 CPU = torch.device("cpu")
 ENVIRONMENTS, EXAMPLES_OF_A_CLASS, CHUNK = ("a", "b", "c"), 20, 5
+TARGET = "target"
 SETTINGS = {"batch_size": 8, "optimizer": "sgd", "lr": 0.05, "clip_grad_norm": 1}
 """Adam would hide a gradient of the wrong scale."""
 
@@ -53,8 +54,9 @@ def check_algorithm(
 ) -> list[str]:
     """Raise AssertionError if the algorithm breaks the contract of `Algorithm`, or a promise that its class makes.
 
-    It trains on the CPU, on three environments of random inputs of that `shape`, by default with a small MLP. Give
-    options under which every stage of the method begins within `max_steps`. Returns the names of the checks.
+    It trains on the CPU, on three environments of random inputs of that `shape`, by default with a small MLP. A
+    fourth gives any unlabelled inputs. Give options under which every stage of the method begins within `max_steps`.
+    Returns the names of the checks.
 
     >>> from shiftsweep.trainables.algorithms import VREx
     >>> check_algorithm(VREx(warmup_steps=4, penalty_weight=10))
@@ -79,6 +81,8 @@ def check_algorithm(
 def _checks_of(algorithm: Algorithm) -> dict[str, Callable[["_Runs"], None]]:
     """Those of the contract, and then one for each declaration, under its name."""
     promised = vars(type(algorithm))
+    # A class may keep these promises for the runs in which it reads no unlabelled inputs.
+    may_be_fast = not reads_unlabelled(algorithm)
     checks = {
         "trains": (True, _trains),
         "repeats": (True, _repeats),
@@ -88,8 +92,8 @@ def _checks_of(algorithm: Algorithm) -> dict[str, Callable[["_Runs"], None]]:
         "handles_drawn_environments": (algorithm.handles_drawn_environments, _handles_drawn_environments),
         "refit_head": (defines(algorithm, "refit_head"), _refits),
         "refit_is_stateless": (promised.get("refit_is_stateless"), _refits_without_state),
-        "can_replay": (promised.get("can_replay"), _replays),
-        "stack_options": (promised.get("stack_options") is not None, _stacks),
+        "can_replay": (may_be_fast and promised.get("can_replay"), _replays),
+        "stack_options": (may_be_fast and promised.get("stack_options") is not None, _stacks),
         "late_options": ("late_options" in promised, _acts_late),
     }
     return {name: check for name, (applies, check) in checks.items() if applies}
@@ -100,7 +104,7 @@ class _Random(Dataset):
     classes: int
 
     def environments(self) -> list[str]:
-        return list(ENVIRONMENTS)
+        return [*ENVIRONMENTS, TARGET]
 
     def identity(self, folders: Folders) -> str:
         return "random"
@@ -109,14 +113,15 @@ class _Random(Dataset):
         """It needs no cache."""
 
     def load(self, entry: Path, seed: int) -> Data:
-        count, random = len(ENVIRONMENTS) * EXAMPLES_OF_A_CLASS * self.classes, np.random.default_rng(0)
+        names = self.environments()
+        count, random = len(names) * EXAMPLES_OF_A_CLASS * self.classes, np.random.default_rng(0)
         inputs = (
             random.integers(256, size=(count, *self.shape[1:], self.shape[0]), dtype=np.uint8)
             if len(self.shape) == 3
             else random.standard_normal((count, *self.shape), dtype=np.float32)
         )
-        labels, rows = np.arange(count) % self.classes, np.split(np.arange(count), len(ENVIRONMENTS))
-        examples = {name: Examples(inputs, labels, own) for name, own in zip(ENVIRONMENTS, rows, strict=True)}
+        labels, rows = np.arange(count) % self.classes, np.split(np.arange(count), len(names))
+        examples = {name: Examples(inputs, labels, own) for name, own in zip(names, rows, strict=True)}
         return Data(list(map(str, range(self.classes))), examples)
 
 
@@ -145,7 +150,7 @@ class _Runs:
     ) -> Iterator[RunTrainer]:
         settings = Settings.model_validate(SETTINGS | {"max_steps": self.max_steps} | changes)
         algorithm = algorithm or self.algorithm
-        spec = Spec(self._dataset, "random", list(ENVIRONMENTS), [], self._model, algorithm, settings, seed=0)
+        spec = Spec(self._dataset, "random", list(ENVIRONMENTS), [TARGET], self._model, algorithm, settings, seed=0)
         setup = replace(set_up(spec, Path(), None), is_guarded=True)
         with running(setup.network, CPU, "float32", None, 1, gpu_options) as engine:
             yield trainer_for(setup, engine, warn=_fail)

@@ -9,24 +9,29 @@ from torch import Tensor, nn
 
 from ...datasets.core.errors import InputError
 from ...datasets.loading.batches import Batch
-from ..algorithms import Environment, Loss, Step, Trainer, View
+from ..algorithms import Environment, Loss, Step, Trainer, UnlabelledOutputs, View
 from .guards import StateCheck
 from .setup import Setup
 
 
 def network_inputs(batch: Batch) -> tuple[Tensor, list[int]]:
-    """The inputs and then each view, with the number of rows of each environment in each."""
-    inputs = torch.cat([batch.inputs, *batch.views]) if batch.views else batch.inputs
-    return inputs, _sizes(batch)
+    """The inputs and then each view, with the number of rows of each environment in each. The target's come last."""
+    parts = [batch.inputs, *batch.views, *_unlabelled_inputs(batch)]
+    return torch.cat(parts) if parts[1:] else batch.inputs, _sizes(batch)
+
+
+def _unlabelled_inputs(batch: Batch) -> list[Tensor]:
+    return [batch.unlabelled.inputs, *batch.unlabelled.views] if batch.unlabelled else []
 
 
 def _sizes(batch: Batch) -> list[int]:
-    return batch.sizes * (1 + len(batch.views))
+    return [*batch.sizes * (1 + len(batch.views)), *map(len, _unlabelled_inputs(batch))]
 
 
 def make_step(trainer: Trainer, batch: Batch, outputs: Sequence[Tensor]) -> Step:
     """Split the outputs for `network_inputs(batch)` by environment."""
     count, sizes = len(batch.sizes), _sizes(batch)
+    labelled = count * (1 + len(batch.views))
     logits, features, *layers = (output.split_with_sizes(sizes) for output in outputs)
     labels = batch.labels.split_with_sizes(batch.sizes)
     targets = [None] * count if batch.targets is None else batch.targets.split(batch.sizes)
@@ -37,14 +42,18 @@ def make_step(trainer: Trainer, batch: Batch, outputs: Sequence[Tensor]) -> Step
             labels[number],
             features[number],
             targets[number],
-            views=[View(logits[part], features[part]) for part in range(count + number, len(sizes), count)],
+            views=[View(logits[part], features[part]) for part in range(count + number, labelled, count)],
             layers=[layer[number] for layer in layers],
             number=batch.numbers[number] if batch.numbers else number,
             attributes=attributes[number],
         )
         for number in range(count)
     ]
-    step = Step(trainer.number, environments, trainer.state)
+    unlabelled = None
+    if batch.unlabelled:
+        first, *views = map(View, logits[labelled:], features[labelled:])
+        unlabelled = UnlabelledOutputs(first.logits, first.features, views, [layer[labelled] for layer in layers])
+    step = Step(trainer.number, environments, trainer.state, unlabelled)
     step.batch, step.trainer = batch, trainer
     return step
 

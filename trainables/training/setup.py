@@ -4,6 +4,7 @@ It refuses a run that would train but give a misleading number.
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -18,7 +19,7 @@ from ...datasets.core.options import is_built_in
 from ...datasets.core.streams import stream_seed
 from ...datasets.inputs import InputKind, Texts, Vectors
 from ...datasets.loading.augment import Augmenter, apply_augmentation
-from ...datasets.loading.batches import Batch, training_batch
+from ...datasets.loading.batches import Batch, UnlabelledBatch, training_batch
 from ...datasets.loading.copies import file_orders, sorted_by_content
 from ...datasets.loading.features import Features, FeatureSwap
 from ...datasets.loading.feed import Feed
@@ -30,10 +31,11 @@ from ...datasets.loading.splits import (
     set_aside,
     split,
     with_inputs,
+    without_labels,
     without_shared,
 )
 from ..algorithms import Algorithm, Shapes
-from ..algorithms.base import defines
+from ..algorithms.base import defines, reads_unlabelled
 from ..algorithms.traits import Traits, traits_of
 from ..backend.body import precision_for
 from ..backend.chunks import chunks_are_exact
@@ -130,13 +132,26 @@ class Setup:
         """Where predictions are saved in another order than they are made in. Users pair them with their rows."""
         return file_orders(self.data, self.splits) if self.spec.sorts_rows and not self.network.reads_batch else {}
 
+    @cached_property
+    def unlabelled_sampler(self) -> Sampler | None:
+        """For an algorithm that reads them: the inputs of all test environments, as one pool."""
+        if not reads_unlabelled(self.spec.algorithm):
+            return None
+        seen = self.unlabelled or {name: without_labels(each) for name, each in self.splits["ood_test"].items()}
+        size = self.spec.settings.batch_size
+        return Sampler(seen, None if size == "full" else size, "pooled", envs_per_step=1)
+
     def threads(self, cores: int) -> int:
         return 1 if self.one_thread else cores
 
     def batch(self, seed: int, number: int, feed: Feed, apply: Augmenter = apply_augmentation) -> Batch:
         """Training examples in the size, and with the augmentation, that the run's settings ask for."""
         augmentation, classes = self.spec.settings.augment, len(self.data.classes)
-        return training_batch(self.sampler, augmentation, seed, number, feed, classes, apply)
+        batch = training_batch(self.sampler, augmentation, seed, number, feed, classes, apply)
+        if not (sampler := self.unlabelled_sampler):
+            return batch
+        target = training_batch(sampler, augmentation, stream_seed(seed, _UNLABELLED), number, feed, apply=apply)
+        return batch.replace(unlabelled=UnlabelledBatch(target.inputs, target.originals, target.augmentation))
 
 
 class _RunData(NamedTuple):
@@ -287,8 +302,12 @@ def check_data(spec: Spec, splits: Splits, sampler: Sampler, classes: list[str])
             f"no class of the test environments ({names[0]}) is among those that train ({names[1]}). "
             "Give each class one name in all environments."
         )
+    size = sampler.smallest_part
+    if reads_unlabelled(spec.algorithm) and spec.settings.batch_size != "full":
+        # A pooled source has more than the target.
+        size = min(size, spec.settings.batch_size)
     try:
-        spec.algorithm.check(sampler.smallest_part, sampler.parts_per_step)
+        spec.algorithm.check(size, sampler.parts_per_step)
     except ValueError as error:
         raise InputError(str(error)) from None
     if spec.algorithm.needs_every_environment and sampler.leaves_some_out:

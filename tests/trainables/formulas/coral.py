@@ -4,12 +4,12 @@ import torch
 
 from .shared import descend_penalized
 
-CASES = ["{penalty_weight: 30}"]
+CASES = ["{penalty_weight: 30}", "{penalty_weight: 30, unlabelled: true}"]
 
 
 def update(reference):
     distances = [
         (a.mean(0) - b.mean(0)).square().mean() + (torch.cov(a.T) - torch.cov(b.T)).square().mean()
-        for a, b in combinations([features for _, features, _ in reference.outputs()], 2)
+        for a, b in combinations(reference.aligned_features(), 2)
     ]
     descend_penalized(reference, reference.risks().mean(), sum(distances) / len(distances))

@@ -5,6 +5,7 @@ CASES = [
     "{penalty_weight: 3, gradient_penalty: 20, discriminator_width: 8, discriminator_dropout: 0.1}",
     "{discriminator_steps: 2, beta1: 0, discriminator_lr_factor: 2, discriminator_weight_decay: 0.1}",
     "{discriminator_steps: 0, penalty_weight: 0.5, gradient_penalty: 2, discriminator_depth: 1}",
+    "{unlabelled: true, discriminator_steps: 0, penalty_weight: 3, discriminator_width: 8}",
 ]
 # By default only every second step trains the classifier, and 75 steps are too few.
 LEARNS = "{discriminator_steps: 0}"
@@ -13,7 +14,7 @@ LEARNS = "{discriminator_steps: 0}"
 def play(reference, inputs, example_weights):
     """Two players, each with its own loss and optimizer. The discriminator reads `inputs`."""
     options, turns = reference.options, reference.options.discriminator_steps
-    sources = torch.tensor([number for number, (_, labels) in enumerate(reference.batches) for _ in labels])
+    sources = torch.tensor([number for number, own in enumerate(reference.aligned_features()) for _ in own])
     guesses = reference.modules["discriminator"](inputs)
     losses = [cross_entropy(guess, source) for guess, source in zip(guesses, sources, strict=True)]
     slopes = [torch.autograd.grad(loss, inputs, create_graph=True)[0][row] for row, loss in enumerate(losses)]
@@ -38,5 +39,5 @@ def play(reference, inputs, example_weights):
 
 
 def update(reference):
-    features = torch.cat([features for _, features, _ in reference.outputs()])
+    features = torch.cat(reference.aligned_features())
     play(reference, features, [1 / len(features)] * len(features))

@@ -4,7 +4,7 @@ import torch
 
 from .shared import descend_penalized
 
-CASES = ["{penalty_weight: 3}"]
+CASES = ["{penalty_weight: 3}", "{penalty_weight: 3, unlabelled: true}"]
 
 
 def mean_kernel(a, b):
@@ -18,5 +18,5 @@ def discrepancy(environments):
 
 
 def update(reference):
-    penalty = discrepancy([features for _, features, _ in reference.outputs()])
+    penalty = discrepancy(reference.aligned_features())
     descend_penalized(reference, reference.risks().mean(), penalty)
