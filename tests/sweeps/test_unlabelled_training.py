@@ -123,7 +123,7 @@ def test_a_run_is_not_rescored_for_another_target(tmp_path):
     ("algorithm", "settings", "message"),
     [
         ("CDANN: {unlabelled: true}", [], "CDAN uses predictions"),
-        ("MCC: {}", ["train_envs=[a, b, c]", "test_envs=[]"], "there are none"),
+        ("MCC: {}", ["train_envs=[a, b, c]", "test_envs=null"], "there are none"),
         ("MCC: {lr: {loguniform: [1e-3, 1]}}", ["num_samples=2", "search={}"], "trials never get"),
         ("FixMatch: {}", [], "PseudoLabel can"),
         ("CORAL: {unlabelled: true}", ["sampler=pooled", "batch_size=1"], "batch_size 2 or more"),

@@ -11,7 +11,7 @@ from PIL import Image
 from reference import THREE_ENVIRONMENTS, sweep_of
 from shared_steps import first_job
 from support import TINY, StopsAfter, jobs_of, train, weights
-from test_every_algorithm import cases_of
+from test_every_algorithm import cases_of, source_only_cases_of
 from test_fast_body import moved
 from test_readouts import WAYS, watched
 from test_replay import REPLAYED
@@ -190,7 +190,7 @@ def test_neither_resuming_nor_a_graph_changes_dropout(compare, name, graphs, int
 
 @pytest.mark.parametrize("name", REPLAYED)
 def test_a_whole_pass_that_is_replayed(compare, name):
-    for text in cases_of(name):
+    for text in source_only_cases_of(name):
         compare(text, *THREE_ENVIRONMENTS, *PAST_COMPARISONS, tolerance=tolerance_of(name), first=1, graphs="auto")
 
 
