@@ -90,7 +90,9 @@ def transform_batch(self, batch, random):
         step = trainer.forward(batch := trainer.next_batch())
     target = step.unlabelled
     assert not hasattr(target, "labels") and not hasattr(batch.unlabelled, "labels")
-    for outputs, inputs in zip([target, *target.views], [batch.unlabelled.inputs, *batch.unlabelled.views], strict=True):
+    for outputs, inputs in zip(
+        [target, *target.views], [batch.unlabelled.inputs, *batch.unlabelled.views], strict=True
+    ):
         torch.testing.assert_close((outputs.logits, outputs.features), tuple(setup.network(inputs)))
     views = torch.cat([view.logits for each in step.environments for view in each.views])
     torch.testing.assert_close(views, setup.network(batch.inputs / 2)[0])
