@@ -13,14 +13,16 @@ import numpy as np
 
 from ...trainables.metrics import SPLITS
 from ..summary.columns import Column, by_data, without_added
-from ..summary.rows import Reduction, Row, environments_of
+from ..summary.rows import SPLIT_TITLES, Reduction, Row, environments_of
 from ..summary.runs import ScoredRun, has_logits
 from ..summary.summarize import Summary
-from .plotting import COLOURS
+from .ranking import COLOURS, LINES_AMONG_MANY, Palette, best_first
 
 MAX_FIGURES = 8
 MAX_ENVIRONMENTS = 6
-LINES_AMONG_MANY = 6
+MAX_METHODS_BY_EXAMPLE = 3
+MAX_DATA_IN_FULL = 2
+"""With more datasets or held-out environments, validation environments are left out."""
 T = TypeVar("T")
 
 
@@ -61,24 +63,19 @@ class FigureChoice:
         if len(columns) <= len(COLOURS):
             return [columns]
         baseline = next((column for column in columns if summary.baseline in (column.method, column.title)), columns[0])
-        others = _best_first(summary, [column for column in columns if column is not baseline])
+        order = Palette(summary).titles
+        others = sorted((each for each in columns if each is not baseline), key=lambda each: order.index(each.title))
         step = LINES_AMONG_MANY - 1
         if not self.everything:
-            self.omit(
-                f"Lines are drawn for the baseline, and for the {step} others that lead in the first OOD-Test measure."
-            )
+            self.omit(f"Only the baseline and the {step} leading methods are drawn.")
             others = others[:step]
         return [[baseline, *others[start : start + step]] for start in range(0, len(others), step)]
 
 
-def _best_first(summary: Summary, columns: list[Column]) -> list[Column]:
-    cells = summary.cells_by_column()
-
-    def rank(column: Column) -> float:
-        cell = next((cell for cell in cells[column.key] if cell.row.split == "ood_test"), None)
-        return np.inf if cell is None or cell.mean is None else cell.row.definition.as_minimized(cell.mean)
-
-    return sorted(columns, key=rank)
+def environment_title(column: Column, split: str, env: str) -> str:
+    """Such as `PACS: OOD-Test sketch`, or `PACS → sketch: ID-Valid photo`."""
+    data = column.data.dataset if split == "ood_test" and env == column.held_out else column.data_title
+    return f"{data}: {SPLIT_TITLES[split]} {env}"
 
 
 def runs_with_logits(summary: Summary, column: Column) -> list[ScoredRun]:
@@ -87,14 +84,17 @@ def runs_with_logits(summary: Summary, column: Column) -> list[ScoredRun]:
 
 def chosen_data(summary: Summary, choice: FigureChoice) -> list[tuple[str, list[Column]]]:
     """Each dataset or held-out environment that has logits, with its columns. The baseline comes first."""
-    chosen = []
+    chosen, order = [], best_first(summary)
     for title, columns in choice.data(
         [each for each in without_added(summary.columns) if runs_with_logits(summary, each)]
     ):
-        if not choice.everything and len(leading := FigureChoice().lines(summary, columns)[0]) < len(columns):
-            choice.omit(f"Besides the baseline, the {len(leading) - 1} columns that lead on OOD-Test are shown.")
-            columns = leading
-        chosen.append((title, sorted(columns, key=lambda each: summary.baseline not in (each.method, each.title))))
+        ordered = sorted(
+            columns, key=lambda each: (summary.baseline not in (each.method, each.title), order.index(each.title))
+        )
+        if not choice.everything and len(ordered) > MAX_METHODS_BY_EXAMPLE:
+            choice.omit(f"Only the baseline and the {MAX_METHODS_BY_EXAMPLE - 1} leading methods are shown.")
+            ordered = ordered[:MAX_METHODS_BY_EXAMPLE]
+        chosen.append((title, ordered))
     return chosen
 
 
