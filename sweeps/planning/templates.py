@@ -228,6 +228,8 @@ def _without_steps(model: Model, settings: Settings) -> tuple[Model, Settings]:
 def with_precision(settings: Settings, model: Model) -> Settings:
     """`auto` is `float32` for a network that is too small to gain, and for a user's, which may not bear 16 bits."""
     may_mix = is_built_in(type(model)) and not isinstance(model, MLP | LeNet)
+    # Its zero-shot scores are the published model's, and its head would multiply the features' rounding by 100.
+    may_mix &= not (isinstance(model, Clip) and (model.frozen or not settings.max_steps))
     return settings if may_mix or settings.precision != "auto" else settings.model_copy(update={"precision": "float32"})
 
 

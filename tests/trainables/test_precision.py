@@ -8,6 +8,7 @@ import torch
 from reference import THREE_ENVIRONMENTS, setup_of
 from support import TINY, StopsAfter, bits, jobs_of, plan, train
 from test_every_algorithm import cases_of
+from tiny_models import CLIP_SWEEP, clip_study
 
 from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.backend import devices
@@ -93,6 +94,12 @@ def test_scoring_leaves_float16_if_the_network_overflows_it(tmp_path, scale, sta
         engine.scoring_dtype = torch.float16
         assert gap(Evaluator(engine).logits(examples), expected) < (0.01 if stays else 1e-9)
     assert (engine.scoring_dtype is torch.float16) == stays
+
+
+def test_zero_shot_clip_stays_in_float32_and_fine_tuning_does_not(tmp_path):
+    clip_study(tmp_path)
+    runs = plan(tmp_path, CLIP_SWEEP + "  Zero-shot: {use: ERM, max_steps: 0}\n  ERM: {}")
+    assert [run.spec.settings.precision for run in runs] == ["float32", "auto"]
 
 
 def test_a_sweep_keeps_the_default_that_it_began_with(tmp_path):
