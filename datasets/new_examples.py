@@ -155,7 +155,7 @@ def load_array(path: Path, name: str | None, usual: str | None = None) -> np.nda
 def read_array(inputs: np.ndarray, form: InputFormat) -> np.ndarray:
     """They must be what the dataset held. Pixels as floats, say, could be on any scale."""
     if form.table:
-        raise InputError("this run was trained on a table. Give it a CSV or parquet file, or a DataFrame")
+        raise InputError("this run was trained on a table. Give it a CSV, parquet or JSON lines file, or a DataFrame")
     kind = kind_of(shaped := shaped_inputs(inputs))
     if form.is_image is None:
         fits, wanted = math.prod(kind.shape) == form.shape[0], f"examples of {form.shape[0]} values each"

@@ -10,6 +10,7 @@ datasets:
   AmazonReviews:
     test_envs: each
     model: {frozen: true, head: {use: mlp, depth: 1}}
+    precision: float32
     batch_size: 32
     eval_every: 25
     best: id_valid/nll

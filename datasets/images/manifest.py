@@ -37,7 +37,7 @@ class ManifestColumns(ColumnNames):
 
 
 class Manifest(OwnImages, SheetData):
-    """Images listed in a CSV or parquet file, or in text files of "path label" lines."""
+    """Images listed in a CSV, parquet or JSON lines file, or in text files of "path label" lines."""
 
     columns: ManifestColumns = ManifestColumns()
     """What the file calls its path, label, environment, group, unit and split."""

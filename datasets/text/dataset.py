@@ -13,15 +13,15 @@ from pydantic import Field, model_validator
 
 from ..base import Data
 from ..core.errors import InputError
-from ..core.names import MISSING_LABELS, overlapping, sorted_classes
-from ..core.options import Texts, digest, file_digest
+from ..core.names import MISSING_LABELS, overlapping
+from ..core.options import Texts, digest
 from ..loading.copies import write_contents
 from ..own import IDENTITY_FILE, OwnData
 from ..storage.folders import Folders
-from ..storage.index import read_index, write_index
-from ..tables.files import matching_files, read_file, read_files
+from ..storage.index import read_index
+from ..tables.files import read_file, read_files
 from ..tables.number_text import is_quantity, is_scattered, regression_refusal
-from ..tables.roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetData
+from ..tables.roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetExamples
 from ..tables.sheet import Coded, Sheet
 from .stored import StoredTexts, hashed, with_stored_texts, write_texts
 
@@ -45,7 +45,7 @@ class TextColumns(ColumnNames):
         return {role: name for role, name in super().needed().items() if role not in ("text", "groups")}
 
 
-class Text(SheetData):
+class Text(SheetExamples):
     """Texts, or pairs of texts, in a CSV, parquet or JSON lines file. Columns that have no role are ignored."""
 
     columns: TextColumns = TextColumns()
@@ -61,29 +61,13 @@ class Text(SheetData):
     def annotations(self) -> Annotations:
         return self._read()[0]
 
-    def own_files(self) -> list[Path]:
-        return matching_files(self.path)
-
-    def identity(self, folders: Folders) -> str:
-        # A pattern's files have names that mean something.
-        return digest([(str(file), file_digest(file)) for file in matching_files(self.path)])
-
     def decoded_training_identity(self, entry: Path, train_envs: list[str]) -> str:
         return _identity(entry, train_envs)
 
     def write(self, folders: Folders, entry: Path) -> None:
         table, texts = self._read()
         write_texts(entry, texts)
-        write_index(
-            entry,
-            sorted_classes(table.labels.values),
-            table.labels.cells(),
-            table.environments,
-            attributes=table.attributes,
-            units=table.units,
-            official=table.official,
-            ids=table.rows.tolist(),
-        )
+        table.write_index(entry)
         write_contents(entry, map(hashed, texts.tolist()))
         (entry / IDENTITY_FILE).write_text(_identity(entry))
 

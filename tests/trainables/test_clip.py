@@ -87,6 +87,14 @@ def test_a_test_environment_can_be_scored_among_its_own_classes(tmp_path):
         assert not softmax(fit([validation])(saved(results, record)), axis=1)[:, 1].any()
 
 
+def test_a_zero_shot_model_adapts_at_test_time_among_the_present_classes(tmp_path):
+    clip_study(tmp_path, absent=["dog"])
+    sweep = ZERO_SHOT + "  Tent: {use: ERM, max_steps: 0, adapt: {use: tent, lr: 0.01, batch_size: 4}}\n"
+    results, records = train(tmp_path, sweep, "test_classes=present")
+    plain, adapted = (softmax(saved(results, record), axis=1) for record in records)
+    assert np.abs(adapted - plain).max() > 1e-3 and not adapted[:, 1].any()
+
+
 def test_one_class_alone_cannot_be_scored_among_its_own(tmp_path):
     clip_study(tmp_path, absent=["cat", "dog"])
     with pytest.raises(InputError, match="'c' has only one class"):

@@ -85,3 +85,12 @@ def test_the_last_block_of_a_text_encoder_trains(tmp_path):
     network = run.spec.model.build((2, 24), 2)
     expected = {name for name, _ in network.named_parameters() if ".layer.1." in name or name.startswith("head.")}
     assert trained_names(network) == expected
+
+
+@pytest.mark.parametrize("block", ["use: Fish", "use: MLDG", "use: MIRO", "use: JTT", "use: ERM, sam: 0.05"])
+def test_what_is_not_stored_stays_pretrained_under_methods_that_move_weights_themselves(tmp_path, block):
+    text_study(tmp_path)
+    results, [record] = train(tmp_path, LORA.replace("ERM: {}", f"Method: {{{block}}}"))
+    saved, model = results.predictions(record["key"]), load_model(record["key"], results.root)
+    logits = model.logits(tmp_path / "reviews.csv")[saved["ood_test/c/ids"]]
+    np.testing.assert_allclose(logits, saved["ood_test/c/logits"], atol=1e-5)
