@@ -45,6 +45,7 @@ class Card(NamedTuple):
     seeds: str
     picture: str | None
     """A data URI."""
+    text: str | None
 
 
 class MistakeList(NamedTuple):
@@ -52,15 +53,14 @@ class MistakeList(NamedTuple):
     cards: list[Card]
 
     @property
-    def has_pictures(self) -> bool:
-        return any(card.picture for card in self.cards)
+    def has_examples(self) -> bool:
+        return any(card.picture or card.text for card in self.cards)
 
     @property
     def grid(self) -> Grid:
         headings = [Heading("", title) for title in ("Label", "Prediction", "Confidence", "Wrong in")]
-        return Grid(
-            headings, [(card.id, list(map(Entry, card[1:-1]))) for card in self.cards], "Example's id", left=(0, 1, 2)
-        )
+        texts = [(card.id, [card.label, card.prediction, card.confidence, card.seeds]) for card in self.cards]
+        return Grid(headings, [(name, list(map(Entry, row))) for name, row in texts], "Example's id", left=(0, 1, 2))
 
 
 @dataclass
@@ -130,7 +130,7 @@ def _shown(columns: Sequence[Column], choice: FigureChoice, has_room: bool) -> l
     ]
 
 
-def _card(mistake: Mistake, pixels: np.ndarray | None) -> Card:
+def _card(mistake: Mistake, example: np.ndarray | str | None) -> Card:
     # A file's name need not be valid Unicode.
     name = EMPTY if mistake.id is None else str(mistake.id).encode(errors="replace").decode()
     percent = f"{100 * mistake.confidence:.1f}%"
@@ -140,7 +140,8 @@ def _card(mistake: Mistake, pixels: np.ndarray | None) -> Card:
         mistake.prediction,
         ">99.9%" if percent == "100.0%" else percent,
         EMPTY if mistake.id is None else f"{mistake.wrong_in} of {counted(mistake.scored_in, 'seed')}",
-        None if pixels is None else _data_uri(pixels),
+        _data_uri(example) if isinstance(example, np.ndarray) else None,
+        example if isinstance(example, str) else None,
     )
 
 

@@ -1,4 +1,4 @@
-"""The images of wrong predictions. They are taken only from data that gives the labels that the run stored."""
+"""The images or texts of wrong predictions. They are taken only from data that gives the labels that the run stored."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
@@ -20,8 +20,9 @@ if TYPE_CHECKING:
     from ...datasets.base import Data, Splits
 
 FILE_PIXELS = 128
-Images = dict[Place, np.ndarray]
-"""Each is uint8 of shape (height, width, channels)."""
+TEXT_CHARACTERS = 500
+Images = dict[Place, np.ndarray | str]
+"""Each is uint8 of shape (height, width, channels), or a text."""
 
 
 def is_on_published_data(run: ScoredRun) -> bool:
@@ -44,7 +45,7 @@ class Pictures:
         """Why images were not found, as clauses about their data."""
 
     def of(self, mistakes: Iterable[Mistake]) -> Images:
-        """Those that are found. There are none if the data is not images."""
+        """Those that are found. There are none if the data is neither images nor text."""
         by_run: dict[str, list[Mistake]] = {}
         for mistake in mistakes:
             by_run.setdefault(mistake.run.key, []).append(mistake)
@@ -147,9 +148,16 @@ class Pictures:
 
 
 def _images(splits: "Splits", mistakes: list[Mistake]) -> Images:
-    images = {}
+    images: Images = {}
     for mistake in mistakes:
         examples = splits[mistake.place.split][mistake.place.env]
         if isinstance(examples.kind, inputs.Images):
             images[mistake.place] = examples.take(np.array([mistake.place.row])).inputs[0]
+        elif isinstance(examples.kind, inputs.Texts):
+            texts = examples.take(np.array([mistake.place.row])).inputs[0]
+            images[mistake.place] = "\n\n".join(_shortened(text) for text in texts)
     return images
+
+
+def _shortened(text: str) -> str:
+    return " ".join(text[:TEXT_CHARACTERS].split()) + " …" * (len(text) > TEXT_CHARACTERS)

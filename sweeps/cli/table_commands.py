@@ -171,7 +171,7 @@ def add_report_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--errors",
         choices=["pictures", "ids", "none"],
-        help="what the page holds of the most confident errors (default: no picture or name of your own examples)",
+        help="what the page holds of the most confident errors (default: no picture, text or name of your own data)",
     )
 
 

@@ -15,6 +15,7 @@ from published.manual import RESULTS
 from scipy.special import softmax
 from sklearn.metrics import confusion_matrix, recall_score
 from support import REPOSITORY, TINY, arrays_sweep, blobs, train
+from tiny_models import TEXT_SWEEP, reviews, text_study
 
 from shiftsweep import analysis
 from shiftsweep.analysis.report import figure_files
@@ -53,6 +54,17 @@ def without_figures(monkeypatch):
 def errors_of(results, sweep=None, data_dir=None, everything=False):
     summary = summarize(results, results.launches(sweep)[-1], View())
     return mistake_section(summary, ErrorDisplay(DataAtHand(data_dir), "pictures"), everything)
+
+
+def test_errors_on_your_own_texts_show_them_only_on_request(tmp_path):
+    rows = [row | {"text": f"<b>{row['text']}"} for row in reviews()]
+    text_study(tmp_path, rows)
+    results, _ = train(tmp_path, TEXT_SWEEP, "max_steps=1")
+    cards = [card for _, lists in errors_of(results).environments for card in lists[0].cards]
+    assert cards and all(card.text == rows[int(card.id)]["text"] for card in cards)
+    for options in ([], ["--errors", "pictures"]):
+        assert main(["report", "--results", str(results.root), "--out", str(tmp_path / "page"), *options]) == 0
+        assert (f"&lt;b&gt;{cards[0].text[3:]}" in (tmp_path / "page" / "index.html").read_text()) == bool(options)
 
 
 def pixels_of(source):
@@ -208,7 +220,7 @@ def test_imported_predictions_have_their_rows_errors_and_classes(study, tmp_path
         results, "outside", folder / "images" if beside == "its files" else None
     ).environments
     assert theirs.cards[0][1:4] == ours.cards[0][1:4]
-    assert ([card[:-1] for card in theirs.cards] == [card[:-1] for card in ours.cards]) != ("without ids" in beside)
+    assert ([card[:5] for card in theirs.cards] == [card[:5] for card in ours.cards]) != ("without ids" in beside)
     assert {bool(card.picture) for card in theirs.cards} == {"nothing" not in beside}
     classes = [class_section(summarize(each, each.launches()[-1], View()), False) for each in (trained, results)]
     assert classes[0] == classes[1]
