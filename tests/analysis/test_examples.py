@@ -152,14 +152,14 @@ def test_without_the_data_errors_are_listed_by_id_with_the_reason(study, tmp_pat
     monkeypatch.setenv("SHIFTSWEEP_CACHE", str(tmp_path))
     section = errors_of(study[1])
     [(_, [found]), *_] = section.environments
-    assert not found.has_pictures and all((study[0] / "images" / name).exists() for name, _ in found.grid.rows)
+    assert not found.has_examples and all((study[0] / "images" / name).exists() for name, _ in found.grid.rows)
     assert len(section.notes) == 1 and "--dry-run" in section.notes[0]
 
 
 def test_numbers_get_no_pictures_and_no_note(tmp_path):
     section = errors_of(train(tmp_path, arrays_sweep(tmp_path, *blobs()))[0])
     assert [title for title, _ in section.environments] == ["Mine: OOD-Test c", "Mine: ID-Valid a", "Mine: ID-Valid b"]
-    assert not section.notes and not any(found.has_pictures for _, [found] in section.environments)
+    assert not section.notes and not any(found.has_examples for _, [found] in section.environments)
 
 
 def test_a_shift_study_shows_its_hardest_environments_and_each_split_s_own_digits(tmp_path, real_data):
