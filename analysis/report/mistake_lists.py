@@ -13,7 +13,7 @@ from PIL import Image
 from ..render.entries import EMPTY, Entry, Grid, Heading
 from ..render.phrases import counted, listed
 from ..summary.columns import Column, short_names, without_added
-from ..summary.ids import DataAtHand
+from ..summary.run_data import DataAtHand
 from ..summary.runs import SplitEnv
 from ..summary.summarize import Summary
 from .figure_choice import (

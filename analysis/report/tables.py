@@ -127,7 +127,7 @@ def run_grids(summary: Summary) -> Iterator[tuple[str, list[Grid]]]:
 
 
 def _run_texts(column: Column, run: ScoredRun, cells: list[Cell]) -> dict[Heading, str]:
-    setting = next((choice.setting for choice in column.choices if choice.seed == run.seed), None)
+    setting = next((choice.setting for choice in column.selection.trials if choice.seed == run.seed), None)
     setting = setting or (column.setting if column.title == column.method else {})
     texts = {
         "Key": run.key,
