@@ -316,7 +316,7 @@ CAPTION: Templates = {
     "chosen_on": _chosen_on,
     "estimates": "An estimate's absolute error is in brackets, as a mean over runs and test environments.",
     "models": _models,
-    "zero_shot": lambda names: f"Nothing is trained for {listed(names)}.",
+    "zero_shot": lambda names: f"Nothing is trained on the training environments for {listed(names)}.",
     "present_classes": lambda names: (
         f"Held-out environments are predicted only among the classes that they have{_for(names)}."
     ),
@@ -622,6 +622,7 @@ DETAILS: Templates = {
         f"{'; '.join(CALIBRATORS[name] for name in calibrators)}. "
         f"ID-Valid is then scored by {FOLDS}-fold cross-validation."
     ),
+    "adapted_id_train": "An adapted run has no ID-Train, since it never adapts to the training examples.",
     "ensemble_id_train": "An ensemble has no ID-Train, since it is never scored on what a member trained on.",
     "ensemble_gap": lambda split, obstacle, names: (
         f"An ensemble has no {SPLIT_TITLES[split]} where {obstacle}{f' ({listed(names)})' * bool(names)}."

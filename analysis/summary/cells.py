@@ -103,7 +103,7 @@ class Cell:
     def lacks_seeds(self) -> bool:
         """If no seed was lost, a cell without values lacks none: its runs do not have this score."""
         column = self.column
-        if self.is_infinite or (column.ensemble and not self.values):
+        if self.is_infinite or self.is_unadapted or (column.ensemble and not self.values):
             return False
         has_no_such_score = not self.values and len(column.usable) == len(column.runs) and not column.is_average
         return len(self.values) < len(column.runs) and not has_no_such_score
@@ -121,6 +121,11 @@ class Cell:
     def saw_test_inputs(self) -> bool:
         """Its predictions drew on unlabelled inputs of the held-out environment that they are for."""
         return self.row.split.startswith("ood_") and any(column.seen_inputs for column in self._sources)
+
+    @property
+    def is_unadapted(self) -> bool:
+        """Its runs adapt, but not to this split. They store the plain run's predictions, which are not the method's."""
+        return self.row.split == "id_train" and any(column.spec and column.spec.adapter for column in self._sources)
 
     @property
     def _sources(self) -> list[Column]:
@@ -162,6 +167,8 @@ def make_cell(
     published: tuple[float, ...] | None = None,
     ensemble: Ensemble | None = None,
 ) -> Cell:
+    if (empty := Cell(column, row)).is_unadapted:
+        return empty
     single, examples = [] if ensemble else column.scored, index.of(column, row)
     scored = {run.key: scorer.scores(run, [row.metric], column.calibrator, row.estimator) for run in single}
     without_logits = {key for key, found in scored.items() if found.lacks_logits}
@@ -320,6 +327,8 @@ def mark_notes(cells: Sequence[Cell]) -> Iterator[Note]:
     seeing = where(lambda cell: cell.saw_test_inputs and not cell.parts)
     for seen, found in grouped((column.seen_inputs, column) for column in seeing).items():
         yield note("test_inputs", WARNING, found, seen=seen, names=unique(column.title for column in found))
+    if found := where(lambda cell: cell.is_unadapted):
+        yield note("adapted_id_train", DETAIL, found)
     if found := where(lambda cell: cell.floor is not None):
         yield note("floor_mark", KEY, found)
         yield note("floor", DETAIL, found)

@@ -187,7 +187,7 @@ class Column:
 
     @property
     def is_zero_shot(self) -> bool:
-        return bool(self.spec and self.spec.settings["max_steps"] == 0)
+        return any(run.is_zero_shot for run in self.runs)
 
     @cached_property
     def changed_code(self) -> tuple[str, ...]:

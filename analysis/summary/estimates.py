@@ -71,7 +71,7 @@ def estimate_columns(columns: Sequence[Column], scorer: Scorer, data: DataAtHand
         if any("id_valid" not in run.scores for run in runs):
             lacking.append((("DoC or ATC", "there is no ID-Valid"), column))
         if runs:
-            others, obstacle = _other_seeds(runs, column.calibrator, scorer, data)
+            others, obstacle = _other_seeds(column, runs, scorer, data)
             found += (each for run in runs for each in _estimated(column, run, scorer, others.get(run.key, {})))
             lacking += [(("agreement", obstacle), column)] if obstacle else []
     if not found:
@@ -91,18 +91,20 @@ def _estimated(
 
 
 def _other_seeds(
-    runs: list[ScoredRun], calibrator: str | None, scorer: Scorer, data: DataAtHand
+    column: Column, runs: list[ScoredRun], scorer: Scorer, data: DataAtHand
 ) -> tuple[dict[str, dict[str, list[np.ndarray]]], str | None]:
     """By key and environment, what the other runs predict for that run's examples. Or else why there are none."""
     if len(runs) == 1:
         return {}, "there is only one seed"
+    if column.is_zero_shot or len({run.imported.digest if run.imported else run.key for run in runs}) < len(runs):
+        return {}, "its seeds repeat one model"
     # Labels serve here only to check that an id stands for one example in every seed.
     shared = shared_examples(scorer.results, runs, data)
     if TESTED in shared.obstacles:
         return {}, shared.obstacles[TESTED]
     predicted = [
         {split: {env: each.argmax(axis=1) for env, (each, _) in envs.items()} for split, envs in logits.items()}
-        for logits in (scorer.logits(run, calibrator) for run in runs)
+        for logits in (scorer.logits(run, column.calibrator) for run in runs)
     ]
     others: dict[str, dict[str, list[np.ndarray]]] = {run.key: {} for run in runs}
     for env, by_member in shared.positions[TESTED].items():

@@ -118,6 +118,11 @@ class ScoredRun:
         return bool(self.record and self.record.refit_examples)
 
     @property
+    def is_zero_shot(self) -> bool:
+        """It took no step, and did not refit its head either, so every seed has the same network."""
+        return bool(self.spec and self.spec.settings["max_steps"] == 0 and not self.refits)
+
+    @property
     def is_finished(self) -> bool:
         return self.state in (RunState.OK, RunState.SHORT, RunState.DIVERGED)
 

@@ -35,7 +35,7 @@ def _estimate(options: argparse.Namespace) -> int:
     with running_own_code():
         model = load_for_paths(options.key, options)
         logits, others = model.logits(options.paths), _other_seeds(results, model, options)
-    validation = _validation(results, model.record, options.calibrate)
+    validation = _validation(results, _as_run(model.record), options.calibrate)
     found = {name: 100 * each for name, each in estimate_accuracy(logits, validation, others).items()}
     if options.format == "json":
         print(
@@ -47,15 +47,19 @@ def _estimate(options: argparse.Namespace) -> int:
     if not validation:
         log.warning("No DoC or ATC, for lack of the run's saved id_valid logits.")
     if not others:
-        log.warning("No agreement, for lack of another seed that has weights.")
+        log.warning("No agreement, for lack of another seed that has weights of its own.")
     if len(logits) < FEW_EXAMPLES:
         log.warning("With so few examples, chance alone can move the accuracy by over 10 points.")
     log.info("All may be far too high. `shiftsweep table --estimates` shows their errors on the sweep's own test data.")
     return 0
 
 
-def _validation(results: Results, record: Record, calibrator: str | None) -> list[Pair]:
-    run = ScoredRun(record.key, record.spec.seed, RunState.OK, record.scores, record.step, record=record)
+def _as_run(record: Record) -> ScoredRun:
+    spec = record.spec
+    return ScoredRun(record.key, spec.seed, RunState.OK, record.scores, record.step, record=record, spec=spec)
+
+
+def _validation(results: Results, run: ScoredRun, calibrator: str | None) -> list[Pair]:
     if "id_valid" not in run.scores or not has_logits(results, run):
         return []
     return list(Scorer(results).logits(run, calibrator)["id_valid"].values())
@@ -65,6 +69,8 @@ def _other_seeds(results: Results, model: "TrainedModel", options: argparse.Name
     """The classes that each predicts."""
     from ...trainables.trained.finding import other_seeds
 
+    if _as_run(model.record).is_zero_shot:
+        return []
     # Each would repeat what was said of the files.
     log.disabled = True
     try:

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from command_line import CommandLine
 from support import TINY, arrays_sweep, blobs, flat, train
 from table_support import edit_record, invented, notes_of, table, warnings_of
 from tiny_models import CLIP_SWEEP, clip_study
@@ -36,6 +37,15 @@ def test_the_mark_says_which_inputs_were_seen(tmp_path, fraction, seen, words):
     for run in results.launches()[-1].runs[1:]:
         edit_record(results, run.key, kept_shares={"c": 0.005})
     assert warnings_of(results)["hardly_adapted"].values["names"] == ["T3A"]
+
+
+def test_an_adapted_row_does_not_show_the_plain_row_s_training_scores_as_its_own(tmp_path):
+    text = arrays_sweep(tmp_path, *blobs()).replace("[c]", "each") + "  T3A: {use: ERM, adapt: t3a}\n"
+    results, _ = train(tmp_path, text)
+    cells = exported(results, "--temperature")["cells"]
+    empty = {(cell["algorithm"], cell["split"]) for cell in cells if cell["mean"] is None}
+    assert empty == {("T3A", "id_train"), ("T3A + temperature", "id_train")}
+    assert "adapted_id_train" in {each.code for each in notes_of(results)} and "[0/1]" not in table(results)
 
 
 @pytest.mark.parametrize("split", ["id_valid", "ood_test"])
@@ -76,3 +86,14 @@ def test_a_zero_shot_model_is_named_and_nothing_is_said_of_its_training(tmp_path
     assert notes["runs_differ"]["settings"] == ["test_classes"]
     assert "CLIP Tiny (weights:" in flat(table(results))
     assert {each["algorithm"] for each in exported(results)["comparisons"]} == {"Tuned"}
+
+
+def test_zero_shot_seeds_are_one_model_unless_they_refit_the_head(tmp_path):
+    clip_study(tmp_path)
+    methods = "  Zero-shot: {use: ERM}\n  DFR: {}\n"
+    results, _ = train(tmp_path, CLIP_SWEEP + methods, "seeds=[0, 1]", "max_steps=0", "valid_fraction=0.4")
+    assert [each.values["names"] for each in notes_of(results) if each.code == "zero_shot"] == [["Zero-shot"]]
+    estimates = exported(results, "--estimates")["estimates"]
+    assert {each["algorithm"] for each in estimates if each["agreement"] is not None} == {"DFR"}
+    found = CommandLine(tmp_path)("estimate", "clip/Zero-shot", "pets/c", "--format", "json")
+    assert json.loads(found.out)["agreement"] is None

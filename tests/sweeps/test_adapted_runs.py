@@ -34,11 +34,20 @@ class ReadsBatch(Adapter):
         network.body[1].running_mean = network.body[1].running_var = None
 
 class Memorises(Adapter):
+    def known(self, source):
+        return {float(row[0]): label for pair in source.validation for row, label in zip(*pair)}
+
     def adapt(self, network, stream):
-        known = {float(row[0]): label for pair in stream.source.validation for row, label in zip(*pair)}
+        known = self.known(stream.source)
         for inputs in stream:
             near = [[known[value] for value in known if abs(value - row[0]) < 1e-6] for row in network(inputs)[0]]
             yield torch.eye(3)[[found[0] if found else 0 for found in near]]
+
+class Remembers(Memorises):
+    def known(self, source):
+        if not source.memo:
+            source.memo.update(super().known(source))
+        return source.memo
 """
 OPTIONS = {"shot": ", epochs: 2", "tent": ", lr: 0.1"}
 ALL = "".join(
@@ -147,8 +156,9 @@ def test_an_adapted_run_predicts_only_the_classes_that_the_plain_one_may(tmp_pat
     assert all(logits_on(results, key).argmax(axis=1).min() == 1 for key in keys.values())
 
 
-def test_no_validation_example_is_scored_by_a_method_that_saw_its_label(tmp_path):
-    results, keys = trained(tmp_path, "  Own: {use: ERM, adapt: own.py:Memorises}\n")
+@pytest.mark.parametrize("method", ["Memorises", "Remembers"])
+def test_no_validation_example_is_scored_by_a_method_that_saw_its_label(tmp_path, method):
+    results, keys = trained(tmp_path, f"  Own: {{use: ERM, adapt: own.py:{method}}}\n")
     assert all(values["acc"] < 0.6 for values in results.record(keys["Own"]).scores["id_valid"].values())
 
 

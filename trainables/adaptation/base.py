@@ -46,6 +46,7 @@ class Source:
     memo: dict[str, Any] = field(default_factory=dict)
     """For what a method computes from the source alone, and so need not compute for each stream."""
     labels_were_read: bool = False
+    """By any stream so far, since `memo` may carry what was learned from them to the next."""
 
     @property
     def validation(self) -> list[Pair]:

@@ -101,7 +101,6 @@ class _AdaptedSplits:
         scored = [self.setup.splits[split][name] for name in names]
         set_aside = [self.setup.unlabelled[name] for name in names] if self._is_inductive(split) else None
         inputs = self._method.stream(set_aside or scored, self._seed(split, *names), self._source)
-        self._source.labels_were_read = False
         logits = self._method.logits(inputs, scored if set_aside else None)
         if split == "id_valid" and self._source.labels_were_read:
             return {name: self._out_of_fold(name) for name in names}
