@@ -85,13 +85,14 @@ def _launch(options: LaunchOptions, in_use: ExitStack) -> int:
         raise InputError(f"--results {options.results} is a file, not a folder")
     if folders.data.is_file():
         raise InputError(f"the data folder {folders.data} is a file")
-    sweep = expand_sweep(file)
-    in_use.enter_context(shared_use(folders.use_lock))
-    data, read_only = DataSources(sweep, folders, results), _is_read_only(results)
-    writes = not (options.dry_run or read_only)
-    if writes and results.root.exists():
-        _hold(results, in_use)
-    plan = SweepPlan(sweep, data, results)
+    with collecting_rarely():
+        sweep = expand_sweep(file)
+        in_use.enter_context(shared_use(folders.use_lock))
+        data, read_only = DataSources(sweep, folders, results), _is_read_only(results)
+        writes = not (options.dry_run or read_only)
+        if writes and results.root.exists():
+            _hold(results, in_use)
+        plan = SweepPlan(sweep, data, results)
     if writes and not options.cluster and plan.has_work():
         estimate_disk(plan).require_room()
         prepare_data(sweep, data, results)
@@ -179,7 +180,8 @@ def _train(plan: SweepPlan, options: LaunchOptions, news: _News, after_table: Ex
         log.info("%s", search.describe())
     own_scorer = OwnScorer(results, plan.file.own_metrics)
     own_scorer.store([run.entry() for run in plan.runs()])
-    write_launch(results, plan.file, plan.runs())
+    with collecting_rarely():
+        write_launch(results, plan.file, plan.runs())
 
     if options.mlflow:
         after_table.enter_context(mirroring(results, name))
