@@ -5,6 +5,7 @@ seeds: [0, 1, 2]
 
 defaults:
   model: {use: huggingface, name: sentence-transformers/all-MiniLM-L6-v2, revision: 1110a243fdf4706b3f48f1d95db1a4f5529b4d41}
+  precision: float32
 
 datasets:
   AmazonReviews:
