@@ -15,6 +15,7 @@ from ..trainables.metrics.scores import log_softmax, outcomes_of
 from ..trainables.store.files import Json, ResultsError
 from ..trainables.store.results import Results
 from .render.estimates import estimates_json
+from .render.rule_choices import rules_json
 from .render.table import cells_json, prose_json
 from .summary.columns import Column, assignments, read_columns
 from .summary.ids import NoIds, read_ids
@@ -47,6 +48,7 @@ def table(
             only: The labels of the methods to show and to test. Default: all.
             environments: True adds each environment, the worst and the spread, and each group.
             select: The metric that chooses among settings, or None to show them all. Default: the sweep file's.
+                It may be `"importance-weighted"`.
                 Under a protocol, `"training-domain"`, `"leave-one-out"` or `"oracle"`.
             spread: `"domainbed"` adds the column `domainbed_spread`, the population SD over √n.
             at: A threshold of `record_at` as text, such as `"0.9"`, or `"last"`.
@@ -56,8 +58,10 @@ def table(
             ensemble: True adds each algorithm's ensemble. Its `n` is 1, its `std` is the jackknife's standard error,
                 and the column `members` names its runs.
             estimates: True adds `attrs["estimates"]`: each run's true and estimated accuracy on each test environment.
+            rules: True adds `attrs["rules"]`: what each selection rule chooses, and its loss against the oracle.
             conformal: A promised coverage, such as 0.9. It adds the metrics `coverage` and `set_size`, and the column
                 `promised`. The rows `"aurc"` and `"risk@80"` need no option.
+            weighted: True weights those sets by importance, and adds the metric `effective_size`.
             data_dir: Raw data, in which to find the ids of runs from before ids were saved.
             baseline: The column that the others are compared with.
             estimator: An `Estimator` from `shiftsweep.analysis.stats.calibration`, such as `Estimator(bins=15)`.
@@ -94,6 +98,8 @@ def table(
     frame.attrs = prose_json(summary)
     if summary.estimates:
         frame.attrs["estimates"] = estimates_json(summary.estimates)
+    if summary.rules:
+        frame.attrs["rules"] = rules_json(summary.rules)
     for note in frame.attrs["warnings"]:
         logging.getLogger("shiftsweep").warning("%s", note)
     return frame

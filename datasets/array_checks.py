@@ -1,6 +1,6 @@
 """Checking a user's arrays, and converting them to what the cache stores."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ from .base import NO_REGRESSION
 from .core.errors import InputError, listing
 from .core.names import MISSING_LABELS, ambiguous_names, missing_values, plain_name
 from .inputs import Images, kind_of
-from .own import ONLY_ENVIRONMENT
+from .own import ONLY_ENVIRONMENT, stand_in_rows
 from .split_names import LEAVE_OUT, SplitValues
 from .storage.index import row_blocks
 from .tables.number_text import is_quantity, regression_refusal
@@ -44,7 +44,10 @@ class CheckedArrays(NamedTuple):
 
 
 def check_arrays(
-    arrays: ExampleArrays, splits: SplitValues | None = None, skip_unlabelled: bool = False
+    arrays: ExampleArrays,
+    unlabelled_envs: Collection[str],
+    splits: SplitValues | None = None,
+    skip_unlabelled: bool = False,
 ) -> CheckedArrays:
     inputs, rows = np.asarray(arrays.inputs), None
     given = {name[:-1]: each for name, each in arrays._asdict().items() if name != "inputs" and each is not None}
@@ -53,10 +56,18 @@ def check_arrays(
     if inputs.ndim == 0 or not len(inputs) or any(np.shape(each)[:1] != inputs.shape[:1] for each in given.values()):
         shapes = ", ".join(f"{what}s of shape {np.shape(each)}" for what, each in given.items())
         raise InputError(f"inputs of shape {inputs.shape}, {shapes}: each needs one row for every example")
+    is_unlabelled = np.zeros(len(inputs), bool)
+    if unlabelled_envs and "environment" in given:
+        is_unlabelled = np.isin(names_of(given["environment"], "environment"), list(unlabelled_envs))
     if skip_unlabelled and (gaps := is_missing(np.asarray(arrays.labels).reshape(len(inputs), -1)[:, 0])).any():
-        if not (rows := np.flatnonzero(~gaps).tolist()):
+        if gaps.all():
             raise InputError("no example has a label")
+        rows = np.flatnonzero(~gaps | is_unlabelled).tolist()
         inputs, given = inputs[rows], {what: np.asarray(each)[rows] for what, each in given.items()}
+        is_unlabelled = is_unlabelled[rows]
+    if is_unlabelled.any():
+        source = stand_in_rows(is_unlabelled)
+        given |= {what: np.asarray(given[what])[source] for what in given.keys() & {"label", "group", "split"}}
     names = {what: names_of(each, what) for what, each in given.items()}
     if np.asarray(arrays.labels).dtype.kind in "iuf" and is_quantity(labels := Coded.of_texts(names["label"])):
         problem = regression_refusal("the array of labels", labels)
@@ -66,9 +77,13 @@ def check_arrays(
         meanings = (splits or SplitValues()).meanings(set(zip(names["environment"], names["split"], strict=True)))
         names["split"] = [meanings[value] for value in names["split"]]
         if LEAVE_OUT in meanings.values():
+            names["split"] = np.where(is_unlabelled, "train", names["split"]).tolist()
             kept = [row for row, split in enumerate(names["split"]) if split != LEAVE_OUT]
             inputs, names = inputs[kept], {what: [each[row] for row in kept] for what, each in names.items()}
             rows = [rows[row] for row in kept] if rows else kept
+            # The row that they borrowed from may be gone.
+            source = stand_in_rows(is_unlabelled[kept]).tolist()
+            names |= {what: [names[what][row] for row in source] for what in names.keys() & {"label", "group"}}
     elif splits:
         raise InputError("`splits` is given, but the data has no array `splits`. Name it in `columns`.")
     attributes, units, official = map(names.get, ("group", "unit", "split"))
@@ -142,5 +157,5 @@ def is_missing(values: np.ndarray) -> np.ndarray:
 
 
 def _gap_cure(what: str) -> str:
-    option = ", which `Arrays` does with `skip_unlabelled: true`" * (what == "label")
-    return f"Leave out the examples that have no {what}{option}."
+    options = ", which `Arrays` does with `skip_unlabelled: true`, or name their environment in `unlabelled_envs`"
+    return f"Leave out the examples that have no {what}{options * (what == 'label')}."

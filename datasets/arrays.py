@@ -63,7 +63,7 @@ class ArrayDataset(DividedData):
         """
 
     def checked_arrays(self) -> CheckedArrays:
-        return check_arrays(ExampleArrays(*self.read()))
+        return check_arrays(ExampleArrays(*self.read()), self.unlabelled_environments())
 
     def read_division(self) -> Division:
         arrays = self.checked_arrays()
@@ -139,4 +139,5 @@ class Arrays(ArrayDataset):
 
     def checked_arrays(self) -> CheckedArrays:
         splits = None if self.ignore_split else self.splits
-        return check_arrays(ExampleArrays(*self.read()), splits, bool(self.skip_unlabelled))
+        arrays = ExampleArrays(*self.read())
+        return check_arrays(arrays, self.unlabelled_environments(), splits, bool(self.skip_unlabelled))

@@ -84,6 +84,11 @@ class Examples:
         return self.rows if self.all_contents is None else self.all_contents[self.rows]
 
     @property
+    def content_order(self) -> np.ndarray:
+        """Positions in an order that owes nothing to the labels. Image files are stored class by class."""
+        return self.contents.argsort(kind="stable")
+
+    @property
     def attributes(self) -> np.ndarray | None:
         """The selected attributes, int64 of shape (len(self),). None for data without groups."""
         return None if self.all_attributes is None else np.asarray(self.all_attributes[self.rows], dtype=np.int64)
@@ -135,6 +140,8 @@ class Data:
     """Shape (n,): each row's official split, as an index into OFFICIAL_SPLITS."""
     ids: np.ndarray | None = None
     """Shape (n,): each row's path under the dataset's root as UTF-8 bytes, or its row number in the user's file."""
+    unlabelled: dict[str, Examples] = field(default_factory=dict)
+    """Further environments, which have no labels. Methods may adapt to them, and they are never scored."""
 
     def __post_init__(self) -> None:
         # `Examples.labels` would cut 0.7 down to the class 0.
@@ -263,6 +270,10 @@ class Dataset(Component):
     def has_groups(self) -> bool:
         """Whether `load` gives the examples attributes. Like `environments`, it must be quick."""
         return False
+
+    def unlabelled_environments(self) -> list[str]:
+        """The names in `Data.unlabelled`. They are not among `environments`."""
+        return []
 
     def official_splits(self) -> dict[str, list[str]]:
         """If `load` gives `Data.official`: for `train`, `valid` and `test`, the environments that have such rows."""

@@ -14,12 +14,14 @@ from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+from pydantic import field_validator
 
 from .base import Data, DataChanged, Dataset
-from .core.errors import InputError, listing
-from .core.options import digest
+from .core.errors import InputError, listing, nearest
+from .core.names import plain_name
+from .core.options import Texts, digest
 from .loading.copies import COPIES_FILE, Copies, count_copies, doubt_about, with_contents
-from .loading.splits import Roles
+from .loading.splits import Roles, without_labels
 from .storage.index import OFFICIAL_SPLITS
 
 IDENTITY_FILE = "identity.txt"
@@ -67,7 +69,8 @@ class Decoded:
 
     def __init__(self, dataset: OwnData, entry: Path) -> None:
         self.dataset, self.entry = dataset, entry
-        self.identity = self._with_annotations((entry / IDENTITY_FILE).read_text(), list(self.data.environments))
+        names = [*self.data.environments, *self.data.unlabelled]
+        self.identity = self._with_annotations((entry / IDENTITY_FILE).read_text(), names)
         self._copies: dict[tuple[tuple[str, ...], ...], Copies | None] = {}
 
     @cached_property
@@ -110,7 +113,8 @@ class Decoded:
         columns = [data.environments[environments[0]].all_attributes, data.units, data.official]
         if all(column is None for column in columns):
             return identity
-        rows = np.concatenate([data.environments[name].rows for name in environments])
+        every = data.environments | data.unlabelled
+        rows = np.concatenate([every[name].rows for name in environments])
         for column in columns:
             content.update(b"none" if column is None else np.asarray(column[rows], "<i8").tobytes())
         return digest([identity, data.attributes, content.hexdigest()])
@@ -138,16 +142,45 @@ class Division(NamedTuple):
             )
         return cls(names, splits, has_groups)
 
+    def without(self, unlabelled: Sequence[str]) -> "Division":
+        for name in set(unlabelled) - set(self.environments):
+            hint = f"; did you mean {meant!r}?" if (meant := nearest(name, self.environments)) else ""
+            raise InputError(f"`unlabelled_envs` names {name!r}, but the data has no such environment{hint}")
+        if len(unlabelled) == len(self.environments):
+            raise InputError("every environment is in `unlabelled_envs`, so nothing could train")
+        splits = {split: [env for env in envs if env not in unlabelled] for split, envs in self.official_splits.items()}
+        return self._replace(
+            environments=[name for name in self.environments if name not in unlabelled], official_splits=splits
+        )
+
+
+def stand_in_rows(is_unlabelled: np.ndarray) -> np.ndarray:
+    """For each row (n,), the one whose label, group and split are stored for it.
+
+    A row of `unlabelled_envs` borrows those of the first other row, so that its own are never read.
+    """
+    if is_unlabelled.all():
+        raise InputError("no example outside `unlabelled_envs` has a label, so nothing could train")
+    return np.where(is_unlabelled, is_unlabelled.argmin(), np.arange(len(is_unlabelled)))
+
 
 class DividedData(OwnData):
     """Data whose environments are known only once its files are read. A sweep file's many questions share one read."""
+
+    unlabelled_envs: Texts | None = None
+    """Environments that need no labels. Methods adapt to them in place of the test inputs, and they are not scored."""
+
+    @field_validator("unlabelled_envs")
+    @classmethod
+    def _in_one_order(cls, names: tuple[str, ...] | None) -> tuple[str, ...] | None:
+        return tuple(sorted({plain_name(name) for name in names})) if names else None
 
     @abstractmethod
     def read_division(self) -> Division: ...
 
     @cached_property
     def _division(self) -> Division:
-        return self.read_division()
+        return self.read_division().without(self.unlabelled_environments())
 
     def environments(self) -> list[str]:
         return self._division.environments
@@ -157,6 +190,15 @@ class DividedData(OwnData):
 
     def has_groups(self) -> bool:
         return self._division.has_groups
+
+    def unlabelled_environments(self) -> list[str]:
+        return list(self.unlabelled_envs or ())
+
+    def load(self, entry: Path, seed: int) -> Data:
+        data = super().load(entry, seed)
+        labelled = dict(data.environments)
+        unlabelled = {name: without_labels(labelled.pop(name)) for name in self.unlabelled_environments()}
+        return replace(data, environments=labelled, unlabelled=unlabelled) if unlabelled else data
 
 
 def check_data(label: str, data: Data) -> None:
@@ -174,6 +216,8 @@ def describe_data(label: str, decoded: Decoded) -> None:
         log.info("%s: %s", label, _count_summary(data.classes, counts))
     else:
         log.info("%s: examples by class and environment\n%s", label, _count_table(data.classes, counts))
+    if sizes := [f"{name} ({len(examples):,})" for name, examples in data.unlabelled.items()]:
+        log.info("%s: without labels: %s", label, ", ".join(sizes))
     if inputs := decoded.dataset.describe_inputs(decoded.entry):
         log.info("%s: features\n%s", label, inputs)
     gaps = [f"{name} has no {_missing(data.classes, row)}" for name, row in counts.items() if not row.all()]
@@ -188,11 +232,13 @@ def describe_data(label: str, decoded: Decoded) -> None:
 def _require_units_within_official_splits(label: str, data: Data) -> None:
     if data.units is None or data.official is None:
         return
-    pairs, rows = np.unique(np.column_stack([data.units, data.official]), axis=0, return_index=True)
+    labelled = np.sort(np.concatenate([examples.rows for examples in data.environments.values()]))
+    pairs, first = np.unique(np.column_stack([data.units, data.official])[labelled], axis=0, return_index=True)
+    rows = labelled[first]
     if len(straddling := np.flatnonzero(pairs[1:, 0] == pairs[:-1, 0])):
         examples = [
-            " and ".join(f"{_id(data, rows[pair])} ({OFFICIAL_SPLITS[pairs[pair, 1]]})" for pair in (first, first + 1))
-            for first in straddling
+            " and ".join(f"{_id(data, rows[pair])} ({OFFICIAL_SPLITS[pairs[pair, 1]]})" for pair in (each, each + 1))
+            for each in straddling
         ]
         raise InputError(
             listing(f"{label}: these examples have one unit, but different official splits", examples, limit=5)

@@ -10,6 +10,7 @@ from .estimates import estimate_grid
 from .latex import comments, paragraph, table_floats
 from .layouts import comparison_panels, grids
 from .phrases import and_list, counted
+from .rule_choices import rule_grid
 from .wording import details, legend, method, notes_at, over_seeds, settings, verdicts, worded
 
 MAX_CAPTION_WORDS = 60
@@ -37,6 +38,10 @@ def as_latex(summary: Summary, layout: str, label: str, compare: bool, with_note
         key = next(worded(note) for note in summary.notes if note.code == "estimates")
         text = " ".join(["Test accuracy, and its estimates without test labels.", key, *legend(summary, [grid])])
         blocks.append(table_floats([grid], text, "", f"{label}:estimates"))
+    if summary.rules:
+        grid = rule_grid(summary.rules, summary.view.environments)
+        key = next(worded(note) for note in summary.notes if note.code == "rules")
+        blocks.append(table_floats([grid], f"Test accuracy under each selection rule. {key}", "", f"{label}:rules"))
     if with_notes:
         blocks += [
             comments(["For the appendix:"]),
@@ -52,7 +57,7 @@ def as_latex(summary: Summary, layout: str, label: str, compare: bool, with_note
 
 def caption(summary: Summary, shown: list[Grid]) -> tuple[str, str]:
     """At most MAX_CAPTION_WORDS, and the sentences that then had no room, for the foot of the table."""
-    heading, *others = (note for note in notes_at(summary, KEY) if note.code != "estimates")
+    heading, *others = (note for note in notes_at(summary, KEY) if note.code not in ("estimates", "rules"))
     spread = over_seeds(heading.values["spread"], heading.values["seeds"], heading.values["not_in_percent"])
     codes = {note.code: note for note in summary.notes}
     sentences = [_subject(summary, shown), f"{spread[0].upper()}{spread[1:]}."]

@@ -21,6 +21,7 @@ from .formats import Prose, as_markdown, as_text
 from .latex import default_label
 from .layouts import AUTO, comparison_grid, grids
 from .paper import as_latex
+from .rule_choices import RULE_FIELDS, rule_grid, rules_json
 from .wording import caption, details, method, method_line, notes, settings, verdicts, warnings
 
 LABEL_FIELDS = ["dataset", "held_out", "algorithm", "setting", "split", "scope", "metric"]
@@ -36,14 +37,19 @@ def as_json(summary: Summary, comparisons: bool) -> str:
         content["comparisons"] = [_comparison_json(comparison, summary) for comparison in summary.comparisons]
     if summary.estimates:
         content["estimates"] = estimates_json(summary.estimates)
+    if summary.rules:
+        content["rules"] = rules_json(summary.rules)
     return json.dumps(content)
 
 
 def as_csv(summary: Summary, comparisons: bool) -> str:
-    """A line for each cell, or else for each comparison or each run's estimates."""
+    """A line for each cell, or else for each comparison, each run's estimates, or each rule's choice."""
     if summary.estimates:
         fields = ESTIMATE_FIELDS
         lines = [line | {"setting": assignments(line["setting"])} for line in estimates_json(summary.estimates)]
+    elif summary.rules:
+        fields = RULE_FIELDS
+        lines = [line | {"setting": assignments(line["setting"])} for line in rules_json(summary.rules)]
     elif comparisons:
         fields = [*LABEL_FIELDS, *COMPARISON_FIELDS]
         lines = [_comparison_line(comparison, summary) for comparison in summary.comparisons]
@@ -53,7 +59,7 @@ def as_csv(summary: Summary, comparisons: bool) -> str:
         fields += ["members"] * bool(summary.ensembles) + ["promised"] * bool(summary.view.conformal)
         fields += ["infinite"] * summary.has_infinite_cells
         lines = [_cell_line(cell, summary) for cell in summary.cells]
-    if summary.view.intervals and not summary.estimates:
+    if summary.view.intervals and not (summary.estimates or summary.rules):
         fields += EXAMPLE_ENDS
         lines = [
             line | dict(zip(EXAMPLE_ENDS, line["example_interval"] or (None, None), strict=True)) for line in lines
@@ -200,7 +206,8 @@ def render(
     if with_notes:
         prose = prose._replace(method=method(summary), details=details(summary), settings=settings(summary))
     estimates = [estimate_grid(summary.estimates, summary.view.environments)] if summary.estimates else []
-    return GRID_FORMATS[format_name](shown + comparisons + estimates, prose)
+    rules = [rule_grid(summary.rules, summary.view.environments)] if summary.rules else []
+    return GRID_FORMATS[format_name](shown + comparisons + estimates + rules, prose)
 
 
 def default_table(results: Results, launch: Launch) -> str:

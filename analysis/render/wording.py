@@ -10,6 +10,7 @@ from typing import Any
 
 from ...trainables.metrics import parse_metric
 from ...trainables.metrics.calibrators import FOLDS
+from ...trainables.metrics.names import IMPORTANCE_WEIGHTED, reads_only_test_inputs, reads_test_labels
 from ...trainables.metrics.temperature import BOUNDS
 from ..stats.bootstrap import BINNED_ESTIMATORS, DRAWS, MIN_UNITS
 from ..stats.ensembles import MIN_JACKKNIFE
@@ -69,7 +70,7 @@ DISTRIBUTIONS = {
 }
 SEEN_INPUTS = {
     SeenInputs.SCORED: "uses the scored test inputs, without their labels",
-    SeenInputs.SET_ASIDE: "uses unlabelled test inputs that were set aside and not scored",
+    SeenInputs.SET_ASIDE: "uses unlabelled target inputs that are not scored",
 }
 CALIBRATORS = {
     "vector": "'vector' is a scale and a bias for each class",
@@ -102,8 +103,14 @@ def _for(names: Names, word: str = "for") -> str:
     return f" {word} {listed(names)}" if names else ""
 
 
+def _data_read(metric: str) -> str:
+    if reads_only_test_inputs(metric):
+        return "which reads the test inputs but not their labels"
+    return DATA_READ[parse_metric(metric).split]
+
+
 def _reads(metric: str) -> str:
-    return f"{metric}, {DATA_READ[parse_metric(metric).split]}"
+    return f"{metric}{' validation accuracy' * (metric == IMPORTANCE_WEIGHTED)}, {_data_read(metric)}"
 
 
 def _seeds(seeds: Sequence[int]) -> str:
@@ -164,7 +171,7 @@ def _scored_at(rule: StepRule) -> str:
     else:
         check = f"the first check{every} with {rule.metric} {' '.join(map(str, rule.threshold or ()))}"
     after = "" if rule.after is None else f" among those after step {rule.after}"
-    return f"are scored at {check}{after}, {DATA_READ[parse_metric(rule.metric).split]}"
+    return f"are scored at {check}{after}, {_data_read(rule.metric)}"
 
 
 def _step_rule(rule: StepRule, names: Names) -> str:
@@ -177,7 +184,7 @@ def _weights(weights: Iterable[float]) -> str:
 
 def _setting_rule(metric: str, names: Names, oracle_steps: bool, provisional: bool) -> str:
     read = _reads(metric)
-    if oracle_steps and parse_metric(metric).split != "ood_test":
+    if oracle_steps and not reads_test_labels(metric):
         read = f"{metric}, taken at steps chosen by a rule that reads the test environment"
         read += ", so this is an oracle choice too"
     return f"Settings{_for(names, 'of')} were chosen{' provisionally' * provisional} by the mean over seeds of {read}."
@@ -315,6 +322,7 @@ CAPTION: Templates = {
     "heading": _heading,
     "chosen_on": _chosen_on,
     "estimates": "An estimate's absolute error is in brackets, as a mean over runs and test environments.",
+    "rules": "In brackets: the difference from the oracle, which chooses by the test labels and profits from chance.",
     "models": _models,
     "zero_shot": lambda names: f"Nothing is trained on the training environments for {listed(names)}.",
     "present_classes": lambda names: (
@@ -365,6 +373,10 @@ CAPTION: Templates = {
     "conformal": lambda level, roughly: (
         f"Conformal sets promise {100 * level:.10g}% coverage only on data like ID-Valid's"
         f"{', and only roughly if that also chose the step or the setting' * roughly}."
+    ),
+    "weighted_conformal": lambda level: (
+        f"Conformal sets weight ID-Valid by its likeness to the scored inputs. They promise {100 * level:.10g}% "
+        "coverage only as far as those weights explain the shift."
     ),
     "interval": lambda with_units: (
         "(LOW to HIGH): the 95% interval over examples"
@@ -644,7 +656,8 @@ DETAILS: Templates = {
     "aurc": "AURC is the error rate among the most confident examples, averaged over all shares that are answered.",
     "estimators": (
         "Confidence is the mean top probability. DoC is the pooled ID-Valid accuracy, less the fall in that mean. ATC "
-        "is the share of examples that reach the confidence at which that share in ID-Valid is its accuracy. Agreement "
+        "is the share of examples that reach the confidence at which that share in ID-Valid is its accuracy. IWV is "
+        "ID-Valid's accuracy with each example weighted by how like the target's its predictions are. Agreement "
         "is how often another seed predicts the same class. The rank correlation is Spearman's with the true accuracy, "
         "among the uncalibrated runs on one environment, and then averaged."
     ),

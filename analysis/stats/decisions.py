@@ -29,6 +29,17 @@ def threshold(scores: np.ndarray, level: float) -> float:
     return float(np.partition(scores, misses)[misses]) if misses >= 0 else -math.inf
 
 
+def weighted_thresholds(scores: np.ndarray, weights: np.ndarray, new: np.ndarray, level: float) -> np.ndarray:
+    """Tibshirani et al. 2019: one for each new example (m,), from its importance weight and those of `scores` (n,).
+
+    An example that outweighs the held-out ones gets every class.
+    """
+    order = np.argsort(-scores)
+    # Without the margin, rounding would give equal weights another rank than `threshold` does.
+    places = np.searchsorted(weights[order].cumsum(), level * (weights.sum() + new) * (1 - 1e-12))
+    return np.append(scores[order], -math.inf)[places]
+
+
 def leave_one_out_thresholds(scores: np.ndarray, level: float, units: np.ndarray | None = None) -> np.ndarray:
     """For each of those examples (n,), the threshold that the others give, or with `units` (n,) the other units."""
     n, ordered = len(scores), scores.argsort()

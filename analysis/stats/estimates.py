@@ -10,8 +10,9 @@ import numpy as np
 
 from ...trainables.metrics import log_softmax
 from ...trainables.metrics.groups import Pair
+from .importance import weighted_accuracy
 
-TITLES = {"confidence": "Confidence", "doc": "DoC", "atc": "ATC", "agreement": "Agreement"}
+TITLES = {"confidence": "Confidence", "doc": "DoC", "atc": "ATC", "iwv": "IWV", "agreement": "Agreement"}
 
 
 def mean_confidence(target: np.ndarray) -> float:
@@ -57,6 +58,7 @@ def estimate_accuracy(
         source, labels = (np.concatenate(side) for side in zip(*validation, strict=True))
         found["doc"] = difference_of_confidences(source, labels, target)
         found["atc"] = thresholded_confidence(source, labels, target)
+        found["iwv"] = weighted_accuracy(source, labels, target)
     if other_seeds:
         found["agreement"] = seed_agreement(target, other_seeds)
     return found

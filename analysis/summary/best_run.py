@@ -7,6 +7,7 @@ from dataclasses import replace
 from ...datasets.core.errors import listing
 from ...datasets.core.names import plain_name
 from ...trainables.metrics import parse_metric
+from ...trainables.metrics.names import reads_only_test_inputs, reads_test_labels
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ...trainables.store.results import Results
@@ -87,7 +88,7 @@ def _choices(launch: Launch, found: list[Column], columns: list[Column]) -> list
 def _rule_and_metric(launch: Launch, column: Column) -> tuple[str, str]:
     """What chooses the setting, and what chooses the seed."""
     asked = column.selection.rule or launch.select or (launch.search.metric if launch.search else None)
-    if asked and parse_metric(asked).split in ("id_valid", "ood_valid"):
+    if asked and (parse_metric(asked).split in ("id_valid", "ood_valid") or reads_only_test_inputs(asked)):
         return asked, asked
     if asked not in (None, TRAINING_DOMAIN, LEAVE_ONE_OUT):
         log.warning("The table selects by %s, which is not validation data, so it may show another setting.", asked)
@@ -108,7 +109,8 @@ def _caveats(launch: Launch, column: Column, run: ScoredRun) -> Iterator[str]:
         yield "None of its runs passed the threshold of `stop`."
     if run.record and run.step not in (None, run.record.step):
         yield f"The rule chose its step {run.step}, but its weights are those of step {run.record.step}."
+    stepped_by = step_metric(run.spec, None) if run.spec else None
     searched_by = column.selection.rule if column.selection.searched else None
-    for what, metric in {"step": run.spec and step_metric(run.spec, None), "setting": searched_by}.items():
-        if metric and metric.startswith("ood_test/"):
+    for what, metric in {"step": stepped_by, "setting": searched_by}.items():
+        if reads_test_labels(metric):
             yield f"In training, its {what} was chosen on test data, by {metric}."

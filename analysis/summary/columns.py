@@ -8,6 +8,7 @@ from itertools import groupby
 from typing import NamedTuple, TypeVar
 
 from ...trainables.metrics.calibrators import TEMPERATURE
+from ...trainables.metrics.names import reads_only_test_inputs
 from ...trainables.store.launches import Launch, PlannedSoup
 from ...trainables.store.records import Shift, StoredSpec
 from ...trainables.store.results import Results
@@ -183,6 +184,8 @@ class Column:
 
     @cached_property
     def seen_inputs(self) -> SeenInputs | None:
+        if self.selection.among and reads_only_test_inputs(self.selection.rule):
+            return SeenInputs.SCORED
         return next(filter(None, (run.seen_inputs for run in self.scored)), None)
 
     @property

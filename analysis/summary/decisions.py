@@ -20,12 +20,14 @@ from ..stats.decisions import (
     risk_at,
     risk_curve,
     threshold,
+    weighted_thresholds,
 )
+from ..stats.importance import effective_size, importance_weights
 from .columns import Column, without_added
 from .notes import DETAIL, KEY, WARNING, Note, naming, note
 from .runs import Logits, ScoredRun, TopLabels, divided
 
-COVERAGE, SET_SIZE = CONFORMAL = ("coverage", "set_size")
+COVERAGE, SET_SIZE, EFFECTIVE_SIZE = CONFORMAL = ("coverage", "set_size", "effective_size")
 AURC = "aurc"
 RISK = "risk@"
 """And a percentage."""
@@ -39,15 +41,20 @@ class Decisions:
     """The coverage that conformal sets promise."""
     abstention: tuple[str, ...] = ()
     """Names such as `aurc` and `risk@80`."""
+    weighted: bool = False
+    """Each held-out environment's sets weight the validation examples by their likeness to its inputs."""
 
     @cached_property
     def metrics(self) -> dict[str, Metric]:
         metrics = {}
         if self.level:
-            title = f"Coverage of {100 * self.level:.10g}% sets"
-            coverage = Metric(f"{COVERAGE}@{self.level}", title, "higher", 0, 1, decimals=1, within_class=True)
-            size = Metric(f"{SET_SIZE}@{self.level}", "Set size", "lower", 0, math.inf, decimals=2, percent=False)
+            title = f"Coverage of {'weighted ' * self.weighted}{100 * self.level:.10g}% sets"
+            kind = f"@{self.level}{' weighted' * self.weighted}"
+            coverage = Metric(COVERAGE + kind, title, "higher", 0, 1, decimals=1, within_class=True)
+            size = Metric(SET_SIZE + kind, "Set size", "lower", 0, math.inf, decimals=2, percent=False)
             metrics = {COVERAGE: coverage, SET_SIZE: replace(size, within_class=True)}
+        if self.weighted:
+            metrics[EFFECTIVE_SIZE] = Metric(EFFECTIVE_SIZE, "Effective n", "higher", 0, math.inf, 0, percent=False)
         for name in self.abstention:
             title = "AURC" if name == AURC else f"Risk at {name.removeprefix(RISK)}% answered"
             metrics[name] = Metric(name, title, "lower", 0, 1, decimals=2)
@@ -64,7 +71,10 @@ class Decisions:
         if not self.level:
             return
         if with_sets:
-            yield note("conformal", KEY, with_sets, level=self.level, roughly=roughly)
+            if self.weighted:
+                yield note("weighted_conformal", KEY, with_sets, level=self.level)
+            else:
+                yield note("conformal", KEY, with_sets, level=self.level, roughly=roughly)
             yield note("conformal_sets", DETAIL, with_sets)
             if joined:
                 yield note("cross_conformal", DETAIL, [column for column in with_sets if column.ensemble])
@@ -100,13 +110,26 @@ class Decisions:
         valid = validation_scores(logits)
         pooled, ends = np.concatenate(valid), np.cumsum([len(each) for each in valid])
         own = np.split(leave_one_out_thresholds(pooled, self.level, ties), ends[:-1])
-        for_valid, for_others = dict(zip(logits["id_valid"], own, strict=True)), threshold(pooled, self.level)
+        level, for_valid, sizes = self.level, dict(zip(logits["id_valid"], own, strict=True)), {}
+
+        def thresholds(split: str, env: str) -> float | np.ndarray:
+            if split == "id_valid":
+                return for_valid[env]
+            if not self.weighted:
+                return threshold(pooled, level)
+            source = np.concatenate([each for each, _ in logits["id_valid"].values()])
+            weights, of_target = importance_weights(source, logits[split][env][0])
+            sizes[split, env] = effective_size(weights)
+            return weighted_thresholds(pooled, weights, of_target, level)
 
         def outcomes(split: str, env: str) -> Pair:
             each, labels = logits[split][env]
-            return covered_and_sizes(log_softmax(each), labels, for_valid[env] if split == "id_valid" else for_others)
+            return covered_and_sizes(log_softmax(each), labels, thresholds(split, env))
 
-        return self._set_scores(outcomes, logits, attributes, run)
+        scores = self._set_scores(outcomes, logits, attributes, run)
+        for (split, env), size in sizes.items():
+            scores[split][env][EFFECTIVE_SIZE] = size
+        return scores
 
     def cross_conformal_scores(
         self, p_values: Logits, attributes: dict[str, list[np.ndarray]], run: ScoredRun
@@ -125,7 +148,7 @@ class Decisions:
         attributes: dict[str, list[np.ndarray]],
         run: ScoredRun,
     ) -> Scores:
-        keys = [self.metrics[name].key for name in CONFORMAL]
+        keys = [self.metrics[name].key for name in (COVERAGE, SET_SIZE)]
         scores: Scores = {}
         for split in (split for split in logits if split != "id_train"):
             outcomes = {
@@ -142,10 +165,12 @@ def validation_scores(logits: Logits) -> list[np.ndarray]:
     return [log_softmax(each)[np.arange(len(labels)), labels] for each, labels in logits["id_valid"].values()]
 
 
-def decisions_for(launch: Launch, level: float | None, rows: Sequence[str] | None) -> Decisions:
-    """From `--conformal` and each `--row`. A sweep's own metric keeps its name."""
+def decisions_for(launch: Launch, level: float | None, rows: Sequence[str] | None, weighted: bool) -> Decisions:
+    """From `--conformal`, each `--row` and `--weighted`. A sweep's own metric keeps its name."""
     if level is not None and not 0 < level < 1:
         raise ResultsError(f"--conformal takes the promised coverage as a fraction, such as 0.9, and not {level:g}")
+    if weighted and not level:
+        raise ResultsError("--weighted is for conformal sets, so it needs a promised coverage, such as --conformal 0.9")
     if level and (taken := launch.own_metrics.keys() & set(CONFORMAL)):
         raise ResultsError(f"--conformal adds the metric {min(taken)}, so give the sweep's own another name")
     named = dict.fromkeys(parse_metric(row).metric or row for row in rows or ())
@@ -155,4 +180,4 @@ def decisions_for(launch: Launch, level: float | None, rows: Sequence[str] | Non
             raise ResultsError(f"the row {name} needs a promised coverage, such as --conformal 0.9")
         if name.startswith(RISK) and not re.fullmatch(rf"{RISK}(100|[1-9][0-9]?)", name):
             raise ResultsError(f"{name}: the share that is answered is a whole percentage, as in {RISK}80")
-    return Decisions(level, tuple(sorted(name for name in names if name == AURC or name.startswith(RISK))))
+    return Decisions(level, tuple(sorted(name for name in names if name == AURC or name.startswith(RISK))), weighted)

@@ -69,7 +69,7 @@ def estimate_columns(columns: Sequence[Column], scorer: Scorer, data: DataAtHand
         if len(runs) < len(tested):
             lacking.append((("estimate from some or all seeds", "their logits were not kept"), column))
         if any("id_valid" not in run.scores for run in runs):
-            lacking.append((("DoC or ATC", "there is no ID-Valid"), column))
+            lacking.append((("DoC, ATC or IWV", "there is no ID-Valid"), column))
         if runs:
             others, obstacle = _other_seeds(column, runs, scorer, data)
             found += (each for run in runs for each in _estimated(column, run, scorer, others.get(run.key, {})))

@@ -27,7 +27,7 @@ from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import Launch
 from ..stats.calibration import Estimator
 from .columns import Column, shift_groups, shifts_of
-from .decisions import CONFORMAL, COVERAGE, Decisions
+from .decisions import CONFORMAL, COVERAGE, EFFECTIVE_SIZE, SET_SIZE, Decisions
 from .launches import not_found
 from .runs import step_metric
 
@@ -282,7 +282,9 @@ def with_conformal_rows(
     if any(row.metric in CONFORMAL for row in rows):
         return [row for row in rows if row.named or not (row.metric in CONFORMAL and row.split == "id_train")]
     splits = list(dict.fromkeys(row.split for row in rows if row.split != "id_train")) or ["ood_test"]
-    wholes = [Row(split, name, own=decisions.metrics[name]) for name in CONFORMAL for split in splits]
+    wholes = [Row(split, name, own=decisions.metrics[name]) for name in (COVERAGE, SET_SIZE) for split in splits]
+    if size := decisions.metrics.get(EFFECTIVE_SIZE):
+        wholes += [Row(split, EFFECTIVE_SIZE, own=size) for split in splits if split != "id_valid"]
     return [*rows, *(wholes if environments else (part for row in wholes for part in _in_parts(row, columns)))]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from ...trainables.metrics import Scores, by_environment, top_label
 from ...trainables.metrics.definitions import Parts
 from ...trainables.metrics.groups import Pair, by_attribute, group_name
+from ...trainables.metrics.names import reads_only_test_inputs
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import CopyCounts, ImportedPredictions, PlannedRun, PlannedSoup
 from ...trainables.store.layout import RunFile
@@ -106,11 +107,12 @@ class ScoredRun:
     @property
     def seen_inputs(self) -> SeenInputs | None:
         """None if a prediction depends on no held-out input but its own."""
-        if self.reads_batch:
+        if self.reads_batch or (self.spec and reads_only_test_inputs(step_metric(self.spec, None))):
             return SeenInputs.SCORED
         if not (self.spec and (self.spec.adapter or self.spec.unlabelled)):
             return None
-        return SeenInputs.SET_ASIDE if self.spec.settings.get("unlabelled_fraction") else SeenInputs.SCORED
+        has_others = self.spec.settings.get("unlabelled_fraction") or self.spec.dataset.options.get("unlabelled_envs")
+        return SeenInputs.SET_ASIDE if has_others else SeenInputs.SCORED
 
     @property
     def refits(self) -> bool:

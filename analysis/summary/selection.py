@@ -15,10 +15,12 @@ import numpy as np
 
 from ...trainables.metrics import METRICS, ORACLE_SPLIT, Metrics, Scores, as_minimized, find, lookup, parse_metric
 from ...trainables.metrics.calibrators import TEMPERATURE
+from ...trainables.metrics.names import IMPORTANCE_WEIGHTED, reads_only_test_inputs, reads_test_labels
 from ...trainables.store.files import ResultsError
 from ...trainables.store.launches import DRAW, Launch
 from ...trainables.store.records import State
 from ...trainables.store.results import Results
+from ..stats.importance import weighted_accuracy
 from .cells import Cell
 from .columns import (
     Column,
@@ -36,9 +38,9 @@ from .columns import (
 from .launches import not_found
 from .notes import DETAIL, KEY, METHOD, WARNING, Note, naming, note, per_column, span
 from .rows import Reduction
-from .runs import RunState, ScoredRun, read_run, step_metric
+from .runs import RunState, ScoredRun, has_logits, read_run, step_metric
 from .scoring import Scorer
-from .steps import reads_test, step_notes, step_rule
+from .steps import step_notes, step_rule
 
 TRAINING_DOMAIN, LEAVE_ONE_OUT, ORACLE = RULES = ("training-domain", "leave-one-out", "oracle")
 NEAREST_METRIC = {TRAINING_DOMAIN: "id_valid/acc", ORACLE: "ood_test/acc"}
@@ -179,6 +181,8 @@ def _before_adaptation(results: Results, launch: Launch, columns: list[Column]) 
 
 def _mean_loss(column: Column, metric: str, scorer: Scorer, metrics: Metrics) -> float:
     """The metric's mean over the scored runs, turned so that lower is better."""
+    if metric == IMPORTANCE_WEIGHTED:
+        return -fmean([_weighted_validation(column, run, scorer) for run in column.scored] or [0])
     runs = [scorer.scores(run, [parse_metric(metric).metric]) for run in column.scored]
     try:
         return fmean([as_minimized(metric, lookup(run.scores, metric, metrics), metrics) for run in runs] or [0])
@@ -189,6 +193,18 @@ def _mean_loss(column: Column, metric: str, scorer: Scorer, metrics: Metrics) ->
         elif any(find(run.scores, f"{metric.rpartition('/')[0]}/acc") is not None for run in runs):
             cause += ", or it is undefined there, as AUROC is on one class"
         raise ResultsError(f"cannot select on {metric}: {column.data_title} has {cause}") from None
+
+
+def _weighted_validation(column: Column, run: ScoredRun, scorer: Scorer) -> float:
+    """As a mean over the test environments, which each give the validation examples other weights."""
+    if not (run.scores.keys() >= {"id_valid", "ood_test"} and has_logits(scorer.results, run)):
+        raise ResultsError(
+            f"cannot select by {IMPORTANCE_WEIGHTED} validation: {column.data_title} has runs without saved logits "
+            "of id_valid and of ood_test"
+        )
+    logits = scorer.logits(run)
+    source, labels = (np.concatenate(side) for side in zip(*logits["id_valid"].values(), strict=True))
+    return fmean(weighted_accuracy(source, labels, target) for target, _ in logits["ood_test"].values())
 
 
 def _seeds_lost(column: Column) -> tuple[bool, bool, int, int]:
@@ -218,7 +234,7 @@ def _rule_for(launch: Launch, select: str | None) -> Rule:
             f"leave-one-out needs extra runs that each hold out two environments, and {launch.name} has none. {cure}"
         )
     if name not in RULES:
-        if "/" not in name:
+        if "/" not in name and name != IMPORTANCE_WEIGHTED:
             raise not_found("rule", name, list(RULES))
         if launch.is_imported or parse_metric(name).split not in ("id_valid", "ood_valid"):
             metrics = "" if launch.is_imported else ", or by a metric of id_valid or ood_valid"
@@ -374,6 +390,8 @@ def _choices_in(rule: Note) -> Iterator[tuple[str, str]]:
     """What it chose, `steps` or `settings`, and on which data. That is empty for a step that no data chose."""
 
     def data(metric: str | None) -> str:
+        if reads_only_test_inputs(metric):
+            return "unlabelled test"
         split = parse_metric(metric).split if metric else None
         return {None: "", "ood_test": "test", "id_train": "training"}.get(split, "validation")
 
@@ -399,6 +417,7 @@ def chose_on(split: str, column: Column, sweep: SweepPart, at: str | None) -> bo
     is_fixed = split == "ood_valid" or any(split in run.official_splits for run in column.runs)
     if column.selection.searched and is_fixed:
         names.append(column.selection.rule)
+    names = ["id_valid/acc" if name == IMPORTANCE_WEIGHTED else name for name in names]
     return any(name.startswith(f"{split}/") for name in names if name)
 
 
@@ -415,7 +434,7 @@ def _is_provisional(settings: Iterable[Column]) -> bool:
 def _setting_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
     for metric, members, names in _by_rule([each for each in columns if each.selection.among]):
         among = [setting for column in members for setting in column.selection.among]
-        oracle_steps = any(each.spec and reads_test(step_metric(each.spec, at)) for each in among)
+        oracle_steps = any(each.spec and reads_test_labels(step_metric(each.spec, at)) for each in among)
         provisional = _is_provisional(among)
         if provisional:
             yield note("provisional_settings", WARNING, members)

@@ -31,11 +31,6 @@ def step_rule(spec: StoredSpec, at: str | None) -> StepRule:
     return StepRule("best", metric, spec.eval_every, after=after)
 
 
-def reads_test(metric: str | None) -> bool:
-    """What the test data chose is an oracle's result."""
-    return bool(metric and metric.startswith("ood_test/"))
-
-
 def step_notes(columns: Sequence[Column], at: str | None) -> Iterator[Note]:
     """For a sweep without a protocol."""
     shown = [column for column in without_soups(columns) if column.spec]

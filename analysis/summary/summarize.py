@@ -50,6 +50,7 @@ from .measures import measure_notes
 from .notes import KEY, Note, across_sweeps, note, span
 from .published import PublishedValues, estimator_notes, other_source_notes, published_values, source_notes
 from .rows import Row, default_rows, environments_of, fitted_to_data, named_rows, with_conformal_rows, with_environments
+from .rule_choices import RuleChoices, choices_by_rule
 from .run_data import DataAtHand
 from .runs import Logits, ScoredRun, TopLabels, has_logits, top_labels_of
 from .scoring import Scorer
@@ -89,8 +90,10 @@ class View:
     """Calibrators that every algorithm gets a column for."""
     ensemble: bool = False
     conformal: float | None = None
+    weighted: bool = False
     intervals: bool = False
     estimates: bool = False
+    rules: bool = False
     data_dir: str | Path | None = None
 
     @property
@@ -121,6 +124,7 @@ class Summary:
     """The sweeps that it shows. With several, `selected_on` is None, and each has its own."""
     intervals: ExampleIntervals | None = None
     estimates: Estimates | None = None
+    rules: Sequence[RuleChoices] = ()
 
     @cached_property
     def notes(self) -> list[Note]:
@@ -199,7 +203,8 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
     data = DataAtHand(view.data_dir)
     launch, columns = joined.launch, joined.columns
     examples = ExampleIndex(results, columns, data)
-    scorer = Scorer(results, view.estimator, view.floors, decisions_for(launch, view.conformal, view.rows))
+    decisions = decisions_for(launch, view.conformal, view.rows, view.weighted)
+    scorer = Scorer(results, view.estimator, view.floors, decisions)
     added = add_columns(columns, with_baseline(view.additions, columns, view.baseline), scorer, data)
     columns = added.columns
 
@@ -233,6 +238,7 @@ def summarize(results: Results, launch: Launch, view: View) -> Summary:
         examples=examples,
         join=joined,
         estimates=estimate_columns(columns, scorer, data) if view.estimates else None,
+        rules=choices_by_rule(results, joined.parts, view.at) if view.rules else (),
     )
     if not view.intervals:
         return summary
@@ -274,6 +280,8 @@ def _check_view(launch: Launch, view: View) -> None:
         raise not_found("spread", view.spread, list(SPREADS))
     if view.at and any(sweep.protocol for sweep in sweeps_of(launch)):
         raise ResultsError("under a protocol, --select chooses the step, so --at does not apply")
+    if view.weighted and view.ensemble:
+        raise ResultsError("--weighted sets are for single runs, so leave out --ensemble")
     needs_logits = view.floors or view.estimator != DEFAULT_ESTIMATOR
     needs_logits |= bool(view.additions.calibrated or view.ensemble or view.conformal)
     if launch.is_imported and (needs_logits or any(row.rpartition("/")[2] != "acc" for row in view.rows or ())):
@@ -379,6 +387,8 @@ def _table_notes(summary: Summary) -> Iterator[Note]:
     yield from comparison_notes(cells, summary.baseline, summary.comparisons)
     if summary.estimates:
         yield from summary.estimates.notes(summary.columns)
+    if summary.rules:
+        yield note("rules", KEY)
     if summary.intervals:
         yield from summary.intervals.notes(cells)
     if launch.published and any(cell.published for cell in cells):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from ...trainables.metrics.names import reads_test_labels
 from ...trainables.store.launches import Launch
 from ...trainables.store.own_files import changed_files
 from ...trainables.store.records import Record, StoredAverage, StoredSpec, libraries
@@ -21,7 +22,6 @@ from .launches import sweeps_of
 from .migration import other_network_notes
 from .notes import DETAIL, KEY, METHOD, WARNING, Note, naming, note, per_column, span
 from .runs import ScoredRun
-from .steps import reads_test
 
 NOTABLE_SHARE = 0.05
 """A moving average gets a note if more than this share of it is still its first step."""
@@ -204,7 +204,7 @@ def _soup_rules(sweep: SweepPart) -> Iterator[Note]:
         (soup.metric, each) for each in soups if (soup := soup_of(each)) and soup.metric
     ).items():
         yield note("greedy_soup", METHOD, same, metric=metric)
-    if oracles := [column for column, metrics in rules if any(map(reads_test, metrics))]:
+    if oracles := [column for column, metrics in rules if any(map(reads_test_labels, metrics))]:
         yield note("oracle_soup", METHOD, oracles)
 
 

@@ -56,7 +56,8 @@ class HeartDisease(Dataset):
     def write(self, folders: Folders, entry: Path) -> None:
         sheets = [read_csv(_file(hospital, folders), {}, HEADER.split()) for hospital in HOSPITALS]
         hospitals = Coded(list(HOSPITALS), np.repeat(np.arange(len(sheets)), list(map(len, sheets))))
-        table = annotate(replace(join(sheets), named_by_files={"environment": hospitals}), ColumnNames(), None, False)
+        sheet = replace(join(sheets), named_by_files={"environment": hospitals})
+        table = annotate(sheet, ColumnNames(), None, False, np.zeros(len(sheet), bool))
         labels = table.labels.renamed(lambda grade: "healthy" if grade == "0" else "ill")
         write_table(entry, table._replace(labels=labels), FEATURES)
 

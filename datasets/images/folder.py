@@ -128,7 +128,7 @@ def _contents(root: Path, branches: list[Branch], allow_empty: bool = False) -> 
     files, skipped, problems = [], [], []
     for branch in branches:
         if not subfolders(branch.folder):
-            problems.append(f"{branch.folder} has no class folders")
+            problems.append(f"{branch.folder} has no class folders; if it has no labels, name it in `unlabelled_envs`")
             continue
         for entry in children(branch.folder):
             path = branch.folder / entry.name
@@ -179,7 +179,7 @@ class ImageFolder(OwnImages, DividedData):
         if any(branch.split or branch.splits_in_classes for branch in branches) and not self.ignore_split:
             files = self.files()
             return Division.of([file.environment for file in files], [file.split or "" for file in files], False)
-        names, top = [branch.environment for branch in branches], subfolders(self.root)
+        names, top = [branch.environment for branch in branches + self._unlabelled_branches()], subfolders(self.root)
         if len(set(names)) < 2 or len({plain_name(folder.name) for folder in top}) < len(top):
             raise InputError(f"{self.root} needs two or more distinct folders, as root/environment/class/image")
         return Division.of(names, None, False)
@@ -188,6 +188,15 @@ class ImageFolder(OwnImages, DividedData):
         return self.root
 
     def files(self) -> list[ImageFile]:
+        files, suffixes = self._labelled_files(), image_suffixes()
+        for branch in self._unlabelled_branches():
+            if not (images := [path for path in files_beneath(branch.folder) if path.suffix.lower() in suffixes]):
+                raise InputError(f"{branch.folder} has no images")
+            # They borrow a label and a split, which are never read.
+            files += [files[0]._replace(environment=branch.environment, path=path) for path in images]
+        return files
+
+    def _labelled_files(self) -> list[ImageFile]:
         files = self._contents().images
         if self.ignore_split:
             return [file._replace(split=None) if file.split else file for file in files]
@@ -213,7 +222,12 @@ class ImageFolder(OwnImages, DividedData):
 
     def _branches(self) -> list[Branch]:
         named = [value for _, values in self.splits or () for value in values]
-        return find_branches(self.root, subfolders(self.root), named, top_splits=not self.ignore_split)
+        top = [each for each in subfolders(self.root) if plain_name(each.name) not in self.unlabelled_environments()]
+        return find_branches(self.root, top, named, top_splits=not self.ignore_split)
+
+    def _unlabelled_branches(self) -> list[Branch]:
+        branches = [Branch(folder, plain_name(folder.name)) for folder in subfolders(self.root)]
+        return [branch for branch in branches if branch.environment in self.unlabelled_environments()]
 
     def _contents(self) -> FolderContents:
         # What is left out need not have class folders, as an unlabelled test set has none.

@@ -4,6 +4,7 @@ import os
 import re
 import unicodedata
 from collections import defaultdict
+from collections.abc import Sequence
 from functools import cache
 from itertools import repeat
 from pathlib import Path, PureWindowsPath
@@ -17,7 +18,7 @@ from ..core.errors import InputError, listing
 from ..core.names import plain_name
 from ..storage.folders import Folders
 from ..tables.csv_file import open_text
-from ..tables.files import is_parquet, matching_files, read_file, read_files
+from ..tables.files import is_parquet, matching_files, read_file
 from ..tables.number_text import is_measurement, regression_refusal
 from ..tables.roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetData
 from ..tables.sheet import Coded, Sheet, text_column
@@ -49,16 +50,11 @@ class Manifest(OwnImages, SheetData):
     not_in_key: ClassVar[tuple[str, ...]] = (*OwnImages.not_in_key, *SHEET_OPTIONS, "strip_prefix")
 
     def annotations(self) -> Annotations:
-        listed = self._annotate(read_files(self.path, self._read), self.columns, numbers_as_names=True)
+        listed = self._annotate(self._read_files(self.columns, _read), self.columns, numbers_as_names=True)
         if is_measurement(listed.labels):
             problem = regression_refusal(f"the label {self.columns.label!r}", listed.labels)
             raise InputError(f"{self.path}: {problem} If each value is a class, start it with a letter.")
         return listed
-
-    def _read(self, file: Path) -> Sheet:
-        if not (self.header or is_parquet(file)) and is_list_file(file):
-            return read_list_file(file)
-        return read_file(file, self.columns.needed(), self.header, whole_rows=False)
 
     def own_files(self) -> list[Path]:
         return [*matching_files(self.path), *(file.path for file in self.files())]
@@ -77,7 +73,7 @@ class Manifest(OwnImages, SheetData):
         if prefix := self.strip_prefix:
             names = [name.removeprefix(prefix).lstrip("/\\") if name.startswith(prefix) else name for name in names]
         annotations = (each or repeat(None) for each in (listed.attributes, listed.units, listed.official))
-        labels = listed.labels.cells()
+        labels, unlabelled = listed.labels.cells(), self.unlabelled_environments()
         examples = zip(
             locate_all(sheet, names, root, bool(self.root)), listed.environments, labels, *annotations, strict=False
         )
@@ -90,7 +86,7 @@ class Manifest(OwnImages, SheetData):
             # PACS's test lists repeat its other lists. Such copies never train in a run that tests them.
             elif (first := first_row.setdefault((path, environment, split), row)) != row:
                 problems.append(f"{sheet.place(row)}: {names[row]} is listed again, after {sheet.place(first)}")
-            elif labels[first := first_use.setdefault(path, row)] != label:
+            elif environment not in unlabelled and labels[first := first_use.setdefault(path, row)] != label:
                 relabelled.append(f"{path} is {labels[first]} ({sheet.place(first)}) and {label} ({sheet.place(row)})")
             else:
                 files.append(ImageFile(environment, label, path, attribute, unit, split))
@@ -105,6 +101,12 @@ class Manifest(OwnImages, SheetData):
                 "folder of its own, name the folder like the list, and set `root` to the one that holds them all."
             )
         return files
+
+
+def _read(file: Path, needed: dict[str, str], header: Sequence[str]) -> Sheet:
+    if not (header or is_parquet(file)) and is_list_file(file):
+        return read_list_file(file)
+    return read_file(file, needed, header, whole_rows=False)
 
 
 def is_list_file(path: Path) -> bool:

@@ -138,6 +138,8 @@ def doubt_about(copies: Copies, data: Data, train_envs: Sequence[str]) -> str | 
     if data.first_copy is None or examples.all_inputs.ndim > 2:
         return None
     repeats = np.flatnonzero(data.first_copy != np.arange(len(data.first_copy)))
+    for unlabelled in data.unlabelled.values():
+        repeats = repeats[~(np.isin(repeats, unlabelled.rows) | np.isin(data.first_copy[repeats], unlabelled.rows))]
     disagree = int((examples.all_labels[repeats] != examples.all_labels[data.first_copy[repeats]]).sum())
     if disagree > max(FEW_PAIRS, MAX_LABEL_DISAGREEMENT * len(repeats)):
         return f"{len(repeats):,} rows of inputs equal an earlier row, and {disagree:,} of them have another label"

@@ -269,7 +269,8 @@ def set_aside(
 
     It is the same for every seed, as a dataset's own unlabelled split would be. Copies and units stay on one side.
     """
-    rest, aside = hold_out(tested, clusters_of(data), fraction, stream_seed(0, "unlabelled"))
+    ordered = {name: examples.take(examples.content_order) for name, examples in tested.items()}
+    rest, aside = hold_out(ordered, clusters_of(data), fraction, stream_seed(0, "unlabelled"))
     for name, examples in tested.items():
         if not (name in aside and len(rest[name])):
             raise InputError(
@@ -278,6 +279,19 @@ def set_aside(
             )
     scored = {name: each.take(np.flatnonzero(np.isin(each.rows, rest[name].rows))) for name, each in tested.items()}
     return scored, {name: without_labels(examples) for name, examples in aside.items()}
+
+
+def unlabelled_besides(data: Data, tested: dict[str, Examples]) -> dict[str, Examples]:
+    """The environments that have no labels, without any duplicate or unit that is also tested."""
+    if (clusters := clusters_of(data)) is None:
+        return data.unlabelled
+    masks = leaks({"unlabelled": data.unlabelled, "ood_test": tested}, clusters)["unlabelled"]
+    if emptied := [name for name, mask in masks.items() if mask.all()]:
+        raise InputError(
+            f"each example of the unlabelled environment {emptied[0]!r} has a duplicate or its unit in the test data. "
+            "To adapt to the test inputs themselves, remove it."
+        )
+    return {name: examples.take(np.flatnonzero(~masks[name])) for name, examples in data.unlabelled.items()}
 
 
 def without_labels(examples: Examples) -> Examples:

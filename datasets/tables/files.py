@@ -69,6 +69,11 @@ def read_files(path: Path, read: Callable[[Path], Sheet]) -> Sheet:
     return replace(joined, path=path, files=files, named_by_files={k: v for k, v in named.items() if any(v.values)})
 
 
+def environment_of(file: Path, pattern: Path) -> str:
+    """The one that its name gives. It may be empty."""
+    return "" if file == pattern else _environment_and_split(_starred(pattern, file))[0]
+
+
 def _starred(pattern: Path, file: Path) -> str:
     match = re.fullmatch("([^/]*)".join(map(re.escape, str(pattern).split("*"))), str(file))
     assert match

@@ -1,7 +1,8 @@
 """What a sheet's columns say about each example: its label, environment, group, unit and split."""
 
 from abc import abstractmethod
-from collections.abc import Collection
+from collections.abc import Callable, Collection
+from dataclasses import replace
 from pathlib import Path
 from typing import ClassVar, NamedTuple
 
@@ -12,7 +13,7 @@ import pyarrow.compute as pc
 from ..core.errors import InputError, listing
 from ..core.names import MISSING_LABELS, ambiguous_names, missing_values, plain_name, sorted_classes, whole_number
 from ..core.options import Options, Texts, digest, file_digest
-from ..own import ONLY_ENVIRONMENT, DividedData, Division
+from ..own import ONLY_ENVIRONMENT, DividedData, Division, stand_in_rows
 from ..split_names import (
     LEAVE_OUT,
     MAX_SPLITS,
@@ -26,14 +27,15 @@ from ..split_names import (
 from ..storage.folders import Folders
 from ..storage.index import write_index
 from .features import is_added_on_saving
-from .files import matching_files
+from .files import environment_of, matching_files, read_file, read_files
 from .number_text import is_whole, zeros_matter
 from .sheet import Coded, Sheet, column_key, parts_of, text_column
 from .units import Known, can_be_units, find_among_groups, find_suspects, unit_refusal
 
 MAX_LINES_SHOWN = 20
 GAP_CURES = {
-    "label": "To leave out the rows that have no label, set `skip_unlabelled: true`.",
+    "label": "To leave out the rows that have no label, set `skip_unlabelled: true`. "
+    "To adapt to an environment that has none, name it in `unlabelled_envs`.",
     "unit": "Give every row its unit. One that belongs with no other row needs a value of its own.",
 }
 SHEET_OPTIONS = ("columns", "splits", "header", "ignore_split", "not_units", "skip_unlabelled")
@@ -59,6 +61,10 @@ class ColumnNames(Options):
 
     def needed(self) -> dict[str, str]:
         return {role: name for role, name in self if name is not None}
+
+    def inputs(self) -> dict[str, str]:
+        """Columns by which to know the header of a file that has no labels."""
+        return {}
 
     def positions(self, sheet: Sheet) -> dict[str, int]:
         """By role, for those that the sheet has."""
@@ -106,6 +112,7 @@ def annotate(
     columns: ColumnNames,
     splits: SplitValues | None,
     ignore_split: bool,
+    is_unlabelled: np.ndarray,
     numbers_as_names: bool = False,
     label_is_code: bool = False,
 ) -> Annotations:
@@ -130,10 +137,13 @@ def annotate(
     roles.setdefault("environment", Coded([ONLY_ENVIRONMENT], np.zeros(len(sheet), np.int32)))
     rows = np.arange(len(sheet))
     if "split" in roles:
-        roles["split"] = _official(sheet, roles["environment"], roles["split"], splits or SplitValues())
+        read = _with_stand_ins(roles, ["environment", "split"], is_unlabelled)
+        roles["split"] = _official(sheet, read["environment"], read["split"], splits or SplitValues())
         if LEAVE_OUT in roles["split"].values:
-            rows = np.delete(rows, roles["split"].rows_with(LEAVE_OUT))
+            left_out = roles["split"].rows_with(LEAVE_OUT)
+            rows = np.delete(rows, left_out[~is_unlabelled[left_out]])
             sheet, roles = sheet.take(rows), {role: column.take(rows) for role, column in roles.items()}
+    roles = _with_stand_ins(roles, ["label", "group", "split"], is_unlabelled[rows])
     if "environment" not in in_columns:
         _require_named_by_files(sheet, roles["environment"])
     written = _without_full_stops(sheet, roles["label"].renamed(plain_name))
@@ -150,6 +160,12 @@ def annotate(
     attributes, official = (roles[role].cells() if role in roles else None for role in ("group", "split"))
     units = unit_names(roles["unit"]) if "unit" in roles else None
     return Annotations(sheet, rows, others, labels, roles["environment"].cells(), attributes, units, official, parts)
+
+
+def _with_stand_ins(roles: dict[str, Coded], names: list[str], is_unlabelled: np.ndarray) -> dict[str, Coded]:
+    if not is_unlabelled.any():
+        return roles
+    return roles | {role: roles[role].take(stand_in_rows(is_unlabelled)) for role in names if role in roles}
 
 
 def unit_names(column: Coded) -> list[str]:
@@ -326,16 +342,39 @@ class SheetData(DividedData):
     def _missing_labels(self, labels: list[str]) -> set[str]:
         return MISSING_LABELS.intersection(labels)
 
+    def _read_files(self, columns: ColumnNames, read: Callable[..., Sheet] = read_file) -> Sheet:
+        """`read` takes the arguments of `read_file`. The file of an unlabelled environment needs fewer columns."""
+
+        def read_one(file: Path) -> Sheet:
+            needed = columns.needed()
+            if plain_name(environment_of(file, self.path)) not in self.unlabelled_environments():
+                return read(file, needed, self.header)
+            unread = [needed.pop(role) for role in ("label", "group", "split") if role in needed]
+            sheet = read(file, needed | columns.inputs(), self.header)
+            absent, gaps = [name for name in unread if not sheet.find_all(name)], text_column(pa.nulls(len(sheet)))
+            return replace(sheet, names=sheet.names + absent, columns=sheet.columns + [gaps] * len(absent))
+
+        return read_files(self.path, read_one)
+
+    def _is_unlabelled(self, sheet: Sheet, columns: ColumnNames, numbers_as_names: bool) -> np.ndarray:
+        """A mask of the rows in `unlabelled_envs`."""
+        position = columns.positions(sheet).get("environment") if self.unlabelled_envs else None
+        if not (column := sheet.named_by_files.get("environment") if position is None else sheet.coded(position)):
+            return np.zeros(len(sheet), bool)
+        column = tidied(column, "environment", numbers_as_names)
+        return np.isin(column.values, self.unlabelled_environments())[column.codes]
+
     def _annotate(self, sheet: Sheet, columns: ColumnNames, features: Collection[str] = (), **how: bool) -> Annotations:
         """`features` are the columns that the sweep file lists as such. The rest is as for `annotate`."""
         rows = np.arange(len(sheet))
+        is_unlabelled = self._is_unlabelled(sheet, columns, how.get("numbers_as_names", False))
         if self.skip_unlabelled:
             labels = sheet.coded(sheet.position(columns.label, "columns.label"))
             has_label = ~np.isin(labels.values, list(self._missing_labels(labels.values)))
-            if not len(rows := rows[has_label[labels.codes]]):
+            if not len(rows := rows[has_label[labels.codes] | is_unlabelled]):
                 raise InputError(f"no row of {sheet.path} has a label in the column {columns.label!r}")
             sheet = sheet.take(rows)
-        found = annotate(sheet, columns, self.splits, self.ignore_split, **how)
+        found = annotate(sheet, columns, self.splits, self.ignore_split, is_unlabelled[rows], **how)
         return with_units(found._replace(rows=rows[found.rows]), self.not_units or (), features, columns.group)
 
 

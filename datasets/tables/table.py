@@ -18,7 +18,6 @@ from ..storage.folders import Folders
 from ..storage.index import INPUTS_FILE, inputs_writer, read_index, row_blocks
 from .encoding import EncodedRows, Encoding
 from .features import MISSING_NUMBERS, Feature, FeatureOptions, Notation, read_features
-from .files import read_file, read_files
 from .number_text import is_quantity, is_scattered, numbers_among, regression_refusal
 from .roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetExamples
 from .sheet import column_key
@@ -37,7 +36,7 @@ class Table(FeatureOptions, SheetExamples):
     decoding_version: ClassVar[int] = 3
 
     def annotations(self) -> Annotations:
-        sheet = read_files(self.path, lambda file: read_file(file, self.columns.needed(), self.header))
+        sheet = self._read_files(self.columns)
         label_is_code = self._label_is_code()
         table = self._annotate(sheet, self.columns, (*self.categories, *self.numbers), label_is_code=label_is_code)
         if not label_is_code:

@@ -19,7 +19,6 @@ from ..loading.copies import write_contents
 from ..own import IDENTITY_FILE, OwnData
 from ..storage.folders import Folders
 from ..storage.index import read_index
-from ..tables.files import read_file, read_files
 from ..tables.number_text import is_quantity, is_scattered, regression_refusal
 from ..tables.roles import SHEET_OPTIONS, Annotations, ColumnNames, SheetExamples
 from ..tables.sheet import Coded, Sheet
@@ -43,6 +42,9 @@ class TextColumns(ColumnNames):
 
     def needed(self) -> dict[str, str]:
         return {role: name for role, name in super().needed().items() if role not in ("text", "groups")}
+
+    def inputs(self) -> dict[str, str]:
+        return {"text": self.text[0]}
 
 
 class Text(SheetExamples):
@@ -75,7 +77,7 @@ class Text(SheetExamples):
         return with_stored_texts(super().load(entry, seed), entry)
 
     def _read(self) -> tuple[Annotations, np.ndarray]:
-        sheet = read_files(self.path, lambda file: read_file(file, self.columns.needed(), self.header))
+        sheet = self._read_files(self.columns)
         at = {sheet.position(name, "columns.text") for name in self.columns.text}
         if taken := [role for role, position in self.columns.positions(sheet).items() if position in at]:
             raise InputError(f"one column cannot be both the text and the {taken[0]}")

@@ -40,7 +40,10 @@ def hashed(texts: object) -> bytes:
 
 
 def with_stored_texts(data: Data, entry: Path) -> Data:
-    return replace(data, environments=with_inputs(data.environments, StoredTexts(entry)))
+    texts = StoredTexts(entry)
+    return replace(
+        data, environments=with_inputs(data.environments, texts), unlabelled=with_inputs(data.unlabelled, texts)
+    )
 
 
 class StoredTexts:

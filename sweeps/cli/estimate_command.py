@@ -45,7 +45,7 @@ def _estimate(options: argparse.Namespace) -> int:
         lines = aligned([[TITLES[name], f"{value:.1f}"] for name, value in found.items()])
         print(f"Estimated accuracy (%) of run {model.key}, n = {len(logits):,}", *lines, sep="\n", flush=True)
     if not validation:
-        log.warning("No DoC or ATC, for lack of the run's saved id_valid logits.")
+        log.warning("No DoC, ATC or IWV, for lack of the run's saved id_valid logits.")
     if not others:
         log.warning("No agreement, for lack of another seed that has weights of its own.")
     if len(logits) < FEW_EXAMPLES:

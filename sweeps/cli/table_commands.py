@@ -19,6 +19,7 @@ from ...analysis.summary.selection import RULES
 from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, View, summarize
 from ...trainables.metrics import ECE_BINS
 from ...trainables.metrics.calibrators import CALIBRATORS
+from ...trainables.metrics.names import IMPORTANCE_WEIGHTED
 from ...trainables.store.files import ResultsError
 from ...trainables.store.results import Results
 
@@ -95,7 +96,8 @@ def _add_view_options(parser: argparse.ArgumentParser) -> None:
         "--select",
         default=FROM_FILE,
         metavar="METRIC",
-        help=f"choose among settings by this metric, or by a rule ({', '.join(RULES)}); `none` shows them all",
+        help=f"choose among settings by this metric, or by a rule ({', '.join(RULES)}, {IMPORTANCE_WEIGHTED}); "
+        "`none` shows them all",
     )
     add(
         "--spread",
@@ -140,6 +142,9 @@ def _add_view_options(parser: argparse.ArgumentParser) -> None:
         metavar="LEVEL",
         help="add the coverage and size of conformal sets that promise this coverage, such as 0.9",
     )
+    add(
+        "--weighted", action="store_true", help="with --conformal: weight validation data by its likeness to the target"
+    )
 
 
 def add_table_options(parser: argparse.ArgumentParser) -> None:
@@ -155,6 +160,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--floor", action="store_true", help="beside each ECE, its floor and its sign")
     parser.add_argument("--compare", action="store_true", help="add differences, intervals and verdicts")
     parser.add_argument("--estimates", action="store_true", help="add the test accuracy as estimated without labels")
+    parser.add_argument("--rules", action="store_true", help="add what each selection rule loses against the oracle")
     parser.add_argument(
         "--keep-scores",
         action="store_true",
@@ -163,7 +169,7 @@ def add_table_options(parser: argparse.ArgumentParser) -> None:
 
 
 def add_report_options(parser: argparse.ArgumentParser) -> None:
-    parser.set_defaults(command=_report, floor=True, estimates=False)
+    parser.set_defaults(command=_report, floor=True, estimates=False, rules=False)
     _add_view_options(parser)
     parser.add_argument("--out", default="report", metavar="DIR", help="where to write it (default ./report)")
     parser.add_argument(
@@ -193,10 +199,12 @@ def _view_of(options: argparse.Namespace) -> View:
         ensemble=options.ensemble,
         intervals=options.intervals,
         conformal=options.conformal,
+        weighted=options.weighted,
         data_dir=options.data_dir,
         baseline=options.baseline,
         floors=options.floor,
         estimates=options.estimates,
+        rules=options.rules,
         published=not options.no_published,
         spread=options.spread,
         average=options.average,
@@ -220,8 +228,8 @@ def _milestone_name(typed: str | None) -> str | None:
 
 def _table(options: argparse.Namespace) -> int:
     results = Results(options.results)
-    if options.estimates and options.compare and options.format == "csv":
-        raise ResultsError("a CSV file holds one table, so give only one of --estimates and --compare")
+    if options.estimates + options.rules + options.compare > 1 and options.format == "csv":
+        raise ResultsError("a CSV file holds one table, so give only one of --estimates, --rules and --compare")
     view = _view_of(options)
     if options.format in EXPORT_FORMATS:
         # A program that reads these takes every line for a dataset's, unless it asked for more.

@@ -15,8 +15,12 @@ EACH = "each"
 def assignments(dataset: Dataset, names: list[str], run: dict[str, Any], where: object) -> list[Roles]:
     """One, or one for each environment with `test_envs: each`."""
     official, is_each = dataset.official_splits(), run.get("test_envs") == EACH
+    _require_labels(dataset, run)
     train = _listed(run, "train_envs", names, dataset.groups())
-    test = None if is_each else _listed(run, "test_envs", names, dataset.groups())
+    # A model may be trained only to be used on data without labels.
+    may_test_nothing = bool(dataset.unlabelled_environments())
+    tests_nothing = may_test_nothing and run.get("test_envs") == []
+    test = None if is_each else [] if tests_nothing else _listed(run, "test_envs", names, dataset.groups())
     valid = [] if run.get("valid_envs") == [] else _listed(run, "valid_envs", names, dataset.groups())
     trainable = official.get("train", []) if official else names
     never_tested = valid
@@ -30,7 +34,7 @@ def assignments(dataset: Dataset, names: list[str], run: dict[str, Any], where: 
     else:
         if train is None and test is None:
             test = _without(dataset.usual_test_envs(), _without(valid, official.get("valid", [])))
-            if not test:
+            if not (test or (may_test_nothing and len(names) == 1)):
                 raise config_error(
                     where, f"say which to hold out with `test_envs`: `each`, or a list from {_some(names)}"
                 )
@@ -41,7 +45,7 @@ def assignments(dataset: Dataset, names: list[str], run: dict[str, Any], where: 
         rest = _without(trainable, valid, held_out) or (_without(trainable, valid) if official else [])
         train = train or dataset.usual_train_envs(rest)
         test = test or _without(official.get("test", []), _without(valid, official.get("valid", [])))
-        found = [Roles(train, valid, test or _without(names, train, valid))]
+        found = [Roles(train, valid, [] if tests_nothing else test or _without(names, train, valid))]
     for roles in found:
         _check(dataset, names, roles, run, where)
     return found
@@ -63,7 +67,7 @@ def leaving_one_more_out(dataset: Dataset, names: list[str], found: list[Roles],
 
 def _check(dataset: Dataset, names: list[str], roles: Roles, run: dict[str, Any], where: object) -> None:
     official, by_role = dataset.official_splits(), roles._asdict()
-    if not roles.train or not roles.test:
+    if not roles.train or not (roles.test or dataset.unlabelled_environments()):
         place = key_of(run, "train_envs" if roles.train else "test_envs") or where
         raise config_error(
             place, f"no environment is left to {'test' if roles.train else 'train'} on, of {_some(names)}"
@@ -81,6 +85,15 @@ def _check(dataset: Dataset, names: list[str], roles: Roles, run: dict[str, Any]
         dataset.check(list(roles.train), [*roles.test, *_without(roles.valid, roles.test)])
     except ValueError as error:
         raise config_error(key_of(run, "train_envs") or where, str(error)) from None
+
+
+def _require_labels(dataset: Dataset, run: dict[str, Any]) -> None:
+    for field in (f"{role}_envs" for role in Roles._fields):
+        given = run.get(field)
+        for name in dataset.unlabelled_environments():
+            if name in (given if isinstance(given, list) else [given]):
+                problem = f"{name!r} is in `unlabelled_envs`, so it can neither train nor be scored"
+                raise config_error(key_of(run, field), problem)
 
 
 def _without(names: Sequence[str], *others: Sequence[str]) -> list[str]:

@@ -18,6 +18,7 @@ from ...analysis.summary.selection import LEAVE_ONE_OUT, NEAREST_METRIC, ORACLE,
 from ...datasets.core.names import has_control_characters, plain_name
 from ...datasets.core.options import Options
 from ...trainables.metrics import ECE_BINS, METRICS, Metrics, parse_metric
+from ...trainables.metrics.names import IMPORTANCE_WEIGHTED
 from ...trainables.settings import MetricName, metrics_in
 from ...trainables.store.launches import SoupMethod
 from .validation import unknown
@@ -145,6 +146,7 @@ class Header(Options):
     """The table shows the setting whose mean over seeds is best on this metric, or with null all of them.
 
     Unless it is given, a `best` on validation data names the metric.
+    `ood_test/infomax` and `importance-weighted` choose by the test inputs, without their labels.
     Under a `protocol`, each seed selects for itself, by `training-domain`, `leave-one-out` or `oracle`.
     """
     baseline: str | None = None
@@ -167,6 +169,8 @@ class Header(Options):
         has_protocol = info.data.get("protocol")
         if select == LEAVE_ONE_OUT and not has_protocol:
             raise ValueError(f"{LEAVE_ONE_OUT} needs `protocol: domainbed`")
+        if select == IMPORTANCE_WEIGHTED and not has_protocol:
+            return select
         if select in RULES:
             return select if has_protocol else NEAREST_METRIC[select]
         if has_protocol and isinstance(select, str) and parse_metric(select).split not in ("id_valid", "ood_valid"):
@@ -185,7 +189,7 @@ class Header(Options):
         """What `select` needs of each run. None for the rules that read only held-out environments."""
         if self.select in (LEAVE_ONE_OUT, ORACLE):
             return None
-        return NEAREST_METRIC[TRAINING_DOMAIN] if self.select == TRAINING_DOMAIN else self.select
+        return NEAREST_METRIC[TRAINING_DOMAIN] if self.select in (TRAINING_DOMAIN, IMPORTANCE_WEIGHTED) else self.select
 
     @field_validator("seeds")
     @classmethod

@@ -50,6 +50,7 @@ class DataSources:
             copies = (decoded := self._decode_own(dataset)).copies(roles)
             copies_digest = copies.digest if copies else None
             divides_tests = template.settings.oracle_fraction or template.settings.unlabelled_fraction or tests_select
+            divides_tests = divides_tests or bool(decoded.data.unlabelled)
             if divides_tests and not decoded.environments_with_copies.isdisjoint(template.test_envs):
                 copies_digest = digest([copies_digest, "among the tested"])
         elif self._hides_a_choice(template):

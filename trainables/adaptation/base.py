@@ -108,7 +108,7 @@ class Stream:
         # Data is often stored class by class, and a batch of one class would give its label away.
         random, first = stream(self.seed, *purpose), 0
         for part in self.parts:
-            order = random.permutation(len(part))
+            order = part.content_order[random.permutation(len(part))]
             starts = range(0, max(1, len(part) - (self.batch_size - 1) // 2), self.batch_size)
             for start, end in pairwise([*starts, len(part)]):
                 yield first + order[start:end], part.take(order[start:end])

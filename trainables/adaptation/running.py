@@ -80,13 +80,15 @@ class Adapting:
         network, inputs = adapted.engine.network, next(iter(stream))
         network.is_built_in, network.reads_batch = False, len(inputs) > 3 and reads_batch(network, inputs)
         if apart and network.reads_batch:
-            raise InputError("under `unlabelled_fraction`, the network that it leaves must score each input by itself")
+            raise InputError(
+                "it adapts to other inputs than the scored, so its network must score each input by itself"
+            )
         if arrived is not None:
             with torch.no_grad():
                 before, after = (each.engine.network.eval()(inputs)[0].cpu() for each in (self.evaluator, adapted))
             if before.equal(after) and not np.allclose(arrived[: len(inputs)], before, atol=1e-4):
                 raise InputError(
-                    "under `unlabelled_fraction` the network that it leaves is scored, but it changes only its outputs"
+                    "it adapts to other inputs than the scored, so it must change the network, and not only its outputs"
                 )
 
 

@@ -58,6 +58,8 @@ class Metric:
     """It depends only on how the examples rank, each class against the rest."""
     on_request: bool = False
     """A sweep may choose its step by it without meaning to report it, so that alone gives it no row."""
+    needs_labels: bool = True
+    """If not, it may choose on a test environment without being an oracle."""
     words: str = ""
     """For a figure's axis, if not its title."""
 
@@ -81,6 +83,7 @@ Metrics = Mapping[str, Metric]
 _RATE = partial(Metric, better="higher", low=0, high=1, decimals=1)
 _LOSS = partial(Metric, better="lower", low=0, decimals=3, percent=False, within_class=True, on_request=True)
 _GAP = partial(Metric, better="nearer zero", low=-1, high=1, decimals=2, on_request=True)
+_NATS = partial(Metric, better="higher", low=0, high=math.inf, decimals=3, percent=False, on_request=True)
 METRICS = {
     metric.key: metric
     for metric in [
@@ -92,6 +95,7 @@ METRICS = {
         _RATE("auroc", "AUROC", words="area under the ROC curve", min_classes=2, over_classes=True, only_ranks=True),
         _RATE("balanced_acc", "Balanced Acc", words="balanced accuracy", ignores_confidence=True, over_classes=True),
         _RATE("f1", "Macro F1", words="macro F1", ignores_confidence=True, over_classes=True),
+        _NATS("infomax", "InfoMax", words="mutual information of inputs and predictions", needs_labels=False),
     ]
 }
 """Every metric that `score` computes. A record from before a metric was added lacks it.

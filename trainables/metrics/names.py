@@ -9,6 +9,8 @@ from .definitions import METRICS, Metric, Metrics, Parts, Scores, Values, by_env
 
 WORST, WEIGHTED = "worst", "weighted"
 """These stand in place of an environment, unless the data has an environment of that name."""
+IMPORTANCE_WEIGHTED = "importance-weighted"
+"""The rule that selects by validation accuracy, with each example weighted by its likeness to the test inputs."""
 
 
 class MetricPath(NamedTuple):
@@ -25,6 +27,19 @@ def parse_metric(name: str) -> MetricPath:
     split, _, rest = name.partition("/")
     environment, _, metric = rest.rpartition("/")
     return MetricPath(split, environment or None, metric)
+
+
+def reads_only_test_inputs(rule: str | None) -> bool:
+    """Whether a metric's name, or a selection rule, looks at a test environment but not at its labels."""
+    split, _, metric = parse_metric(rule or "")
+    return rule == IMPORTANCE_WEIGHTED or (
+        split == "ood_test" and metric in METRICS and not METRICS[metric].needs_labels
+    )
+
+
+def reads_test_labels(rule: str | None) -> bool:
+    """What it chooses is then an oracle's result."""
+    return parse_metric(rule or "").split == "ood_test" and not reads_only_test_inputs(rule)
 
 
 def lookup(scores: Scores, name: str, metrics: Metrics = METRICS) -> float:

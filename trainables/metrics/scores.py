@@ -13,12 +13,15 @@ ECE_BINS = 10
 
 
 class Outcomes(NamedTuple):
-    """Each has shape (n,)."""
+    """Each has shape (n,), unless it says otherwise."""
 
     predicted: np.ndarray
     confidence: np.ndarray
     nll: np.ndarray
     brier: np.ndarray
+    entropy: np.ndarray
+    mean_probabilities: np.ndarray
+    """Shape (classes,)."""
 
 
 PER_EXAMPLE: dict[str, Callable[[Outcomes, np.ndarray], np.ndarray]] = {
@@ -39,7 +42,8 @@ def log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def outcomes_of(logits: np.ndarray, labels: np.ndarray) -> Outcomes:
-    outcomes = Outcomes(np.empty(len(labels), np.int64), *np.empty((3, len(labels))))
+    confidence, nll, brier, entropy = np.empty((4, len(labels)))
+    outcomes = Outcomes(np.empty(len(labels), np.int64), confidence, nll, brier, entropy, np.zeros(logits.shape[1]))
     for rows in row_blocks(logits):
         log_probabilities = log_softmax(logits[rows])
         probabilities = np.exp(log_probabilities)
@@ -47,6 +51,8 @@ def outcomes_of(logits: np.ndarray, labels: np.ndarray) -> Outcomes:
         outcomes.predicted[rows] = logits[rows].argmax(axis=1)
         outcomes.confidence[rows] = keeping_ties(probabilities.max(axis=1), logits, decimals=14)
         outcomes.nll[rows] = -log_probabilities[true]
+        outcomes.entropy[rows] = -np.einsum("ij,ij->i", probabilities, log_probabilities)
+        outcomes.mean_probabilities[:] += probabilities.sum(axis=0) / len(labels)
         probabilities[true] -= 1
         outcomes.brier[rows] = np.square(probabilities).sum(axis=1)
     return outcomes
@@ -73,6 +79,12 @@ def ece(confidence: np.ndarray, correct: np.ndarray, bins: int = ECE_BINS) -> fl
     return binned_error(confidence, correct, equal_width_bins(confidence, bins))
 
 
+def _information(outcomes: Outcomes) -> float:
+    """The entropy of the mean prediction, less the mean entropy. It is high for confident and diverse predictions."""
+    mean = outcomes.mean_probabilities[outcomes.mean_probabilities > 0]
+    return max(0.0, float(-mean @ np.log(mean) - outcomes.entropy.mean()))
+
+
 def score(logits: np.ndarray, labels: np.ndarray, with_auroc: bool = True) -> Values:
     """Every metric in METRICS that is defined, from logits of shape (n, classes) and class numbers of shape (n,)."""
     outcomes = outcomes_of(logits, labels)
@@ -90,5 +102,6 @@ def score(logits: np.ndarray, labels: np.ndarray, with_auroc: bool = True) -> Va
         "overconfidence": float(confidence.mean() - correct.mean()),
         "balanced_acc": float((right / members[present]).mean()),
         "f1": float((2 * right / (members[present] + predicted)).mean()),
+        "infomax": _information(outcomes),
     }
     return values | {"auroc": auroc(logits, labels)} if with_auroc and len(present) > 1 else values

@@ -30,6 +30,7 @@ from ...datasets.loading.splits import (
     scored_augmented,
     set_aside,
     split,
+    unlabelled_besides,
     with_inputs,
     without_labels,
     without_shared,
@@ -104,7 +105,7 @@ class Setup:
     refit_examples: dict[str, Examples]
     """By environment, the half of the validation data that `refit_head` gets. It is in none of the splits."""
     unlabelled: dict[str, Examples]
-    """By test environment, the inputs that `unlabelled_fraction` sets aside. They are in none of the splits."""
+    """By environment: what `unlabelled_fraction` sets aside, and the data that has no labels. It is in no split."""
     preprocessing: dict[str, Any] | None
     """What the dataset fitted on the training examples. The splits' inputs have it applied; those of `data` do not."""
     is_guarded: bool
@@ -134,11 +135,11 @@ class Setup:
 
     @cached_property
     def unlabelled_sampler(self) -> Sampler | None:
-        """For an algorithm that reads them: the inputs of all test environments, as one pool."""
+        """For an algorithm that reads them: as one pool, the inputs that are not scored, or else those that are."""
         if not reads_unlabelled(self.spec.algorithm):
             return None
         seen = self.unlabelled or {name: without_labels(each) for name, each in self.splits["ood_test"].items()}
-        size = self.spec.settings.batch_size
+        seen, size = {name: each.take(each.content_order) for name, each in seen.items()}, self.spec.settings.batch_size
         return Sampler(seen, None if size == "full" else size, "pooled", envs_per_step=1)
 
     def threads(self, cores: int) -> int:
@@ -186,6 +187,8 @@ def _divide(spec: Spec, data: Data) -> Splits:
         splits["ood_test"] = without_shared(data, splits["ood_test"])
     if (share := spec.settings.unlabelled_fraction) and spec.test_envs:
         splits["ood_test"], splits[_UNLABELLED] = set_aside(data, splits["ood_test"], share)
+    if data.unlabelled and (reads_unlabelled(spec.algorithm) or spec.settings.adapt):
+        splits[_UNLABELLED] = splits.get(_UNLABELLED, {}) | unlabelled_besides(data, splits.get("ood_test", {}))
     if (share := spec.settings.oracle_fraction) and spec.test_envs:
         splits["ood_test"], splits[ORACLE_SPLIT] = divide_tested(data, splits["ood_test"], share, spec.seed)
     if defines(spec.algorithm, "refit_head"):

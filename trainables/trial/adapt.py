@@ -99,7 +99,8 @@ class _AdaptedSplits:
 
     def _of_stream(self, split: str, names: list[str]) -> Logits:
         scored = [self.setup.splits[split][name] for name in names]
-        set_aside = [self.setup.unlabelled[name] for name in names] if self._is_inductive(split) else None
+        unscored = self.setup.unlabelled if split == "ood_test" else {}
+        set_aside = [unscored[name] for name in (*names, *self.setup.data.unlabelled) if name in unscored]
         inputs = self._method.stream(set_aside or scored, self._seed(split, *names), self._source)
         logits = self._method.logits(inputs, scored if set_aside else None)
         if split == "id_valid" and self._source.labels_were_read:
@@ -107,9 +108,6 @@ class _AdaptedSplits:
         if split == "ood_test" and inputs.kept is not None:
             self.kept_shares |= dict.fromkeys(names, inputs.kept / inputs.size)
         return dict(zip(names, logits, strict=True))
-
-    def _is_inductive(self, split: str) -> bool:
-        return split == "ood_test" and bool(self.setup.unlabelled)
 
     def _out_of_fold(self, name: str) -> np.ndarray:
         """A method that learns from `id_valid`'s labels is scored on each half of it after seeing only the other's."""
