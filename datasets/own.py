@@ -36,7 +36,7 @@ class OwnData(Dataset):
     """`identity` only names the cache entry. Run keys use the identity that `write` saves in IDENTITY_FILE."""
 
     find_copies: bool | None = None
-    """Keep copies of an example on one side of every split. Unset, it does so, but stops to ask if in doubt."""
+    """Keep duplicates of an example on one side of every split. Unset, it does so, but stops to ask if in doubt."""
 
     not_in_key: ClassVar[tuple[str, ...]] = ("find_copies",)
     """Options that only switch off a check, or that reach the key another way, as through `Copies.digest`."""
@@ -89,7 +89,7 @@ class Decoded:
             copies = count_copies(self.data, roles)
             if copies and self.dataset.find_copies is None and (doubt := doubt_about(copies, self.data, roles.train)):
                 raise InputError(
-                    f"{doubt}. If they are copies of one example, set `find_copies: true` in the dataset, and they "
+                    f"{doubt}. If they are duplicates of one example, set `find_copies: true` in the dataset, and they "
                     "stay on one side of every split. If they are different examples, set `find_copies: false`."
                 )
             if copies and self.dataset.find_copies is False:
@@ -226,7 +226,7 @@ def describe_data(label: str, decoded: Decoded) -> None:
     if data.first_copy is not None:
         repeats = np.flatnonzero(data.first_copy != np.arange(len(data.first_copy)))
         pairs = [f"{_id(data, row)} = {_id(data, data.first_copy[row])}" for row in repeats.tolist()]
-        log.info(listing(f"{label}: copies of other examples ({len(pairs):,})", pairs, limit=10))
+        log.info(listing(f"{label}: duplicates of other examples ({len(pairs):,})", pairs, limit=10))
 
 
 def _require_units_within_official_splits(label: str, data: Data) -> None:

@@ -92,7 +92,7 @@ class Stop(Options):
     below: float | None = None
     """Stop once the metric is strictly below this. Give either `above` or `below`."""
     every: int | None = Field(None, ge=1, le=MAX_STEPS)
-    """Steps between checks. By default `eval_every`."""
+    """Steps between evaluations. By default `eval_every`."""
     record_at: list[float] | None = Field(None, min_length=1, max_length=50)
     """Earlier thresholds. The run is scored in full when it first passes each, and goes on."""
 
@@ -164,13 +164,13 @@ class Average(Options):
     decay: float = Field(default=0.99, gt=0, lt=1)
     """For `ema`: the share of the mean that each step keeps. It remembers about 1 / (1 - decay) steps."""
     every: int | None = Field(default=None, ge=1, le=MAX_STEPS)
-    """For `swad`: steps between checks of the validation loss. By default `eval_every`."""
+    """For `swad`: steps between evaluations of the validation loss. By default `eval_every`."""
     n_converge: int = Field(default=3, ge=2, le=100)
-    """For `swad`: the window opens at the first check whose loss is the least of this many from there."""
+    """For `swad`: the window opens at the first evaluation whose loss is the least of this many from there."""
     n_tolerance: int = Field(default=6, ge=1, le=MAX_STEPS)
-    """For `swad`: the window closes, and training ends, once this many checks in a row are above the threshold."""
+    """For `swad`: the window closes, and training ends, once this many evaluations in a row exceed the threshold."""
     tolerance_ratio: float = Field(default=0.3, ge=1e-6, le=1e6)
-    """For `swad`: the threshold is the mean loss of the opening checks, times one plus this."""
+    """For `swad`: the threshold is the mean loss of the opening evaluations, times one plus this."""
     bn_batches: int = Field(default=50, ge=1, le=10**6)
     """Training batches on which live batch norm's statistics are measured, whenever the mean is scored."""
 
@@ -242,7 +242,7 @@ class Settings(Options):
     batch_size: Annotated[Annotated[int, Field(ge=1, le=MAX_BATCH)] | Literal["full"], ActsOn.GRADIENT] = 64
     """Examples from each training environment at each step, drawn with replacement. `full` takes all of them."""
     sampler: Annotated[SamplerName | None, ActsOn.GRADIENT] = None
-    """How batches are drawn. By default as in the algorithm's paper: see the page on groups and samplers."""
+    """How batches are drawn. By default `per_environment`, but `group_balanced` for GroupDRO on groups."""
     envs_per_step: Annotated[Annotated[int, Field(ge=1)] | Literal["all"] | None, ActsOn.GRADIENT] = None
     """Draw this many training environments at each step. By default all, or 8 if there are more than 64."""
     max_steps: Annotated[int, ActsOn.LENGTH] = Field(1000, ge=0, le=MAX_STEPS)
@@ -256,7 +256,7 @@ class Settings(Options):
     eval_whole: Annotated[bool, ActsOn.READOUT, Off(False)] = False
     """The curves score every split but `id_train` whole, so that a protocol's rules can choose any of their steps."""
     stop: Annotated[Stop | None, ActsOn.READOUT] = None
-    """Stop at the first check where a metric passes a threshold, and report that step. Not together with `best`."""
+    """Stop at the first evaluation where a metric passes a threshold, and report that step. Not with `best`."""
     best: Annotated[MetricName | None, ActsOn.READOUT] = None
     """Report the step, among every `eval_every`, at which this metric was best. Not together with `stop`."""
     average: Annotated[
@@ -319,7 +319,7 @@ class Settings(Options):
             raise ValueError("swad chooses its window by the validation loss, but valid_fraction is 0")
         elif self.max_steps <= (average.n_converge - 1) * self.check_every:
             raise ValueError(
-                f"swad needs {average.n_converge} checks to open its window, but checks every {self.check_every} "
+                f"swad needs {average.n_converge} evaluations to open its window, but has one every {self.check_every} "
                 f"of {self.max_steps} steps. Lower `average.every`"
             )
 

@@ -167,9 +167,9 @@ def _scored_at(rule: StepRule) -> str:
         return "are scored at their last step"
     every = " (every step)" if rule.every == 1 else f" (every {rule.every} steps)"
     if rule.kind == "best":
-        check = f"their best check{every} by {rule.metric}"
+        check = f"their best evaluation{every} by {rule.metric}"
     else:
-        check = f"the first check{every} with {rule.metric} {' '.join(map(str, rule.threshold or ()))}"
+        check = f"the first evaluation{every} with {rule.metric} {' '.join(map(str, rule.threshold or ()))}"
     after = "" if rule.after is None else f" among those after step {rule.after}"
     return f"are scored at {check}{after}, {_data_read(rule.metric)}"
 
@@ -470,7 +470,7 @@ WARNINGS: Templates = {
         + (
             "Every step that they logged counts, as in DomainBed."
             if imported
-            else "They have no last step for the oracle; for the other rules, their earlier checks count."
+            else "They have no last step for the oracle; for the other rules, their earlier steps count."
         )
     ),
     "fewer_draws": _by_column("These trials chose among fewer draws than they have", _seeds),

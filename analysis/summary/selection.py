@@ -125,7 +125,7 @@ def select(
         name, choose = asked and rule.name, _Trials(results, rule, settings, by_draw=not asked).choose
     elif asked == LEAVE_ONE_OUT:
         raise ResultsError(
-            f"{LEAVE_ONE_OUT} needs extra runs, and every check scored in full. "
+            f"{LEAVE_ONE_OUT} needs extra runs, and every evaluation in full. "
             f"Launch the sweep with `protocol: domainbed` and `select: {LEAVE_ONE_OUT}`."
         )
     else:

@@ -1,7 +1,7 @@
 """Errors in the user's input, and suggestions for what they meant."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 
 class InputError(Exception):
@@ -12,6 +12,10 @@ def listing(heading: str, items: list[str], limit: int = 20) -> str:
     """A heading, and under it at most `limit` indented items."""
     more = [f"and {len(items) - limit:,} more"] if len(items) > limit else []
     return "\n  ".join([f"{heading}:", *items[:limit], *more])
+
+
+def some_of(names: Sequence[str], limit: int = 12) -> str:
+    return ", ".join(names[:limit]) + f" and {len(names) - limit:,} more" * (len(names) > limit) or "none"
 
 
 def nearest(typed: str, valid: Iterable[str], abbreviated: bool = False) -> str | None:

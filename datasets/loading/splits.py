@@ -13,7 +13,7 @@ from ..inputs import Augmentation, Inputs
 from ..storage.index import OFFICIAL_SPLITS
 
 COPIES_ADVICE = (
-    " Copies count once, and copies of test examples are left out. "
+    " Duplicates count once, and those of test examples are left out. "
     "If equal inputs are different examples, set `find_copies: false` in the dataset."
 )
 UNITS_ADVICE = (

@@ -88,7 +88,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=VALUE",
         help="change the file (datasets.PACS.lr=1e-4), or a setting of every run (max_steps=100)",
     )
-    run.add_argument("--dry-run", action="store_true", help="list the runs and which are done")
+    run.add_argument("--dry-run", action="store_true", help="list the runs, and the disk space that they need")
     run.add_argument(
         "--changed-code",
         choices=get_args(ChangedCode),

@@ -174,7 +174,7 @@ class Header(Options):
         if select in RULES:
             return select if has_protocol else NEAREST_METRIC[select]
         if has_protocol and isinstance(select, str) and parse_metric(select).split not in ("id_valid", "ood_valid"):
-            raise ValueError(f"{unknown('rule', select, RULES)}, or a metric of id_valid or ood_valid")
+            raise ValueError(unknown("rule", select, RULES, ", or a metric of id_valid or ood_valid"))
         return validate(select)
 
     @field_validator("search")

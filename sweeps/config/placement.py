@@ -11,9 +11,9 @@ from ...trainables.store.records import KeepWeights
 
 class Resources(Options):
     cpu: float = Field(1, ge=0.01, le=4096)
-    """Cores for one trial."""
+    """Cores for one run."""
     gpu: float = Field(1, ge=0)
-    """A trial's share of one GPU. Where there is none, trials use the CPU."""
+    """A run's share of one GPU. Where there is none, runs use the CPU."""
 
     @field_validator("cpu")
     @classmethod
@@ -26,13 +26,13 @@ class Resources(Options):
     @classmethod
     def _one_card(cls, gpu: float) -> float:
         if gpu > 1 or 0 < gpu < 0.01:
-            raise ValueError("a trial takes 0 GPUs, or a share of one from 0.01 to 1")
+            raise ValueError("a run takes 0 GPUs, or a share of one from 0.01 to 1")
         return gpu
 
 
 class Placement(Options):
     resources: Resources = Resources(cpu=1, gpu=1)
-    """What each trial reserves."""
+    """What each run reserves."""
     checkpoint_seconds: float = Field(60, ge=0)
     """Seconds between checkpoints, and so the most that a kill can lose."""
     stall_seconds: float = Field(300, gt=0)

@@ -42,7 +42,7 @@ def resolve(base: type[Kind], name: Any, where: object, paths: Paths) -> type[Ki
         return BUILT_IN[base][name]
     file, _, class_name = name.rpartition(":")
     if not file.endswith(".py"):
-        raise config_error(name, unknown(what, name, BUILT_IN[base]) + ", or ./file.py:Class" + OTHERS.get(what, ""))
+        raise config_error(name, unknown(what, name, BUILT_IN[base], ", or ./file.py:Class" + OTHERS.get(what, "")))
     with user_errors(name):
         own = _own_classes(source_at(paths, file, name).load())
     if class_name not in own:

@@ -6,7 +6,7 @@ from typing import Any, TypeVar, get_args
 
 from pydantic import BaseModel, ValidationError
 
-from ...datasets.core.errors import InputError, nearest
+from ...datasets.core.errors import InputError, nearest, some_of
 from ...datasets.core.options import Paths
 from .yaml_input import LocatedStr, config_error, key_of, strip_locations
 
@@ -29,16 +29,16 @@ SYNONYMS = {
 }
 
 
-def unknown(what: str, name: str, valid: Iterable[str]) -> str:
+def unknown(what: str, name: str, valid: Iterable[str], others: str = "") -> str:
+    """`others` continues the list of valid names, which is shown only if none is near."""
     names = [str(name) for name in valid]
     meant = SYNONYMS[name] if SYNONYMS.get(name) in names else nearest(name, names, abbreviated=what != "key")
-    hint = f"; did you mean {meant!r}?" if meant else "."
+    hint = f"; did you mean {meant!r}?" if meant else f". Valid here: {some_of(names)}{others}"
     if "epoch" in name and "max_steps" in names:
-        hint = "; training is counted in steps, of batch_size examples from each environment."
+        hint = "; `max_steps` counts training in steps, of batch_size examples from each environment"
     if re.search(r"[:=：]", name) and what == "key":
-        hint = "; write `key: value`, with a colon and a space."
-    choices = ", ".join(names[:40]) + (", ..." if len(names) > 40 else "")
-    return f"unknown {what} {name[:100]!r}{hint} Valid here: {choices or 'none'}"
+        hint = "; write `key: value`, with a colon and a space"
+    return f"unknown {what} {name[:100]!r}{hint}"
 
 
 def require_known(block: dict[str, Any], valid: Iterable[str]) -> None:

@@ -45,12 +45,12 @@ def test_a_request_that_no_node_can_meet_is_refused_and_nodes_that_never_come_do
     address, environment = pretend_cluster
     arguments = ["run", sweep_file(tmp_path), "--address", address, "--set", "resources.cpu=64", "--wait", "3"]
     done = shiftsweep(*arguments, cwd=tmp_path, **environment)
-    assert (done.returncode, "no node can give one trial cpu 64" in done.stderr) == (2, True), done.stderr
+    assert (done.returncode, "no node can give one run cpu 64" in done.stderr) == (2, True), done.stderr
 
     promised = {"available_node_types": {"big": {"resources": {"CPU": 64, "GPU": 1}, "max_workers": 1}}}
     (tmp_path / "ray_bootstrap_config.yaml").write_text(yaml.safe_dump(promised))
     done = shiftsweep(*arguments, cwd=tmp_path, **environment | {"HOME": str(tmp_path)})
-    assert (done.returncode, "No node could take a trial for 3 s" in done.stderr) == (1, True), done.stderr
+    assert (done.returncode, "No node could take a run for 3 s" in done.stderr) == (1, True), done.stderr
 
 
 NEEDS_HALF = """

@@ -12,7 +12,7 @@ import torch
 from pydantic import ConfigDict, PydanticUserError, TypeAdapter, ValidationError
 from torch import nn
 
-from ...datasets.core.errors import nearest
+from ...datasets.core.errors import nearest, some_of
 
 SET_BY_US = {"self", "num_classes", "in_chans", "cfg", "device", "dtype"}
 BOOLEANS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
@@ -36,8 +36,8 @@ def checked_arguments(name: str, given: dict[str, Any], own_options: list[str]) 
         if key not in types:
             meant = nearest(key, [*own_options, *types])
             meant = "img_size" if key == "image_size" and "img_size" in types else meant
-            hint = f"; did you mean {meant!r}?" if meant else "."
-            raise ValueError(f"unknown key {key!r}{hint} Valid for {name}: {', '.join([*own_options, *types])}")
+            hint = f"; did you mean {meant!r}?" if meant else f". Valid for {name}: {some_of([*types, *own_options])}"
+            raise ValueError(f"unknown key {key!r}{hint}")
     arguments = {key: _from_text(value) for key, value in given.items() if value is not None}
     for key, value in arguments.items():
         if not _fits(value, types[key]):

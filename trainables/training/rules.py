@@ -139,7 +139,9 @@ class BestStep(StepRule):
     def choose(self, last: Snapshot) -> Snapshot:
         best, engine = self.state.best, self.evaluator.engine
         if best is None:
-            raise InputError(f"`best: {self.metric}` cannot choose a step, since that metric had no value at any check")
+            raise InputError(
+                f"`best: {self.metric}` cannot choose a step, since that metric had no value at any evaluation"
+            )
         self.state.milestones["last"] = last
         if best.step == last.step:
             return last

@@ -57,7 +57,7 @@ class Capacity:
                 {f"cpu {n.get('CPU', 0):g}, gpu {n.get('GPU', 0):g}" for n in self.present + self.obtainable}
             )
             raise InputError(
-                f"resources: no node can give one trial cpu {request.cpu:g}, gpu {gpu:g}. "
+                f"resources: no node can give one run cpu {request.cpu:g}, gpu {gpu:g}. "
                 f"The nodes have: {'; '.join(nodes)}"
             )
 

@@ -114,7 +114,7 @@ class TuneExecutor(Executor):
         log.info("Running on %s: %s%g CPUs, %g GPUs.", place, nodes, capacity.total("CPU"), capacity.total("GPU"))
         if wanted and not capacity.has_gpu():
             reason = find_gpus()[1] if self.local else ""
-            log.info("There is no GPU%s, so trials use the CPU. %s", " that torch can use" * bool(reason), reason)
+            log.info("There is no GPU%s, so runs use the CPU. %s", " that torch can use" * bool(reason), reason)
         elif wanted and not capacity.total("GPU"):
             log.info("Waiting for the autoscaler to add GPU nodes, for up to %d s (--wait).", self.wait)
 

@@ -72,11 +72,11 @@ class Supervisor(tune.Callback):
             self._last_busy_at, self._said_waiting = now, False
         elif now - self._last_busy_at > self.wait:
             log.error(
-                "No node could take a trial for %d s (--wait). The same command continues. %s", self.wait, WHY_ABSENT
+                "No node could take a run for %d s (--wait). The same command continues. %s", self.wait, WHY_ABSENT
             )
             self.gave_up = self.ended = True
         elif now - self._last_busy_at > SAY_WAITING_AFTER_SECONDS and not self._said_waiting:
-            log.info("Waiting for a node with room for a trial, for up to %d s (--wait).", self.wait)
+            log.info("Waiting for a node with room for a run, for up to %d s (--wait).", self.wait)
             self._said_waiting = True
 
 
