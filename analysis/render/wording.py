@@ -599,7 +599,7 @@ DETAILS: Templates = {
     "first_stage": lambda each: (
         "Steps include those of a first network, which is not scored: "
         f"{listed(f'{value_range(steps)} for {name}' for name, steps in each)}. "
-        "Checks and averaging count from the start of the second."
+        "Evaluations and averaging count from the start of the second."
     ),
     "refitted": lambda names: (
         f"The head is refitted on half of the validation data, and ID-Valid is the other half, for {listed(names)}."
