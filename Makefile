@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 DEV_INSTALLED := .venv/.dev-installed
 
-.PHONY: quickstart install test test-end-to-end test-cluster test-slurm gpu gpu-rehearsal gpu-wheels lint
+.PHONY: quickstart install test test-end-to-end test-cluster test-slurm gpu gpu-rehearsal gpu-wheels lint docs refill-docs
 
 quickstart: $(INSTALLED)
 	$(BIN)/python sweeps/run.py sweeps/quickstart.yaml
@@ -25,7 +25,7 @@ test-cluster: $(DEV_INSTALLED)
 test-slurm: $(DEV_INSTALLED)
 	$(BIN)/python -m pytest -m slurm tests/end_to_end/test_slurm.py
 
-# These install nothing, so that they also work on a machine with no network. See docs/gpus.md.
+# These install nothing, so that they also work on a machine with no network. See docs/performance.md.
 GPU_PYTHON := $(firstword $(wildcard $(BIN)/python) $(PYTHON))
 GPU_OPTIONS := $(if $(DOMAINBED),--domainbed "$(DOMAINBED)") $(if $(OUT),--out "$(OUT)")
 WHEELS := pydantic platformdirs
@@ -41,6 +41,14 @@ gpu-wheels:
 	rm -rf .wheels
 	$(GPU_PYTHON) -m pip download --quiet --dest .wheels --constraint constraints.txt --only-binary :all: \
 		--python-version $(WHEELS_PYTHON) --platform manylinux2014_x86_64 --platform manylinux_2_28_x86_64 $(WHEELS)
+
+docs: $(DEV_INSTALLED)
+	$(BIN)/mkdocs build --strict
+
+# The reference comes from the code, and the studies' tables from the records in docs/results.
+refill-docs: $(DEV_INSTALLED)
+	$(BIN)/shiftsweep schema > docs/sweep.schema.json
+	PYTHONPATH=tests $(BIN)/python -P -m published.manual
 
 # mypy follows the relative imports between the four folders only under the package's real name.
 lint: $(DEV_INSTALLED)

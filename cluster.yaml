@@ -5,7 +5,7 @@
 #   python sweeps/run.py sweeps/table1.yaml --cluster cluster.yaml
 #   ray down cluster.yaml        # deletes every disk, so let the command above fetch the results first
 #
-# Checked against Ray's and botocore's schemas, but never run on AWS. See docs/clusters.md.
+# Checked against Ray's and botocore's schemas, but never run on AWS. See docs/running.md.
 cluster_name: shiftsweep
 auth_mode: token
 max_workers: 4

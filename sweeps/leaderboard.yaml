@@ -1,5 +1,5 @@
 # Every algorithm that can train a head on frozen DINOv2-S features, under DomainBed's protocol with fewer draws, fewer
-# steps and more seeds. ARM needs pixels, and MIRO a pretrained network that trains. See docs/leaderboard.md.
+# steps and more seeds. ARM needs pixels, and MIRO a pretrained network that trains. See docs/studies/leaderboard.md.
 name: leaderboard
 protocol: domainbed
 seeds: [0, 1, 2, 3, 4]

@@ -7,7 +7,7 @@ from .context import CORES, LOG, ON_GPU
 try:
     import shiftsweep.sweeps.launch  # noqa: F401
 except ModuleNotFoundError as error:
-    sys.exit(f"{error}. Install it, or put its wheel in .wheels: see `make gpu-wheels` in docs/gpus.md.")
+    sys.exit(f"{error}. Install it, or put its wheel in .wheels: see `make gpu-wheels` in docs/performance.md.")
 
 import torch
 

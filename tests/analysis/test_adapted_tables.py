@@ -19,7 +19,7 @@ def exported(results, *arguments):
 
 @pytest.mark.parametrize(
     ("fraction", "seen", "words"),
-    [(0, SeenInputs.SCORED, "the scored test inputs"), (0.5, SeenInputs.SET_ASIDE, "set aside and not scored")],
+    [(0, SeenInputs.SCORED, "the scored test inputs"), (0.5, SeenInputs.SET_ASIDE, "that are not scored")],
 )
 def test_the_mark_says_which_inputs_were_seen(tmp_path, fraction, seen, words):
     text = arrays_sweep(tmp_path, *blobs()) + T3A
@@ -42,10 +42,11 @@ def test_the_mark_says_which_inputs_were_seen(tmp_path, fraction, seen, words):
 def test_an_adapted_row_does_not_show_the_plain_row_s_training_scores_as_its_own(tmp_path):
     text = arrays_sweep(tmp_path, *blobs()).replace("[c]", "each") + "  T3A: {use: ERM, adapt: t3a}\n"
     results, _ = train(tmp_path, text)
-    cells = exported(results, "--temperature")["cells"]
+    cells = exported(results, "--temperature", "--row", "acc")["cells"]
     empty = {(cell["algorithm"], cell["split"]) for cell in cells if cell["mean"] is None}
     assert empty == {("T3A", "id_train"), ("T3A + temperature", "id_train")}
-    assert "adapted_id_train" in {each.code for each in notes_of(results)} and "[0/1]" not in table(results)
+    assert "adapted_id_train" in {each.code for each in notes_of(results, rows=["acc"])}
+    assert "[0/1]" not in table(results, "--row", "acc")
 
 
 @pytest.mark.parametrize("split", ["id_valid", "ood_test"])

@@ -82,7 +82,7 @@ def test_no_test_label_reaches_an_estimate(tmp_path):
 
 def test_what_is_lacking_is_named(tmp_path):
     text = flat(table(results := imported(tmp_path, seeds=[0], only_test=["Trees"]), "--estimates"))
-    assert "No DoC or ATC for Trees, since there is no ID-Valid" in text and "(1 of 2)" in text
+    assert "No DoC, ATC or IWV for Trees, since there is no ID-Valid" in text and "(1 of 2)" in text
     assert "No agreement for Mine, since there is only one seed" in text
     for file in results.root.glob("runs/*/predictions.npz"):
         file.unlink()

@@ -11,6 +11,7 @@ from scipy.special import softmax
 from support import arrays_sweep, blobs, train
 
 from shiftsweep.analysis.stats.estimates import estimate_accuracy
+from shiftsweep.analysis.stats.importance import importance_weights
 from shiftsweep.trainables import load_model
 
 
@@ -28,6 +29,8 @@ def by_formula(source, labels, target, others):
         "confidence": new.mean(),
         "doc": min(1, max(0, 1 - errors / len(labels) - (old.mean() - new.mean()))),
         "atc": (new >= threshold).mean(),
+        # The weights have tests of their own, against known densities.
+        "iwv": np.average(source.argmax(axis=1) == labels, weights=importance_weights(source, target)[0]),
         "agreement": np.mean([row.argmax() == other[n] for other in others for n, row in enumerate(target)]),
     }
 
@@ -86,4 +89,4 @@ def test_the_command_says_what_it_lacks(tmp_path):
     np.save(tmp_path / "new.npy", blobs(9)[0])
     done = CommandLine(tmp_path)("estimate", "tiny/ERM", "new.npy")
     assert [line.split()[0] for line in done.out.splitlines()] == ["Estimated", "Confidence"]
-    assert all(words in done.messages for words in ("No DoC or ATC", "No agreement", "so few examples"))
+    assert all(words in done.messages for words in ("No DoC, ATC or IWV", "No agreement", "so few examples"))

@@ -167,7 +167,7 @@ def test_test_classes_that_never_train_are_counted_and_refused_if_all_are(tmp_pa
     ["model={use: resnet18, freeze: true}", "epochs=10", "l1=0.1", "min_steps=5", "model=resnet34", "dropout=0.1"],
 )
 def test_another_word_is_never_offered_as_a_near_miss(tmp_path, override):
-    with pytest.raises(InputError, match="Valid here") as refusal:
+    with pytest.raises(InputError, match="unknown") as refusal:
         plan(tmp_path, TINY, override)
     assert "did you mean" not in str(refusal.value)
 

@@ -78,7 +78,7 @@ def test_copies_of_test_examples_do_not_train_and_weights_that_saw_them_are_not_
     assert (record["scores"]["ood_test"]["c"]["n"], "trained_as" in record) == (100, False)
     assert "10 duplicates of test examples were left out of training" in flat(table(results, "--notes"))
     inputs[200:] = inputs[:100]
-    with pytest.raises(InputError, match=r"copies of test examples are left out.*find_copies: false"):
+    with pytest.raises(InputError, match=r"test examples are left out.*find_copies: false"):
         jobs_of(tmp_path, arrays_sweep(tmp_path, inputs, labels, environments), "datasets.Mine.find_copies=true")
 
 

@@ -1,7 +1,7 @@
 """The manual's pages, their fenced blocks and their generated tables.
 
-A generated table stands between `<!-- shiftsweep table ARGUMENTS -->` and `<!-- end -->`.
-To refill the tables: PYTHONPATH=tests python -m published.manual
+A generated part stands between `<!-- shiftsweep table ARGUMENTS -->` or `<!-- reference NAME -->`, and `<!-- end -->`.
+`make refill-docs` writes them all.
 """
 
 import re
@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from markdown_it import MarkdownIt
+from published import generated_reference
 from support import REPOSITORY
 from table_support import table
 
@@ -17,9 +18,10 @@ from shiftsweep.trainables.store.results import Results
 
 DOCS = REPOSITORY / "docs"
 README = REPOSITORY / "README.md"
-PAGES = [README, REPOSITORY / "CHANGELOG.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("studies/*.md"))]
+PAGES = [README, REPOSITORY / "CHANGELOG.md", *sorted(DOCS.glob("*.md")), *sorted(DOCS.glob("*/*.md"))]
 RESULTS = Results(DOCS / "results")
 GENERATED = re.compile(r"(?P<opening><!-- shiftsweep table (?P<arguments>[^\n]*) -->\n).*?<!-- end -->", re.S)
+REFERENCE = re.compile(r"(?P<opening><!-- reference (?P<arguments>[^\n]*) -->\n).*?<!-- end -->", re.S)
 
 
 @dataclass(frozen=True)
@@ -50,13 +52,17 @@ def blocks(*languages, pages=PAGES):
 
 
 def refilled(text):
-    """A page's text, with every generated table as the records in docs/results give it."""
+    """A page's text, with every generated table as the records in docs/results or the code give it."""
 
     def refill(match):
         printed = table(RESULTS, *shlex.split(match["arguments"]), "--format", "markdown")
-        return f"{match['opening']}{printed}\n<!-- end -->"
+        return f"{match['opening']}\n{printed}\n\n<!-- end -->"
 
-    return GENERATED.sub(refill, text)
+    def describe(match):
+        name, *arguments = match["arguments"].split()
+        return f"{match['opening']}\n{getattr(generated_reference, name)(*arguments)}\n\n<!-- end -->"
+
+    return REFERENCE.sub(describe, GENERATED.sub(refill, text))
 
 
 if __name__ == "__main__":

@@ -1,6 +1,5 @@
 """The manual and the preset `algorithms` cover the registry, and the example of an open step trains."""
 
-import json
 import re
 import shutil
 
@@ -11,59 +10,29 @@ from reference import setup_of
 from support import REPOSITORY, TINY, plan, train
 
 from shiftsweep.sweeps.config.sweep_file import find
-from shiftsweep.trainables.algorithms import ALGORITHMS, Algorithm, Penalized
+from shiftsweep.trainables.algorithms import ALGORITHMS, Algorithm
 from shiftsweep.trainables.backend.engine import running
-from shiftsweep.trainables.settings import Settings
 from shiftsweep.trainables.training.trainer import RunTrainer
 
 EXAMPLE = REPOSITORY / "examples" / "own-study"
-PAGE = (DOCS / "algorithms.md").read_text("utf-8")
-SECTIONS = dict(re.findall(r"^#+ (.*)\n((?:(?!#+ ).*\n)*)", PAGE, re.M))
-SHARED = SECTIONS["Options of every algorithm with a penalty"]
-
-
-def rows_of(text):
-    """The other cells of each table row that starts with a name in code."""
-    rows = re.findall(r"^\| `(\w+)` \|(.*)\|$", text, re.M)
-    return {name: [cell.strip() for cell in cells.split("|")] for name, cells in rows}
-
-
-def as_value(text):
-    if text.startswith("`"):
-        return text.strip("`")
-    return json.loads({"Unset": "null", "1/3": str(1 / 3)}.get(text, text))
 
 
 @pytest.mark.parametrize("name", ALGORITHMS)
-def test_the_page_gives_an_algorithm_with_its_options_defaults_and_search_space(name):
-    kind = ALGORITHMS[name]
-    assert f"| [`{name}`](#{name.lower()}) |" in PAGE
-    rows = rows_of(SECTIONS[name])
-    assert rows.keys() <= kind.model_fields.keys()
-    # A section may leave out what it has in common with the class that it extends.
-    parent = next((other for other, base in ALGORITHMS.items() if base is kind.__base__), None)
-    rows = (rows_of(SECTIONS[parent]) if parent else {}) | rows
-    assert (name in re.findall(r"[\w-]+", SHARED.partition("have these options")[0])) == issubclass(kind, Penalized)
-    if issubclass(kind, Penalized):
-        rows = {option: [default, ""] for option, (default, _) in rows_of(SHARED).items()} | rows
-    shown = {option: as_value(cells[0]) for option, cells in rows.items()}
-    defaults = {option: field.default for option, field in kind.model_fields.items()}
-    assert shown == defaults | ({"rescale": bool(defaults["rescale"])} if "rescale" in defaults else {})
-    spaces = {option: cells[1].split(" ", 1) for option, cells in rows.items() if cells[1]}
-    assert {option: {word: json.loads(values)} for option, (word, values) in spaces.items()} == kind.search_space
+def test_the_manual_describes_each_algorithm(name):
+    guide, described = ((folder / "algorithms.md").read_text("utf-8") for folder in (DOCS, DOCS / "reference"))
+    assert re.search(rf"\b{name}\b", guide)
+    assert f"| [`{name}`](#{name.lower()}) |" in described
+    assert f"<!-- reference algorithm {name} -->" in described or not ALGORITHMS[name].model_fields
 
 
 def test_the_readme_counts_the_algorithms_rightly():
-    readme = README.read_text("utf-8")
-    assert f"[{len(ALGORITHMS)} algorithms]" in readme
-    assert f"with {len(ALGORITHMS) - 14} others" in readme
+    assert f"[{len(ALGORITHMS)} algorithms]" in README.read_text("utf-8")
 
 
-def test_the_manual_names_every_hook_and_run_setting():
+def test_the_manual_names_every_hook():
     hooks = [name for name in vars(Algorithm) if not name.startswith(("_", "model_"))]
-    pages = {page: (DOCS / page).read_text("utf-8") for page in ("training-step.md", "sweep-file.md")}
-    assert [name for name in hooks if f"`{name}" not in pages["training-step.md"]] == []
-    assert [name for name in Settings.model_fields if f"| `{name}` |" not in pages["sweep-file.md"]] == []
+    page = (DOCS / "extending.md").read_text("utf-8")
+    assert [name for name in hooks if f"`{name}" not in page] == []
 
 
 def test_the_manual_s_method_of_two_stages_trains_in_its_second(tmp_path):

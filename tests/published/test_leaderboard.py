@@ -19,7 +19,7 @@ from shiftsweep.trainables.algorithms import ALGORITHMS
 from shiftsweep.trainables.algorithms.base import reads_unlabelled
 
 SUMMARY = json.loads((DOCS / "leaderboard" / "summary.json").read_bytes())
-PAGE = (DOCS / "leaderboard.md").read_text("utf-8")
+PAGE = (DOCS / "studies" / "leaderboard.md").read_text("utf-8")
 CELLS = {(cell["dataset"], cell["held_out"], cell["algorithm"], cell["metric"]): cell for cell in SUMMARY["cells"]}
 COLUMNS = [("PACS", "Average"), ("OfficeCaltech10", "Average"), ("Average of 2", None)]
 

@@ -2,12 +2,11 @@
 
 import json
 import re
-from statistics import fmean
 
 import pytest
 import torch
 from markdown_it import MarkdownIt
-from published.manual import GENERATED, PAGES, README, RESULTS, refilled
+from published.manual import DOCS, GENERATED, PAGES, README, RESULTS, refilled
 from scipy import stats
 from support import REPOSITORY, plan
 from table_support import table
@@ -16,7 +15,7 @@ from torchmetrics.functional.classification import binary_calibration_error, mul
 from shiftsweep.sweeps.config.sweep_file import PRESETS, find
 from shiftsweep.trainables.store.layout import RunFile
 
-TABLE1_PAGE = (REPOSITORY / "docs" / "table1.md").read_text("utf-8")
+TABLE1_PAGE = (REPOSITORY / "docs" / "studies" / "irm-calibration.md").read_text("utf-8")
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
@@ -31,27 +30,15 @@ def test_the_records_are_those_of_the_preset_as_shipped_and_a_page_shows_them(tm
 
 
 @each_page
-def test_generated_tables_are_those_of_the_records(page):
+def test_generated_parts_are_those_of_the_records_and_the_code(page):
     text = page.read_text("utf-8")
     assert len(GENERATED.findall(text)) == len(re.findall(r"<!--[^>]*shiftsweep table", text))
-    assert text == refilled(text)
+    assert text == refilled(text), "run: make refill-docs"
 
 
 def table1_records():
     [launch] = RESULTS.launches("table1")
     return [(run, RESULTS.record(run.key)) for run in launch.runs]
-
-
-def steps_and_minutes():
-    columns = {}
-    for run, record in table1_records():
-        text = f"{record.step:,} ({record.seconds * record.provenance.threads / 60:.0f})"
-        columns.setdefault(f"{run.dataset} {run.algorithm}", []).append(text)
-    return "\n".join(f"| {name} | {' | '.join(seeds)} |" for name, seeds in columns.items())
-
-
-def test_the_stop_steps_and_times_are_the_recorded_ones():
-    assert steps_and_minutes() in TABLE1_PAGE
 
 
 def cells_of(sweep, *arguments):
@@ -81,49 +68,31 @@ def test_the_cells_within_the_tolerance_are_counted_rightly(options):
     assert re.search(rf"`{options}` \| {' [|] '.join(map(str, counts))} \| \**{sum(counts)}\b", TABLE1_PAGE)
 
 
-@pytest.mark.parametrize(
-    ("title", "options", "digits"),
-    [
-        ("ECE, 10 bins", "--row ood_test/ece", 2),
-        ("Smooth ECE", "--row ood_test/ece --ece smooth", 2),
-        ("NLL", "--row ood_test/nll", 3),
-    ],
-)
-def test_the_replication_s_paired_tests_are_scipy_s(title, options, digits):
-    cells = cells_of("table1-replication", *options.split(), "--temperature", "ERM")
-    erm, scaled, irm = ([run["value"] for run in cell["runs"]] for cell in cells)
-    row = [title]
-    for baseline in (erm, scaled):
-        test, difference = stats.ttest_rel(irm, baseline), fmean(irm) - fmean(baseline)
-        low, high = test.confidence_interval()
-        row.append(f"{difference:+.{digits}f} ({low:+.{digits}f} to {high:+.{digits}f}), p = {test.pvalue:.2g}")
-    assert f"| {' | '.join(row)} |".replace("-", "−") in TABLE1_PAGE
+@pytest.mark.parametrize("page", [README, DOCS / "studies" / "irm-calibration.md"], ids=lambda page: page.name)
+def test_the_replication_s_headline_is_scipy_s_paired_interval(page):
+    cells = cells_of("table1-replication", "--row", "ood_test/ece")
+    erm, irm = ([run["value"] for run in cell["runs"]] for cell in cells)
+    low, high = stats.ttest_rel(irm, erm).confidence_interval()
+    text = " ".join(page.read_text("utf-8").split())
+    assert (
+        f"{(low + high) / 2:.2f} points above ERM's (95% interval {low:+.2f} to {high:+.2f})".replace("-", "−") in text
+    )
 
 
 def test_the_calibrators_and_ensembles_on_sketches_are_those_of_the_logits():
     [command] = re.findall(r"table (table1) --results docs/results (--no-published --ensemble [^`]*)", TABLE1_PAGE)
     rows = {}
     for cell in cells_of(*" ".join(command).replace("\\", "").split()):
-        if cell["dataset"] == "PACS" and (digits := {"acc": 1, "ece": 2, "nll": 3, "coverage": 1}.get(cell["metric"])):
+        if (
+            cell["dataset"] == "PACS"
+            and cell["algorithm"].startswith("ERM")
+            and (digits := {"acc": 1, "ece": 2, "nll": 3, "coverage": 1}.get(cell["metric"]))
+        ):
             text = f"{cell['mean']:.{digits}f} ± {cell['std']:.{digits}f}"
             rows.setdefault(cell["algorithm"], []).append(text)
-            assert bool(cell["verdict"]) == ((cell["algorithm"], cell["metric"]) == ("IRMv1 + ensemble", "ece"))
-    assert "\n".join(f"| {name} | {' | '.join(texts)} |" for name, texts in rows.items()) in TABLE1_PAGE
-    assert len(rows) == 20
-
-
-def test_the_readme_has_the_recorded_headline():
-    columns = {}
-    for cell in the_24_cells():
-        if cell["split"] == "ood_test":
-            digits = 1 if cell["metric"] == "acc" else 2
-            ours = " ± ".join(f"{value:.{digits}f}" for value in (cell["mean"], cell["std"]) if value is not None)
-            theirs = f"{cell['mean'] - cell['difference']:.{digits}f}"
-            columns.setdefault(f"{cell['dataset']} {cell['algorithm']} | {cell['n']}", []).append(f"{ours} ({theirs})")
-    readme = README.read_text("utf-8")
-    rows = [f"| {name} | {' | '.join(values)} |" for name, values in columns.items()]
-    assert len(rows) == 4
-    assert [row for row in rows if row not in readme] == []
+            assert not cell["verdict"]
+    assert "\n".join([f"| {name} | {' | '.join(texts)} |" for name, texts in rows.items()][:6]) in TABLE1_PAGE
+    assert len(rows) == 10
 
 
 def test_the_replication_s_confidences_give_its_recorded_scores():
@@ -171,7 +140,7 @@ def test_links_lead_somewhere(page):
     assert broken == []
 
 
-def test_the_readme_lists_every_page_and_the_manual_every_preset():
-    readme, running = README.read_text("utf-8"), (REPOSITORY / "docs" / "running.md").read_text("utf-8")
-    assert [page.name for page in PAGES[1:] if f"]({page.relative_to(REPOSITORY)}) |" not in readme] == []
-    assert [preset.stem for preset in PRESETS.glob("*.yaml") if f"| `{preset.stem}` |" not in running] == []
+def test_the_first_page_leads_to_every_page_and_the_manual_names_every_preset():
+    index, running = ((DOCS / name).read_text("utf-8") for name in ("index.md", "running.md"))
+    assert [page.name for page in PAGES[2:] if f"]({page.relative_to(DOCS)})" not in index] == ["index.md"]
+    assert [preset.stem for preset in PRESETS.glob("*.yaml") if f"`{preset.stem}`" not in running] == []

@@ -187,7 +187,7 @@ def test_a_name_and_its_block_are_one_run(tmp_path):
         ("adapt: tent, model: mlp", "Tent cannot adapt this run: it trains the scales and shifts"),
         ("adapt: {use: bn, batch_size: 1}", "at least two inputs"),
         ("adapt: own.py:Stops", "stopped before the last batch"),
-        ("adapt: own.py:Centred, unlabelled_fraction: 0.5", "changes only its outputs"),
+        ("adapt: own.py:Centred, unlabelled_fraction: 0.5", "must change the network"),
         ("adapt: own.py:ReadsBatch, unlabelled_fraction: 0.5", "must score each input by itself"),
         ("unlabelled_fraction: 0.001", "too few to split with unlabelled_fraction"),
     ],

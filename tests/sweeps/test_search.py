@@ -1,7 +1,7 @@
 """Adaptive searches, in this process. tests/end_to_end has them through Ray."""
 
 import pytest
-from support import TINY, flat, own_algorithm, sweep_file, sweep_plan_of
+from support import TINY, own_algorithm, sweep_file, sweep_plan_of
 from table_support import cell
 
 from shiftsweep.sweeps.config.launch_options import LaunchOptions
@@ -75,7 +75,7 @@ def test_searches_share_the_slots_and_propose_only_when_one_is_free(tmp_path):
     assert [type(job.spec.algorithm).__name__ for job in iter(queue.next_job, None)] == ["IRMv1"]
 
 
-def test_a_failing_trial_is_tried_once_a_launch_and_a_repeated_point_trains_once(tmp_path, capsys):
+def test_a_failing_trial_is_tried_once_a_launch_and_a_repeated_point_trains_once(tmp_path):
     log = tmp_path / "starts"
     body = f"""
         x: float = 0
@@ -90,7 +90,7 @@ def test_a_failing_trial_is_tried_once_a_launch_and_a_repeated_point_trains_once
     for starts in (["1.0", "1.0", "2.0"], ["1.0", "1.0", "2.0", "2.0"]):
         status, sweep_plan = searched(tmp_path, text, "search={searcher: random, scheduler: null}", "num_samples=6")
         assert (status, sorted(log.read_text().split()), len(sweep_plan.searches[0].trials)) == (1, starts, 6)
-        assert "Own (x=1)" in flat(capsys.readouterr().out)
+        assert cell(sweep_plan.results, "Own", "ood_test/acc")["setting"] == {"x": "1"}
 
 
 def test_a_search_in_which_every_trial_diverges_has_no_winner(tmp_path, caplog):

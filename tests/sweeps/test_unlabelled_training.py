@@ -164,7 +164,7 @@ def sites(folder, **options):
     return {"Sites": {"use": "Table", "path": "sites.csv", "test_envs": "each", **options}}
 
 
-@pytest.mark.parametrize(("fraction", "words"), [(0, "the scored test inputs"), (0.5, "set aside and not scored")])
+@pytest.mark.parametrize(("fraction", "words"), [(0, "the scored test inputs"), (0.5, "that are not scored")])
 def test_the_table_marks_them_and_says_which_inputs_they_saw(tmp_path, fraction, words):
     algorithms = {"CORAL": {}, "Target": {"use": "CORAL", "unlabelled": True}, "MCC": {}}
     run(tmp_path, sites(tmp_path, unlabelled_fraction=fraction), algorithms)

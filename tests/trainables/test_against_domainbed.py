@@ -104,7 +104,7 @@ def selfreg_draws(random, batches):
     return {"numpy.random.beta": [share], "torch.randperm": within}
 
 
-# Adjustments: one for each difference under "Where we differ" in docs/algorithms.md that changes an update, and
+# Adjustments: one for each difference under "Where we differ" in the manual that changes an update, and
 # `one_pass`. Each is called once, before DomainBed trains.
 
 

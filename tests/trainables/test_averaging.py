@@ -285,7 +285,7 @@ def test_only_options_that_apply_are_in_the_key(tmp_path):
         (["average={use: ema, start_step: 20}"], "nothing would be averaged"),
         (["average={use: sma, decay: 0.9}"], "sma has no `decay`"),
         (["average={decay: 0.9}"], "`use` is required"),
-        (["average=swad"], "needs 3 checks"),
+        (["average=swad"], "needs 3 evaluations"),
         (["average=swad", "valid_fraction=0"], "valid_fraction is 0"),
         (["average=swad", "best=id_valid/acc"], "set `best` to null"),
         (["average=swad", "stop={above: 0.5}"], "set `stop` to null"),

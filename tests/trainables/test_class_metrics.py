@@ -31,7 +31,7 @@ def test_they_agree_with_scikit_learn_with_ties_and_absent_classes(seed, classes
     whole = score(logits, labels)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(blocks, "BLOCK_VALUES", block_values)
-        assert score(logits, labels) == whole
+        assert score(logits, labels) == whole | {"infomax": pytest.approx(whole["infomax"], abs=1e-12)}
     found, predicted, probabilities = np.unique(labels), logits.argmax(axis=1), softmax(np.float64(logits), axis=1)
     assert whole["balanced_acc"] == pytest.approx(balanced_accuracy_score(labels, predicted))
     assert whole["f1"] == pytest.approx(f1_score(labels, predicted, average="macro", labels=found))

@@ -218,7 +218,7 @@ class SoupContents(Stored):
 
 
 class Record(RunMetadata):
-    """A finished run. docs/results.md describes each field."""
+    """A finished run. docs/reference/file-format.md describes each field."""
 
     outcome: Outcome
     step: int
