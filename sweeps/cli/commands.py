@@ -128,7 +128,7 @@ def _parser() -> argparse.ArgumentParser:
     status = subcommands.add_parser("status", help="show each run's state, step and error")
     status.set_defaults(command=_status)
     table_commands.add_sweep_options(status)
-    status.add_argument("--format", choices=["text", "json"], default="text")
+    status.add_argument("--format", choices=["text", "json"], default="text", help="default text")
 
     add_list_options(subcommands.add_parser("list", help="show the sweeps and launches, with their disk use"))
     add_clean_options(subcommands.add_parser("clean", help="free the space of weights, superseded runs and the cache"))

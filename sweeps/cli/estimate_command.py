@@ -27,7 +27,7 @@ def add_estimate_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_estimate)
     add_model_options(parser)
     add_input_options(parser)
-    parser.add_argument("--format", choices=["text", "json"], default="text")
+    parser.add_argument("--format", choices=["text", "json"], default="text", help="default text")
 
 
 def _estimate(options: argparse.Namespace) -> int:

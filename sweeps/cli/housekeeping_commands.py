@@ -19,7 +19,7 @@ def add_list_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_list)
     parser.add_argument("sweep_name", nargs="?", metavar="SWEEP_NAME", help="default: every sweep")
     add_results_option(parser)
-    parser.add_argument("--format", choices=["text", "json"], default="text")
+    parser.add_argument("--format", choices=["text", "json"], default="text", help="default text")
 
 
 def add_clean_options(parser: argparse.ArgumentParser) -> None:

@@ -150,7 +150,7 @@ def _add_view_options(parser: argparse.ArgumentParser) -> None:
 def add_table_options(parser: argparse.ArgumentParser) -> None:
     parser.set_defaults(command=_table)
     _add_view_options(parser)
-    parser.add_argument("--format", choices=FORMATS, default="text")
+    parser.add_argument("--format", choices=FORMATS, default="text", help="default text")
     parser.add_argument("--label", type=latex_label, help="of the LaTeX table (default tab:SWEEP_NAME)")
     parser.add_argument(
         "--notes",

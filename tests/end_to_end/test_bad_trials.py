@@ -2,6 +2,7 @@
 
 import pytest
 from support import COMMAND, TINY, bits, flat, launch, own_algorithm, sweep_file, train
+from table_support import cell
 
 from shiftsweep.trainables.store.results import Results
 
@@ -104,5 +105,5 @@ def test_a_search_with_a_point_that_always_fails_has_a_winner_among_the_rest(tmp
     sweep_file(tmp_path, text + "search: {searcher: random, scheduler: null}\nnum_samples: 6\n")
     done = launch(tmp_path)
     assert done.returncode == 1, done.stderr
-    assert "Own (x=1)" in flat(done.stdout)
+    assert cell(Results(tmp_path / "results"), "Own", "ood_test/acc")["setting"] == {"x": "1"}
     assert "1 trial of its search failed, and the best of the rest won" in flat(done.stdout)

@@ -55,7 +55,8 @@ def option_rows(kind, prefix=""):
         values = [value for part in parts if get_origin(part) is Literal for value in get_args(part)]
         meaning = sentence(field.description)
         if any(f"`{value}`" not in meaning for value in values):
-            meaning += f" It takes {', '.join(f'`{value}`' for value in dict.fromkeys(values))}."
+            *others, last = (f"`{value}`" for value in dict.fromkeys(values))
+            meaning += f" It may be {', '.join(others)}{' or ' * bool(others)}{last}."
         is_plain = field.default not in (None, (), [], "") and not isinstance(field.default, Options)
         default = "Required" if field.is_required() and name != "name" else ""
         yield [

@@ -90,9 +90,9 @@ def test_a_test_environment_can_be_scored_among_its_own_classes(tmp_path):
 def test_a_zero_shot_model_adapts_at_test_time_among_the_present_classes(tmp_path):
     clip_study(tmp_path, absent=["dog"])
     sweep = ZERO_SHOT + "  Tent: {use: ERM, max_steps: 0, adapt: {use: tent, lr: 0.01, batch_size: 4}}\n"
-    results, records = train(tmp_path, sweep, "test_classes=present")
-    plain, adapted = (softmax(saved(results, record), axis=1) for record in records[:2])
-    assert "adapt" in records[1]["spec"]["settings"]
+    results, [first, *_, last] = train(tmp_path, sweep, "test_classes=present")
+    plain, adapted = (softmax(saved(results, record), axis=1) for record in (first, last))
+    assert "adapt" in last["spec"]["settings"]
     assert np.abs(adapted - plain).max() > 1e-3 and not adapted[:, 1].any()
 
 
