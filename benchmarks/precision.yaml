@@ -2,7 +2,7 @@
 # These sizes suit a CPU. On a card, add for example:
 #   datasets.PACS.model=resnet50 datasets.PACS.image_size=224 datasets.PACS.batch_size=32 datasets.PACS.max_steps=1500
 name: precision
-seeds: [0, 1, 2, 3]
+seeds: [0, 1, 2]
 select: null
 defaults:
   precision: {grid_search: [float32, auto]}
