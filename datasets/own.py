@@ -17,7 +17,7 @@ import numpy as np
 from pydantic import field_validator
 
 from .base import Data, DataChanged, Dataset
-from .core.errors import InputError, listing, nearest
+from .core.errors import InputError, listing, nearest, some_of
 from .core.names import plain_name
 from .core.options import Texts, digest
 from .loading.copies import COPIES_FILE, Copies, count_copies, doubt_about, with_contents
@@ -145,6 +145,7 @@ class Division(NamedTuple):
     def without(self, unlabelled: Sequence[str]) -> "Division":
         for name in set(unlabelled) - set(self.environments):
             hint = f"; did you mean {meant!r}?" if (meant := nearest(name, self.environments)) else ""
+            hint = hint or f". It has {some_of(self.environments)}. Put the new examples among its files"
             raise InputError(f"`unlabelled_envs` names {name!r}, but the data has no such environment{hint}")
         if len(unlabelled) == len(self.environments):
             raise InputError("every environment is in `unlabelled_envs`, so nothing could train")

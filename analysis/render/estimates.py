@@ -33,7 +33,12 @@ def estimate_grid(estimates: Estimates, by_environment: bool) -> Grid:
     ]
     place = f"{estimates.found[0].column.data_title}, " * has_one_data
     headings = [Heading("", name) for name in ["True", *TITLES.values()]]
-    return Grid(headings, rows, "OOD-Test Acc", title=f"{place}OOD-Test Acc (%) and its estimates without labels")
+    return Grid(
+        headings,
+        rows,
+        "OOD-Test Acc",
+        title=f"{place}OOD-Test Acc (%) and its estimates without labels (mean absolute error)",
+    )
 
 
 def _true_entry(found: Sequence[Estimated]) -> Entry:

@@ -24,7 +24,9 @@ def rule_grid(choices: Sequence[RuleChoices], by_environment: bool) -> Grid:
     rows = [(title, [_entry(found, rule) for rule in rules]) for title, found in lines.items()]
     if len(rows) > 1:
         rows.append(("Mean loss", [_mean_loss(list(lines.values()), rule) for rule in rules]))
-    title = f"{places[0]}, " * has_one_place + "OOD-Test Acc (%) of the setting that each rule chooses"
+    title = (
+        f"{places[0]}, " * has_one_place + "OOD-Test Acc (%) of the setting that each rule chooses (minus the oracle's)"
+    )
     return Grid([Heading("", RULE_TITLES[rule]) for rule in rules], rows, "Chosen by", title=title)
 
 

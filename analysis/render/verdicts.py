@@ -61,7 +61,9 @@ class _Sentences:
         if ruled_out is not None:
             size = f" of more than {self._numbers([ruled_out])[0]}{self.unit}" * (ruled_out > 0)
             has_untested = any(gap.outcome in WITHOUT_INTERVAL for gap in self.gaps)
-            yield f"An improvement{size} is ruled out{' for ' + self._those(unsure) if has_untested else ''}."
+            are_named = 1 < len(unsure) <= self._most_named
+            whose = f" for {self._those(unsure)}" if has_untested else " for each" * (are_named and not better)
+            yield f"An improvement{size} is ruled out{whose}."
         if worse:
             yield from self._significant(worse[::-1], "is worse than", "is", "are")
         for outcome, why in WITHOUT_INTERVAL.items():

@@ -71,6 +71,7 @@ DISTRIBUTIONS = {
 SEEN_INPUTS = {
     SeenInputs.SCORED: "uses the scored test inputs, without their labels",
     SeenInputs.SET_ASIDE: "uses unlabelled target inputs that are not scored",
+    SeenInputs.OTHER_ENVIRONMENTS: "adapts to the unlabelled inputs of {environments}, and not to the test inputs",
 }
 CALIBRATORS = {
     "vector": "'vector' is a scale and a bias for each class",
@@ -397,7 +398,7 @@ WARNINGS: Templates = {
         f"Oracle selection: test data chose the {' and '.join(chosen)}{_for(names, 'of')}, "
         "which biases the test scores."
     ),
-    "test_inputs": lambda seen, names: f"{TEST_INPUTS_MARK} {listed(names)}: {SEEN_INPUTS[seen]}.",
+    "test_inputs": lambda names, **seen: f"{TEST_INPUTS_MARK} {listed(names)}: {_inputs_used(**seen)}.",
     "hardly_adapted": lambda names, share: (
         f"{listed(names)} hardly adapted: some runs learned from under {share:.0%} of a test environment's inputs."
     ),
@@ -757,7 +758,14 @@ def legend(summary: Summary, shown: Sequence[Grid], bold: bool = True, warned: b
 
 def _seen_inputs(summary: Summary) -> str:
     kinds = [note.values for note in summary.notes if note.code == "test_inputs"]
-    return "; ".join(SEEN_INPUTS[each["seen"]] + f" ({listed(each['names'])})" * (len(kinds) > 1) for each in kinds)
+    return "; ".join(
+        _inputs_used(each["seen"], each["environments"]) + f" ({listed(each['names'])})" * (len(kinds) > 1)
+        for each in kinds
+    )
+
+
+def _inputs_used(seen: SeenInputs, environments: Sequence[str]) -> str:
+    return SEEN_INPUTS[seen].format(environments=", ".join(environments))
 
 
 def method_line(summary: Summary, shown: Sequence[Grid] | None = None, bold: bool = True) -> str:

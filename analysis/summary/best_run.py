@@ -1,6 +1,7 @@
 """From a name such as `quickstart/ERM` to that column's best run on validation data."""
 
 import logging
+import shlex
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -82,7 +83,7 @@ def _choices(launch: Launch, found: list[Column], columns: list[Column]) -> list
     """For each of those, the shortest name that fits no other data."""
     meanings = grouped((name, (column.algorithm, column.data)) for column in columns for name in _names(column))
     clear = ([name for name in _names(column) if len(set(meanings[name])) == 1] for column in found)
-    return unique(f"{launch.name}/{names[0]}" for names in clear if names)
+    return unique(shlex.quote(f"{launch.name}/{names[0]}") for names in clear if names)
 
 
 def _rule_and_metric(launch: Launch, column: Column) -> tuple[str, str]:

@@ -326,7 +326,9 @@ def mark_notes(cells: Sequence[Cell]) -> Iterator[Note]:
 
     seeing = where(lambda cell: cell.saw_test_inputs and not cell.parts)
     for seen, found in grouped((column.seen_inputs, column) for column in seeing).items():
-        yield note("test_inputs", WARNING, found, seen=seen, names=unique(column.title for column in found))
+        names, specs = unique(column.title for column in found), (column.spec for column in found if column.spec)
+        environments = unique(name for spec in specs for name in spec.dataset.options.get("unlabelled_envs", ()))
+        yield note("test_inputs", WARNING, found, seen=seen, names=names, environments=environments)
     if found := where(lambda cell: cell.is_unadapted):
         yield note("adapted_id_train", DETAIL, found)
     if found := where(lambda cell: cell.floor is not None):

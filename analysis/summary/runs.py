@@ -49,6 +49,7 @@ class SeenInputs(StrEnum):
 
     SCORED = "scored"
     SET_ASIDE = "set aside"
+    OTHER_ENVIRONMENTS = "other environments"
 
 
 @dataclass(frozen=True)
@@ -111,8 +112,9 @@ class ScoredRun:
             return SeenInputs.SCORED
         if not (self.spec and (self.spec.adapter or self.spec.unlabelled)):
             return None
-        has_others = self.spec.settings.get("unlabelled_fraction") or self.spec.dataset.options.get("unlabelled_envs")
-        return SeenInputs.SET_ASIDE if has_others else SeenInputs.SCORED
+        if self.spec.settings.get("unlabelled_fraction"):
+            return SeenInputs.SET_ASIDE
+        return SeenInputs.OTHER_ENVIRONMENTS if self.spec.dataset.options.get("unlabelled_envs") else SeenInputs.SCORED
 
     @property
     def refits(self) -> bool:

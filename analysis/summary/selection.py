@@ -149,10 +149,10 @@ def _best_setting(scorer: Scorer, launch: Launch, metric: str, settings: list[Co
     metric = settings[0].selection.rule or metric
 
     def best_of(columns: Sequence[Column]) -> int:
-        # They are numbered downwards, so that the first wins a tie.
+        # The first wins a tie, also one that the order of a sum has blurred. So they are numbered downwards.
+        losses = [float(f"{_mean_loss(column, metric, scorer, launch.metrics):.12g}") for column in columns]
         chosen = best(
-            Candidate(_mean_loss(column, metric, scorer, launch.metrics), -number, lost=_seeds_lost(column))
-            for number, column in enumerate(columns)
+            Candidate(losses[number], -number, lost=_seeds_lost(column)) for number, column in enumerate(columns)
         )
         assert chosen
         return -chosen.draw

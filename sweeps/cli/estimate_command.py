@@ -50,7 +50,10 @@ def _estimate(options: argparse.Namespace) -> int:
         log.warning("No agreement, for lack of another seed that has weights of its own.")
     if len(logits) < FEW_EXAMPLES:
         log.warning("With so few examples, chance alone can move the accuracy by over 10 points.")
-    log.info("All may be far too high. `shiftsweep table --estimates` shows their errors on the sweep's own test data.")
+    hint = " For its sweep, `table --estimates` shows their errors on the test data." * (
+        "ood_test" in model.record.scores
+    )
+    log.info("These estimates may be far too high.%s", hint)
     return 0
 
 

@@ -26,7 +26,7 @@ def test_the_mark_says_which_inputs_were_seen(tmp_path, fraction, seen, words):
     results, _ = train(tmp_path, text, f"unlabelled_fraction={fraction}")
     marked = {(cell["algorithm"], cell["split"]) for cell in exported(results)["cells"] if cell["saw_test_inputs"]}
     assert marked == {("T3A", "ood_test")}
-    assert warnings_of(results)["test_inputs"].values == {"seen": seen, "names": ["T3A"]}
+    assert warnings_of(results)["test_inputs"].values == {"seen": seen, "names": ["T3A"], "environments": []}
     [caption] = [line for line in table(results, "--format", "latex").splitlines() if line.startswith(r"\caption")]
     assert words in caption and words in flat(table(results))
     notes = {each.code: each.values for each in notes_of(results)}
@@ -67,6 +67,15 @@ def test_an_adapted_row_stays_on_the_checkpoint_of_the_plain_row(tmp_path, split
     plain, adapted = exported(results, "--select", f"{split}/acc", "--row", "ood_test/acc")["cells"]
     assert adapted["setting"] == {"lr": "0.02", "adapt.supports": "100"}
     assert results.record(adapted["runs"][0]["key"]).spec.parents == [plain["runs"][0]["key"]]
+
+
+def test_the_first_setting_wins_a_tie_that_rounding_has_blurred(tmp_path):
+    results, _ = train(tmp_path, TINY, "lr={grid_search: [0.01, 0.02]}")
+    for run, accuracy in zip(results.launches()[-1].runs, (0.3, 0.1 + 0.2), strict=True):
+        scores = results.record(run.key).scores
+        valid = {env: each | {"acc": accuracy} for env, each in list(scores["id_valid"].items())[:1]}
+        edit_record(results, run.key, scores=scores | {"id_valid": valid})
+    assert exported(results, "--row", "ood_test/acc")["cells"][0]["setting"] == {"lr": "0.01"}
 
 
 @pytest.mark.parametrize("setting", ["unlabelled_fraction=0.5", "test_classes=present"])

@@ -104,5 +104,5 @@ def test_an_adapted_row_and_a_lost_seed_are_marked(tmp_path):
     text = arrays_sweep(tmp_path, INPUTS, LABELS, ENVIRONMENTS) + "  T3A: {use: ERM, adapt: t3a}\n"
     results, records = train(tmp_path, text, "seeds=[0, 1]")
     (results.run_folder(records[0]["key"]) / "predictions.npz").unlink()
-    plain, adapted = table(results, "--estimates").partition("without labels\n")[2].splitlines()[2:4]
+    plain, adapted = table(results, "--estimates").partition("(mean absolute error)\n")[2].splitlines()[2:4]
     assert plain.split()[:3:2] == ["ERM", "[1/2]"] and adapted.split()[:3:2] == ["T3A", "§"]

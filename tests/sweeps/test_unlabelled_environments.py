@@ -51,7 +51,9 @@ def test_gaps_wrong_labels_and_a_file_without_the_column_give_the_same_runs(tmp_
         rows.drop(columns=["environment", *["label"] * (name == "web")]).to_csv(tmp_path / f"{name}.csv", index=False)
     results, _ = train(tmp_path, sweep("use: Table, path: ./*.csv, unlabelled_envs: web, test_envs: c"))
     assert all(each == computed(results) for each in found)
-    assert warnings_of(results)["test_inputs"].values == {"seen": "set aside", "names": ["MCC", "T3A"]}
+    expected = {"seen": "other environments", "names": ["MCC", "T3A"], "environments": ["web"]}
+    assert warnings_of(results)["test_inputs"].values == expected
+    assert "web" in table(results, "--format", "latex").partition(r"\caption")[2]
 
 
 def test_methods_see_that_environment_and_not_the_scored_inputs(tmp_path):

@@ -31,7 +31,10 @@ class NewStreams:
         """Of each part. Each is a stream of its own, unless the method has `reset: false`."""
         if (fewest := min(map(len, parts))) < self.adapter.batch_size:
             log.warning(
-                "This method adapts to batches of %d examples, and got only %d.", self.adapter.batch_size, fewest
+                "This method adapts to batches of %d examples, and got only %d. What Tent and its like learn from "
+                "a batch helps only later ones, so lower `batch_size`.",
+                self.adapter.batch_size,
+                fewest,
             )
         method = Adapting(self.adapter, evaluator, len(self.record.classes), self.is_frozen)
         seed = stream_seed(self.record.spec.seed, "adaptation", "new")
