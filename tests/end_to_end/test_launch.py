@@ -17,7 +17,7 @@ from support import (
     sweep_file,
     wait_until,
 )
-from table_support import cell
+from table_support import cell, table
 
 from shiftsweep.trainables.store.results import Results
 
@@ -115,5 +115,5 @@ def test_an_adaptive_search_prunes_continues_and_reports_only_fresh_seeds(tmp_pa
     assert [(spec["seed"], spec["settings"]["lr"]) for spec in reported] == [
         (n, best["spec"]["settings"]["lr"]) for n in (0, 1)
     ]
-    assert "fresh seeds" in " ".join(done.stdout.split())
+    assert "fresh seeds" in " ".join(table(results, "--notes").split())
     assert_mirrored(results)

@@ -45,7 +45,7 @@ def install(environment, requirement):
 def assert_runs_the_quickstart(command, folder):
     done = shiftsweep("run", "quickstart", cwd=folder, command=command)
     assert (done.returncode, done.stderr.count("done (threshold)")) == (0, 6), done.stderr
-    assert done.stdout.split()[:4] == ["RotatedDigits", "RotatedDigits", "ERM", "IRMv1"]
+    assert done.stdout.split()[:3] == ["RotatedDigits", "ERM", "IRMv1"]
     assert "MLflow is not up to date" not in done.stderr
 
 
@@ -68,8 +68,8 @@ def test_the_wheel_runs_the_quickstart_and_the_example_study_outside_the_checkou
     subprocess.run([command[0].with_name("python"), study / "make_images.py"], check=True)
     done = shiftsweep("run", study / "study.yaml", "--no-mlflow", cwd=study, command=command)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.splitlines()[1].split()[2:] == ["amber", "lime", "white", "Average"]
-    assert "weight=" in done.stdout
+    assert done.stdout.splitlines()[1].split() == ["amber", "lime", "white", "Average"]
+    assert "weight=" in shiftsweep("table", "--notes", cwd=study, command=command).stdout
     assert shiftsweep("run", "quickstart", "--dry-run", cwd=tmp_path, command=command).stdout.count("pending") == 6
     assert_runs_the_quickstart(command, tmp_path)
 

@@ -57,6 +57,8 @@ def launch_apart(driver, worker):
 def test_a_worker_gets_a_text_encoder_and_its_tokenizer_from_the_driver(folders):
     driver, worker, fresh = folders
     sweep = TEXT_SWEEP + "  LoRA: {use: ERM, model: {lora: 2}}\n  Probe: {use: ERM, model: {frozen: true}}\n"
+    # Only the test's own process is made to lack bfloat16, so `auto` would differ on the worker.
+    sweep = sweep.replace("defaults: {", "defaults: {precision: float32, ")
     for folder in (driver, fresh):
         text_study(folder)
         sweep_file(folder, sweep)
