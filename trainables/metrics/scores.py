@@ -82,7 +82,8 @@ def ece(confidence: np.ndarray, correct: np.ndarray, bins: int = ECE_BINS) -> fl
 def _information(outcomes: Outcomes) -> float:
     """The entropy of the mean prediction, less the mean entropy. It is high for confident and diverse predictions."""
     mean = outcomes.mean_probabilities[outcomes.mean_probabilities > 0]
-    return max(0.0, float(-mean @ np.log(mean) - outcomes.entropy.mean()))
+    # Not `@`, whose last digit depends on the kernel that BLAS picks.
+    return max(0.0, float(-(mean * np.log(mean)).sum() - outcomes.entropy.mean()))
 
 
 def score(logits: np.ndarray, labels: np.ndarray, with_auroc: bool = True) -> Values:
