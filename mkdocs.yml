@@ -27,6 +27,7 @@ nav:
       - running.md
       - results-folder.md
       - performance.md
+      - architecture.md
       - contributing.md
   - Reference:
       - reference/keys.md

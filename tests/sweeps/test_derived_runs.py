@@ -140,7 +140,7 @@ def test_a_chain_is_made_again_from_the_run_that_was_trained_again_and_no_furthe
 def test_the_architecture_s_transform_acts_after_interpolate_and_before_a_soup(tmp_path):
     """In a copy of the package, to which it is added as that page says."""
     package = copy_package(tmp_path / "site") / "trainables"
-    [example] = re.findall(r"^def shrink.*?(?=^```)", (REPOSITORY / "docs/contributing.md").read_text(), re.S | re.M)
+    [example] = re.findall(r"^def shrink.*?(?=^```)", (REPOSITORY / "docs/architecture.md").read_text(), re.S | re.M)
     with (package / "trial" / "transforms.py").open("a") as file:
         file.write(f"{example}\nTRANSFORMS['shrink'] = shrink\n")
     setting = r"\g<0>    shrink: Annotated[float | None, ActsOn.DERIVED] = None\n"
