@@ -85,6 +85,11 @@ def _used(spec: Spec, model: Backbone, data: Data) -> dict[int, Used]:
     return used
 
 
+def _is_mixed(spec: Spec) -> bool:
+    """Such features have entries of their own, so that a run that asks for float32 never reads them."""
+    return spec.settings.precision == "auto"
+
+
 class FeatureCache:
     def __init__(self, data: DataSources) -> None:
         self._data = data
@@ -102,7 +107,7 @@ class FeatureCache:
         environments = map(tuple, (spec.train_envs, spec.valid_envs, spec.test_envs))
         backbone = exact_name(model.alone())
         views = model.views, spec.settings.augment, reads_unlabelled(spec.algorithm)
-        kind = (dataset_name(spec.dataset), spec.seed, *environments, backbone, *views)
+        kind = (dataset_name(spec.dataset), spec.seed, *environments, backbone, _is_mixed(spec), *views)
         if kind not in self._entries:
             with user_errors(run.dataset):
                 data = spec.dataset.load(self._data.entry(spec.dataset), spec.seed)
@@ -130,7 +135,7 @@ class FeatureCache:
         """How the names of one backbone's entries for one dataset begin."""
         backbone, dataset = model.alone(), spec.dataset
         code = [self._data.code.of_features(dataset, model), [source.digest for source in sources_of(dataset, model)]]
-        network = [type(backbone).__name__, backbone.version, backbone.options()]
+        network = [type(backbone).__name__, backbone.version, backbone.options(), *["mixed"] * _is_mixed(spec)]
         return f"features-{type(dataset).__name__}-{digest([spec.data_identity, kind.shape, network, code])}"
 
     def _of_array(self, run: Run, model: Backbone, used: Used) -> list[Path]:
@@ -156,7 +161,7 @@ class FeatureCache:
         log.info("%s %s through %s: %s", verb, examples, backbone.title, title)
         network = backbone.extractor(used.kind, backbone.prepare(self._data.folders))
         images = images_in_view(backbone.encode(used.images), used.contents, view, augmentation)
-        extract(network, feature_width(backbone, used.kind), images, unfinished, device, title)
+        extract(network, feature_width(backbone, used.kind), images, unfinished, device, title, _is_mixed(run.spec))
         unfinished.rename(entry / FEATURES_FILE)
         # The trials need the card's memory.
         network.cpu()

@@ -24,7 +24,7 @@ from shiftsweep.datasets.loading.feed import Feed
 from shiftsweep.datasets.storage.folders import Folders
 from shiftsweep.sweeps.planning.disk_estimate import estimate_disk
 from shiftsweep.trainables.algorithms import ALGORITHMS
-from shiftsweep.trainables.backend import extraction
+from shiftsweep.trainables.backend import devices, extraction
 from shiftsweep.trainables.backend.engine import Engine
 from shiftsweep.trainables.models.backbones import Timm
 from shiftsweep.trainables.store.writer import Writer
@@ -119,6 +119,15 @@ def test_a_head_learns_what_it_would_through_the_backbone_on_pixels(tmp_path, ph
             assert ours[name].std(axis=0).mean() > 1e-2
         else:
             np.testing.assert_array_equal(ours[name], theirs[name])
+
+
+def test_auto_extracts_in_16_bits_and_float32_never_reads_those_features(tmp_path, photos, monkeypatch):
+    monkeypatch.setattr(devices, "processor_has_bfloat16", lambda: True)
+    train(tmp_path, PHOTOS, FROZEN, "precision=auto")
+    [mixed] = tmp_path.glob("cache/decoded/features-*/features.npy")
+    train(tmp_path, PHOTOS, FROZEN, "precision=float32")
+    [plain] = set(tmp_path.glob("cache/decoded/features-*/features.npy")) - {mixed}
+    assert 1e-4 < np.linalg.norm(np.load(mixed) - np.load(plain)) / np.linalg.norm(np.load(plain)) < 0.03
 
 
 def test_all_heads_share_the_features_and_no_trial_builds_the_backbone(tmp_path, photos, monkeypatch):
