@@ -100,7 +100,7 @@ class Display:
         elif known and self.running:
             trials = max(1, sum(status.share_of_trial for status in self.running.values()))
             seconds = duration(max(sum(known) / trials, *known))
-            untimed = f", plus {len(left) - len(known)} runs not timed yet" if None in left else ""
+            untimed = f", plus {len(left) - len(known)} not timed" if None in left else ""
             estimate = f", {self._bound(*self.runs.values())} {seconds} of training left{untimed}"
         return f"{len(self.ended)}/{len(self.runs)} runs ended{bad}, {len(self.running)} running{estimate}"
 
@@ -134,10 +134,9 @@ class Display:
 
     def _seconds_left(self, key: str) -> float | None:
         run, reported = self.runs[key], self.running[key].step if key in self.running else 0
-        if run.spec.parents:
-            return 0
         timings = self.timings.get((run.dataset, type(run.spec.model)))
-        if not timings:
+        # A derived run has no steps to time.
+        if not timings or run.spec.parents:
             return None
         # Pooled over like runs, so that one slow first step counts for little.
         seconds, steps = map(sum, zip(*timings.values(), strict=True))

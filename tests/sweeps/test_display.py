@@ -38,6 +38,17 @@ def test_runs_that_train_together_count_as_one_trial_in_the_time_that_is_left(tm
     writer.release_all()
 
 
+def test_the_time_that_is_left_says_that_it_leaves_out_adapted_runs(tmp_path):
+    sweep_plan, jobs = jobs_of(tmp_path, TINY + "  T3A: {use: ERM, adapt: t3a}")
+    [job] = [job for job in jobs if not job.spec.parents]
+    writer, display = Writer(sweep_plan.results.root), Display(sweep_plan.results, StopRequest())
+    writer.report(job.spec.key, writer.claim(job.metadata()).ticket, Report(10, 5, []))
+    display.watch(sweep_plan.runs())
+    display.refresh()
+    assert "about 5 s of training left, plus 1 not timed" in display.summary()
+    writer.release_all()
+
+
 def test_the_live_table_shows_each_running_run_and_each_ending_is_logged_once(tmp_path, caplog):
     sweep_plan, jobs = jobs_of(
         tmp_path, TINY.replace("ERM: {}", "'[b]ERM': {use: ERM}"), "seeds=[0, 1]", "checkpoint_seconds=0"
