@@ -16,7 +16,7 @@ from ...analysis.summary.launches import choose_launches, launch_list
 from ...analysis.summary.migration import keep_ids
 from ...analysis.summary.run_data import DataAtHand
 from ...analysis.summary.selection import RULES
-from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, View, summarize
+from ...analysis.summary.summarize import FROM_FILE, MANY_METHODS, Summary, View, summarize
 from ...trainables.metrics import ECE_BINS
 from ...trainables.metrics.calibrators import CALIBRATORS
 from ...trainables.metrics.names import IMPORTANCE_WEIGHTED
@@ -236,8 +236,7 @@ def _table(options: argparse.Namespace) -> int:
         view = replace(view, average=bool(view.average))
     summary = summarize(results, choose_launches(results, options.sweep_names, options.launch), view)
     if options.keep_scores:
-        if summary.ensembles:
-            raise ResultsError("--keep-scores cannot keep an ensemble, which needs its members' logits")
+        _check_that_scores_are_enough(summary)
         runs = [run for column in summary.columns for run in column.scored]
         log.info("Runs whose confidences and scores were kept: %d.", summary.scorer.keep(runs))
         keep_ids(results, runs, DataAtHand(options.data_dir))
@@ -249,6 +248,21 @@ def _table(options: argparse.Namespace) -> int:
         for text in warnings(summary, briefly=True):
             log.warning("! %s", text)
     return 0
+
+
+def _check_that_scores_are_enough(summary: Summary) -> None:
+    """Whoever keeps a table's scores may then delete the logits."""
+    rules = [part.selected_on for part in summary.join.parts]
+    needs_logits = {
+        "an ensemble": summary.ensembles,
+        "--intervals": summary.view.intervals,
+        "--estimates": summary.view.estimates,
+        "--rules": summary.view.rules,
+        f"a choice by {IMPORTANCE_WEIGHTED} validation": IMPORTANCE_WEIGHTED in rules,
+    }
+    for name, is_shown in needs_logits.items():
+        if is_shown:
+            raise ResultsError(f"--keep-scores cannot keep {name}, which needs the logits themselves")
 
 
 def _report(options: argparse.Namespace) -> int:

@@ -230,6 +230,14 @@ def test_imported_seeds_are_matched_by_id_and_a_repeat_counts_once(tmp_path):
     assert (found["mean"], len(found["members"])) == pytest.approx((2 * np.square(chances.mean(0) - labels).mean(), 3))
 
 
+@pytest.mark.parametrize("option", ["--intervals", "--estimates", "--select=importance-weighted"])
+def test_a_table_that_would_not_outlive_the_logits_is_not_kept(copied, option):
+    results, _ = copied
+    with pytest.raises(ResultsError, match="--keep-scores cannot keep"):
+        table(results, option, "--keep-scores")
+    assert not list(results.runs_folder.glob("*/confidences.npz"))
+
+
 def test_kept_scores_outlive_the_logits(copied):
     results, _ = copied
     options = "--calibrate", "vector", "--temperature", "--conformal", "0.9", "--row", "ece", "--row", "aurc"
