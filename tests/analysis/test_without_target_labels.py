@@ -126,6 +126,8 @@ def test_each_rule_s_loss_is_the_difference_of_the_two_tables(true_and_permuted)
     for name in ("text", "markdown", "latex"):
         assert "InfoMax" in table(results, "--rules", "--format", name)
     assert len(table(results, "--rules", "--format", "csv").splitlines()) == 5
+    with pytest.raises(ResultsError, match="--keep-scores cannot keep --rules"):
+        table(results, "--rules", "--keep-scores")
 
 
 def test_rules_need_settings_to_choose_among(tmp_path):
