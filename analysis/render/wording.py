@@ -398,7 +398,9 @@ WARNINGS: Templates = {
         f"Oracle selection: test data chose the {' and '.join(chosen)}{_for(names, 'of')}, "
         "which biases the test scores."
     ),
-    "test_inputs": lambda names, **seen: f"{TEST_INPUTS_MARK} {listed(names)}: {_inputs_used(**seen)}.",
+    "test_inputs": lambda names, seen, environments: (
+        f"{TEST_INPUTS_MARK} {listed(names)}: {_inputs_used(seen, environments)}."
+    ),
     "hardly_adapted": lambda names, share: (
         f"{listed(names)} hardly adapted: some runs learned from under {share:.0%} of a test environment's inputs."
     ),
