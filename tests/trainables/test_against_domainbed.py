@@ -351,11 +351,16 @@ def launch(tmp_path_factory):
             columns[f"{name} halved"] = columns[name] | {case.halve: case.ours[case.halve] / 2}
         recorder = {"of": algorithm_of(name), "options_json": json.dumps(case.ours), "folder": str(folder / name)}
         columns[f"{name} recorded"] = {"use": f"{STUDY}:Recorder", **recorder, **settings}
-    settings = {"max_steps": STEPS, "lr": LR, "weight_decay": WEIGHT_DECAY, "precision": "float32"}
     sweep = {
         "name": "against-domainbed",
         "seeds": [SEED],
-        "defaults": settings | {"resources": {"gpu": 0}},
+        "defaults": {
+            "max_steps": STEPS,
+            "lr": LR,
+            "weight_decay": WEIGHT_DECAY,
+            "precision": "float32",
+            "resources": {"gpu": 0},
+        },
         "datasets": {"Patterns": {"use": f"{STUDY}:Patterns", "test_envs": [ENVIRONMENTS]}},
         "algorithms": columns,
     }
